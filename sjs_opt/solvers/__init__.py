@@ -1,0 +1,1 @@
+"""The convex per-cell problems, their certificates, and the solvers."""

@@ -1,0 +1,40 @@
+"""The two families of per-cell problems. In each cell the unknown is q, the class rates on the simplex."""
+
+from dataclasses import dataclass
+
+from sjs_opt.arrays import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """Per cell, maximise the count-weighted mean of log(ratios @ q): Tasche (2024), eq. (23), split by cell."""
+
+    ratios: Floats  # (rows, classes) non-negative
+    counts: Floats  # (rows,) positive
+    cell: Ints  # (rows,) in any order; a cell may have no rows
+    allowed: Bools  # (cells, classes) q is zero elsewhere; at least one per cell
+    reference: Floats  # (cells, classes) on the simplex; among equally good answers, the nearest to it wins
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """Per cell, minimise the norm of matrix @ q - observed: Tasche (2024), eqs. (41), (43) and (44)."""
+
+    matrix: Floats  # (rows, classes) of any sign and scale
+    observed: Floats  # (rows,)
+    cell: Ints
+    allowed: Bools
+    reference: Floats
+
+
+Problems = Likelihood | LeastSquares
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A certified answer for every cell."""
+
+    rates: Floats  # (cells, classes)
+    gaps: Floats  # (cells,) bounds on the distance from the optimal objective
+    solver: str  # the one that really ran; "newton+clarabel" where a second took over some cells
+    fallback: str | None = None  # a sentence for the user, when a second solver took over

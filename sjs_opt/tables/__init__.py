@@ -1,0 +1,1 @@
+"""Files, frames and column names in; arrays out."""
