@@ -1,0 +1,97 @@
+"""A source and a target, with what the target's hidden labels would show."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from sjs_opt.arrays import Floats
+
+if TYPE_CHECKING:
+    from sjs_opt.simulate.population import Population
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """Estimate with `sjs_opt.estimate(pair.source, pair.target, **pair.options)`; compare with `priors`, `metrics`."""
+
+    source: pd.DataFrame = field(repr=False)
+    target: pd.DataFrame = field(repr=False)  # without the label
+    labels: pd.Series = field(repr=False)  # the target's hidden labels, on its index
+    label: str
+    proba: dict[Hashable, str] | None = None  # the monitored model's column for each class
+    positive: Hashable | None = None  # of two classes
+    kind: str = "natural"  # "none", "label", "covariate", "joint", "diffuse", or "natural" where it is unknown
+    shifted: tuple[str, ...] = ()  # the features of the shift's sparse part
+    population: "Population | None" = field(default=None, repr=False)  # the laws behind synthetic tables
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords that tell `estimate()` the role of each column."""
+        return {"label": self.label, "proba": self.proba, "positive": self.positive}
+
+    @property
+    def sparse(self) -> bool:
+        """Whether the shift is known to be a sparse joint shift in `shifted`."""
+        return self.kind not in ("diffuse", "natural")
+
+    @property
+    def features(self) -> list[str]:
+        """The columns that are neither the label nor a score."""
+        return [column for column in self.target if column not in (self.proba or {}).values()]
+
+    @cached_property
+    def classes(self) -> list[Hashable]:
+        """In the order of `proba`, or sorted."""
+        return list(self.proba or sorted({*self.source[self.label].unique(), *self.labels.unique()}, key=str))
+
+    @cached_property
+    def priors(self) -> dict[str, float]:
+        """The true share of each class, named as text, in the target at hand."""
+        return {str(name): float((self.labels == name).mean()) for name in self.classes}
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        """The monitored model's true metrics on the target at hand."""
+        return self.measure(self.target, self.labels)
+
+    def scores(self, table: pd.DataFrame) -> Floats:
+        """The monitored model's probabilities in `table`: (rows, classes)."""
+        return table[list((self.proba or {}).values())].to_numpy(float)
+
+    def measure(self, table: pd.DataFrame, labels: pd.Series, weights: Floats | None = None) -> dict[str, float]:
+        """The monitored model's metrics on labelled rows, by scikit-learn. Those that do not exist are NaN."""
+        from sklearn import metrics
+
+        if not self.proba:
+            return {}
+        scores, truth = self.scores(table), pd.Index(self.classes).get_indexer(labels)
+        weights = np.ones(len(truth)) if weights is None else weights
+        is_class, predicted = truth[:, None] == np.arange(len(self.classes)), scores.argmax(axis=1)
+        mass = weights @ is_class
+        judged = list(range(len(self.classes))) if self.positive is None else [self.classes.index(self.positive)]
+        precision, recall, f1, _ = metrics.precision_recall_fscore_support(
+            truth, predicted, labels=judged, average="macro", sample_weight=weights, zero_division=np.nan
+        )
+
+        def ranking(measure: Any) -> float:
+            present = [k for k in judged if mass[k] > 0 and np.count_nonzero(mass) > 1]
+            values = [measure(is_class[:, k], scores[:, k], sample_weight=weights) for k in present]
+            return float(np.mean(values)) if values else np.nan
+
+        hits = (weights * (predicted == truth)) @ is_class
+        values = {
+            "accuracy": np.average(predicted == truth, weights=weights),
+            "balanced_accuracy": np.mean(hits[mass > 0] / mass[mass > 0]),
+            "precision": precision,
+            "recall": recall,
+            "f1": f1,
+            "roc_auc": ranking(metrics.roc_auc_score),
+            "average_precision": ranking(metrics.average_precision_score),
+            "log_loss": np.average(-np.log((scores * is_class).sum(axis=1).clip(1e-15)), weights=weights),
+            "brier": np.average(((scores - is_class) ** 2)[:, judged].mean(axis=1), weights=weights),
+        }
+        return {name: float(value) for name, value in values.items()}
