@@ -1,1 +1,17 @@
 """The convex per-cell problems, their certificates, and the solvers."""
+
+from sjs_opt.solvers.certificates import certificate
+from sjs_opt.solvers.dispatch import Attempt, attempt, check_solver, solve
+from sjs_opt.solvers.problems import LeastSquares, Likelihood, Problems, Solution
+
+__all__ = [
+    "Attempt",
+    "LeastSquares",
+    "Likelihood",
+    "Problems",
+    "Solution",
+    "attempt",
+    "certificate",
+    "check_solver",
+    "solve",
+]

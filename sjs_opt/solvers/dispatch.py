@@ -1,0 +1,108 @@
+"""Who solves which cell, and which answers are accepted."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+import numpy as np
+
+from sjs_opt.arrays import Floats
+from sjs_opt.errors import InputError, SolverError, listing, suggestion
+from sjs_opt.options import SOLVERS
+from sjs_opt.solvers import newton
+from sjs_opt.solvers.batch import Batch, arrange
+from sjs_opt.solvers.certificates import batch_gaps
+from sjs_opt.solvers.problems import Problems, Solution
+from sjs_opt.solvers.ties import break_ties
+
+NEWTON_AIM = 1e-11
+NEWTON_GAP = 1e-8
+CONIC_GAP = 1e-5
+# A small gap says little about the rates of a nearly flat cell, so a conic answer must also be this near to Newton's.
+CONIC_DISTANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What one solver returned, certified or not."""
+
+    rates: Floats  # (cells, classes) NaN where it gave no answer
+    gaps: Floats  # (cells,) infinite there
+    statuses: tuple[str, ...]  # per cell, in the solver's own words; "empty" for a cell without informative rows
+
+
+def attempt(problems: Problems, solver: str, tolerance: float = NEWTON_GAP) -> Attempt:
+    """Ask one solver for a gap of `tolerance`, with no fallback, tie rule or polishing beyond clipping to the simplex."""
+    check_solver(solver, SOLVERS[1:])
+    batch, present = arrange(problems)
+    rates, gaps = problems.reference.astype(np.float64), np.zeros(len(present))
+    statuses = np.full(len(present), "empty", dtype=object)
+    if present.any():
+        rates[present], gaps[present], statuses[present] = _attempt(batch, solver, tolerance)
+    return Attempt(rates, gaps, tuple(statuses))
+
+
+def solve(problems: Problems, solver: str = "auto") -> Solution:
+    """A certified answer for every cell. Cells that `solver` fails go to another, and the result says so."""
+    check_solver(solver)
+    first = "newton" if solver == "auto" else solver
+    batch, present = arrange(problems)
+    rates, gaps = problems.reference.astype(np.float64), np.zeros(len(present))
+    if not present.any():
+        return Solution(rates, gaps, first)
+    rates[present], gaps[present], solved_by = _certified(batch, first)
+    used = sorted(set(solved_by), key=lambda name: (name != first, name))
+    if used == [first]:
+        return Solution(rates, gaps, first)
+    fallback = (
+        f"The solver {first} gave no answer that passes our check in {np.sum(solved_by != first):,} of "
+        f"{len(solved_by):,} cells, so {' and '.join(name for name in used if name != first)} solved them instead."
+    )
+    return Solution(rates, gaps, "+".join(used), fallback)
+
+
+def check_solver(solver: str, known: tuple[str, ...] = SOLVERS) -> None:
+    """Refuse a solver that is unknown or not installed."""
+    if solver not in known:
+        raise InputError(f"Unknown solver {solver!r}. {suggestion(solver, known)}")
+    if solver == "ecos" and find_spec("ecos") is None:
+        raise InputError("ECOS is not installed. Add it with pip install 'sjs-opt[ecos]', or choose another solver.")
+
+
+def _certified(batch: Batch, first: str) -> tuple[Floats, Floats, np.ndarray]:
+    """Rates, gaps, and the name of each cell's solver."""
+    rates, gaps = _answer(batch, "newton")
+    by_newton = gaps <= NEWTON_GAP
+    solved_by = np.full(len(gaps), "newton", dtype=object)
+    unsolved = ~by_newton
+    for solver in dict.fromkeys(name for name in (first, "clarabel", "scs") if name != "newton"):
+        cells = np.ones_like(unsolved) if solver == first else unsolved
+        if not cells.any():
+            break
+        conic_rates, conic_gaps = _answer(batch.only(cells), solver)
+        near = np.abs(conic_rates - rates[cells]).max(axis=1) <= CONIC_DISTANCE
+        accepted = (conic_gaps <= CONIC_GAP) & (near | ~by_newton[cells])
+        taken = np.flatnonzero(cells)[accepted]
+        rates[taken], gaps[taken], solved_by[taken] = conic_rates[accepted], conic_gaps[accepted], solver
+        unsolved[taken] = False
+    if unsolved.any():
+        raise SolverError(
+            f"No solver gave a certified answer in {unsolved.sum():,} of {len(gaps):,} cells (Newton's gaps: "
+            f"{listing(f'{gap:.1e}' for gap in gaps[unsolved])}). Try fewer shifted features or fewer bins."
+        )
+    return rates, gaps, solved_by
+
+
+def _answer(batch: Batch, solver: str) -> tuple[Floats, Floats]:
+    aim, accepted = (NEWTON_AIM, NEWTON_GAP) if solver == "newton" else (NEWTON_GAP, CONIC_GAP)
+    rates, gaps, _ = _attempt(batch, solver, aim)
+    return break_ties(batch, rates, gaps, accepted)
+
+
+def _attempt(batch: Batch, solver: str, tolerance: float) -> tuple[Floats, Floats, list[str]]:
+    if solver == "newton":
+        rates, gaps = newton.solve_batch(batch, tolerance)
+        return rates, gaps, np.where(gaps <= tolerance, "optimal", "stalled").tolist()
+    from sjs_opt.solvers import conic
+
+    rates, statuses = conic.solve_batch(batch, solver, tolerance)
+    return rates, batch_gaps(batch, rates), statuses
