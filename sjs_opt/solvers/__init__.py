@@ -2,6 +2,7 @@
 
 from sjs_opt.solvers.certificates import certificate
 from sjs_opt.solvers.dispatch import Attempt, attempt, check_solver, solve
+from sjs_opt.solvers.group_penalty import feature_contributions
 from sjs_opt.solvers.problems import LeastSquares, Likelihood, Problems, Solution
 
 __all__ = [
@@ -13,5 +14,6 @@ __all__ = [
     "attempt",
     "certificate",
     "check_solver",
+    "feature_contributions",
     "solve",
 ]

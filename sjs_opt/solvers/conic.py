@@ -5,6 +5,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
 from sjs_opt.arrays import Floats, normalised
 from sjs_opt.solvers.batch import Batch
@@ -28,6 +29,16 @@ def solve_batch(batch: Batch, solver: str, tolerance: float) -> tuple[Floats, li
         rates[cell, allowed] = answer / (answer.sum() or np.nan)
         statuses.append(status)
     return rates, statuses
+
+
+def solve_group_penalty(
+    design: sparse.csr_array, shares: Floats, costs: Floats, groups: list[slice], penalty: float, solver: str
+) -> Floats:
+    """Maximise shares @ log(design @ a) - penalty * (sum of the groups' norms) over a >= 0 with costs @ a = 1."""
+    unknown = cp.Variable(len(costs), nonneg=True)
+    gain = shares @ cp.log(design @ unknown) - penalty * sum(cp.norm(unknown[group]) for group in groups)
+    answer, _ = _run(cp.Problem(cp.Maximize(gain), [costs @ unknown == 1]), unknown, solver, tolerance=1e-4)
+    return answer / (costs @ answer or np.nan)
 
 
 def _run(problem: cp.Problem, unknown: cp.Variable, solver: str, tolerance: float) -> tuple[Floats, str]:

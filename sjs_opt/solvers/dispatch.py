@@ -31,7 +31,7 @@ class Attempt:
 
 
 def attempt(problems: Problems, solver: str, tolerance: float = NEWTON_GAP) -> Attempt:
-    """Ask one solver for a gap of `tolerance`, with no fallback, tie rule or polishing beyond clipping to the simplex."""
+    """Ask one solver for a gap of `tolerance`, with no fallback or tie rule. The answer is only put on the simplex."""
     check_solver(solver, SOLVERS[1:])
     batch, present = arrange(problems)
     rates, gaps = problems.reference.astype(np.float64), np.zeros(len(present))

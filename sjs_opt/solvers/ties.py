@@ -66,7 +66,7 @@ def _flat_directions(batch: Batch) -> tuple[Floats, Bools]:
 
 
 def _triangles(batch: Batch) -> Floats:
-    """The R of each cell's QR factorisation: (cells, classes, classes). Cells of like size are padded and go together."""
+    """The R of each cell's QR factorisation: (cells, classes, classes). Cells of like size go together."""
     classes = len(batch.columns)
     triangles = np.zeros((len(batch.sizes), classes, classes))
     octaves = np.ceil(np.log2(batch.sizes))
