@@ -1,0 +1,146 @@
+"""Counts, classes and the source rows that have both."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from sjs_opt import limits
+from sjs_opt.arrays import Floats, Ints
+from sjs_opt.errors import InputError, Note, suggestion
+from sjs_opt.options import Options
+from sjs_opt.tables.spelling import TRUTH, is_truth_pair, match, text_of, tidy
+from sjs_opt.tables.table import Table, Values
+
+_MAYBE_MISSING = frozenset({"na", "n/a", "n.a.", "none", "null", "nan", "missing", "?", "-", "."})
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The source's rows that have a label and a positive count."""
+
+    table: Table
+    positions: Ints
+    labels: Ints
+    counts: Floats
+
+
+def read_counts(table: Table, weight: str | None) -> Floats:
+    if weight is None:
+        return np.ones(len(table))
+    counts = table.column(weight, "the weight, which both tables need").numbers()
+    if len(wrong := np.flatnonzero(~(np.isfinite(counts) & (counts >= 0)))):
+        raise InputError(
+            f"The weight {weight!r} is missing, negative or infinite in {len(wrong):,} of the rows, first at "
+            f"{table.where(wrong[0])}. Give every row a count of zero or more."
+        )
+    if table.partial:
+        return counts
+    total = counts.sum()
+    if total == 0:
+        raise InputError(f"The weight {weight!r} is zero in every row of {table.name}. It must count the rows.")
+    if total < max(2, np.count_nonzero(counts) / 2) and (counts % 1).any():
+        raise InputError(
+            f"The weights {weight!r} in {table.name} add up to {total:.4g} over {len(counts):,} rows, so they are "
+            "shares. Intervals need counts: multiply the weights by the number of observations behind the table."
+        )
+    return counts
+
+
+def find_classes(values: Values, counts: Floats, options: Options, notes: list[Note]) -> tuple[str, ...]:
+    table = values.table
+    distinct = np.count_nonzero(values.totals(counts))
+    names = values.spellings(counts) if distinct <= 10 * limits.MAX_CLASSES else None
+    if names is None or len(names) > limits.MAX_CLASSES:
+        raise InputError(
+            f"The label {values.name!r} has {len(names) if names else distinct:,} different values, and the limit is "
+            f"{limits.MAX_CLASSES} classes. If it is a measurement, cut it into classes; else merge the rare ones."
+        )
+    classes = _without_missing(names, options)
+    if len(classes) < 2:
+        cause = f"only the class {classes[0]!r}" if classes else "no value in any counted row"
+        raise InputError(
+            f"The label {values.name!r} has {cause} in {table.name}. The source needs at least two classes."
+        )
+    if len(classes) > max(10, counts.sum() / 2) and (values.floats % 1 > 0).any():
+        raise InputError(f"The label {values.name!r} looks like a measurement, not a class. Cut it into classes.")
+    if "NA" in classes and not isinstance(options.proba, Mapping):
+        notes.append(Note("class-named-na", "The label 'NA' is read as a class. If it means missing, leave it blank."))
+    return classes
+
+
+def _without_missing(names: tuple[str, ...], options: Options) -> tuple[str, ...]:
+    """`NA` or `None` is a class, unless the other classes or the model's columns show that it is not."""
+    plain = tuple(name for name in names if name.casefold() not in _MAYBE_MISSING)
+    if len(plain) == len(names):
+        return names
+    if isinstance(options.proba, Mapping) and len(options.proba) > 1:
+        scored = match([tidy(text_of(name)) for name in options.proba], names)
+        return tuple(name for place, name in enumerate(names) if name in plain or place in scored)
+    numeric = all(name.lstrip("-").replace(".", "", 1).isdigit() for name in plain)
+    if numeric or is_truth_pair(plain) or (options.proba is not None and len(plain) == 2):
+        return plain
+    return tuple(name for name in names if name.casefold() not in ("n/a", "n.a.", "?"))
+
+
+def read_classes(values: Values, classes: Sequence[str], others: Sequence[str] = (), strict: bool = True) -> Ints:
+    """Each row's class; -1 where it is missing or one of `others`."""
+    column = values.categories(classes)
+    new = column.names[len(classes) :]
+    for place, (name, other) in enumerate(zip(new, match(new, others), strict=True), len(classes)):
+        if strict and other < 0 and name.casefold() not in _MAYBE_MISSING:
+            raise InputError(
+                f"Column {values.name!r} has {name!r} at {values.table.where(int(np.argmax(column.codes == place)))}, "
+                f"which is not a class of the source's labels. {suggestion(name, classes)}"
+            )
+    return np.where(column.codes < len(classes), column.codes, -1) if new else column.codes
+
+
+def labelled_rows(table: Table, label: str, weight: str | None, classes: tuple[str, ...]) -> Labelled:
+    def work() -> tuple[Table | None, Ints, Ints, Floats]:
+        counts = read_counts(table, weight)
+        values = table.column(label, "the label")
+        labels = read_classes(values, classes, strict=False)
+        rows = np.flatnonzero((labels >= 0) & (counts > 0))
+        return (table.take(rows) if len(rows) < len(table) else None), rows, labels[rows], counts[rows]
+
+    part, *rest = table.once(("labelled", label, weight, classes), work)
+    return Labelled(table if part is None else part, *rest)  # type: ignore[arg-type]
+
+
+def own_values(rows: Labelled, label: str, classes: tuple[str, ...]) -> tuple[Hashable, ...]:
+    """The classes as the source holds them. A file holds only text, so its whole numbers become integers."""
+    series = rows.table.column(label).series
+    if not rows.table.typed and all(name.lstrip("-").isdecimal() and str(int(name)) == name for name in classes):
+        return tuple(map(int, classes))
+    first = pd.Series(rows.labels).drop_duplicates().sort_values().index
+    values = series.iloc[first].tolist()
+    return tuple(
+        value if isinstance(value, Hashable) and not isinstance(value, str) else name
+        for value, name in zip(values, classes, strict=True)
+    )
+
+
+def find_positive(classes: tuple[str, ...], positive: Hashable | None) -> int | None:
+    if positive is None:
+        return int(TRUTH[classes[1].casefold()]) if is_truth_pair(classes) else None
+    (place,) = match([tidy(text_of(positive))], classes)
+    if place < 0:
+        raise InputError(
+            f"The positive class {positive!r} is not among the source's labels. {suggestion(positive, classes)}"
+        )
+    return place
+
+
+def left_out(source: Table, rows: Labelled, counts: Floats) -> list[Note]:
+    notes = []
+    if unlabelled := np.count_nonzero(counts) - len(rows.positions):
+        counted = counts.sum() - rows.counts.sum()
+        standing = f" (they count for {counted:,.10g})" if abs(counted - unlabelled) > 1e-6 else ""
+        rows_have = "1 source row has" if unlabelled == 1 else f"{unlabelled:,} source rows have"
+        were = "was" if unlabelled == 1 else "were"
+        notes.append(Note("missing-labels", f"{rows_have} no label and {were} left out{standing}."))
+    if uncounted := len(source) - np.count_nonzero(counts):
+        notes.append(Note("zero-counts", f"Source rows with a count of zero were left out: {uncounted:,}."))
+    return notes

@@ -1,0 +1,226 @@
+"""What each column is for and what it holds, decided once for a source and a target."""
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from sjs_opt import limits
+from sjs_opt.arrays import Floats
+from sjs_opt.errors import InputError, Note, listing
+from sjs_opt.options import Options
+from sjs_opt.tables import screening
+from sjs_opt.tables.fields import Field, derive, settle
+from sjs_opt.tables.labels import (
+    Labelled,
+    find_classes,
+    find_positive,
+    labelled_rows,
+    left_out,
+    own_values,
+    read_counts,
+)
+from sjs_opt.tables.roles import Roles
+from sjs_opt.tables.scores import ScoreColumns, match_columns, read_all, read_scores
+from sjs_opt.tables.table import Table
+
+MOST_ABSENT = 0.05  # the share of source rows that the model may give to classes without a labelled row
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How to read tables. Equal layouts give the source the same Records."""
+
+    classes: tuple[str, ...]
+    class_values: tuple[Hashable, ...]
+    positive: int | None
+    fields: tuple[Field, ...]
+    inputs: tuple[Field, ...]  # the columns that the functions in `shifted` see
+    label: str
+    weight: str | None
+    prediction: str | None
+    scores: ScoreColumns | None
+    preference: tuple[int, ...]  # the classes in the order in which they win a tie of scores
+    use_target_labels: bool = field(compare=False)
+    notes: tuple[Note, ...] = field(compare=False)
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return tuple(spec.name for spec in self.fields)
+
+
+def plan(source: Table, target: Table | None, options: Options) -> Layout:
+    """Find the classes, choose the features and type them for both tables together."""
+    roles = Roles.of(options)
+    _check_names(source, target, roles)
+    notes = [*source.notes, *(target.notes if target is not None else ())]
+    candidates = _candidates(source, target, roles, notes)
+    counts = read_counts(source, roles.weight)
+    classes = find_classes(source.column(roles.label), counts, options, notes)
+    rows = labelled_rows(source, roles.label, roles.weight, classes)
+    notes += left_out(source, rows, counts)
+    positive = find_positive(classes, options.positive)
+    scores = match_columns(options, classes, positive)
+    if scores and scores.absent:
+        notes.append(_absent_classes(rows, scores))
+    fields = _fields(candidates, rows, target, roles, len(classes), notes)
+    inputs = _inputs(rows, target, roles) if roles.functions else ()
+    for name, function in roles.functions.items():
+        made = [None if table is None else derive(table, name, function, inputs) for table in (rows.table, target)]
+        assert made[0] is not None
+        fields.append(replace(settle(name, made[0], made[1], rows.counts, notes), function=function))
+    return Layout(
+        classes=classes,
+        class_values=own_values(rows, roles.label, classes),
+        positive=positive,
+        fields=tuple(fields),
+        inputs=inputs,
+        label=roles.label,
+        weight=roles.weight,
+        prediction=roles.prediction,
+        scores=scores,
+        preference=_preference(rows, scores),
+        use_target_labels=options.use_target_labels,
+        notes=tuple(notes),
+    )
+
+
+def _check_names(source: Table, target: Table | None, roles: Roles) -> None:
+    special = roles.special()
+    asked = [(name, "features") for name in roles.features or () if name not in roles.functions]
+    asked += [(name, "shifted or subcells") for name in roles.required]
+    for name, option in special + asked:
+        if name not in source.columns:
+            raise source.lacks(name, f"named in {option}")
+        if target is not None and option != "label" and target.find(name) is None:
+            raise target.lacks(name, f"named in {option}, so both tables need it")
+    for name in roles.ignore:
+        if target is not None and name not in source.columns and target.find(name) is None:
+            raise source.lacks(name, "named in ignore")
+    taken: dict[str, str] = {}
+    for name, option in special:
+        # A hard classifier's one column of zeros and ones is its probability and its prediction.
+        if name in taken and {taken[name], option} != {"prediction", "proba"}:
+            raise InputError(
+                f"Column {name!r} is named both in {taken[name]} and in {option}. Give each its own column."
+            )
+        taken[name] = option
+    for name, option in asked:
+        if name in taken:
+            raise InputError(f"Column {name!r} is named in {taken[name]}, so it cannot be in {option} too. Remove one.")
+    if clash := [name for name in roles.required if name in roles.ignore]:
+        raise InputError(f"Column {clash[0]!r} is named in ignore and in shifted or subcells. Remove one.")
+
+
+def _shared(source: Table, target: Table | None, name: str) -> bool:
+    """Whether the target has this column, under a spelling that is not another column of the source."""
+    found = name if target is None else target.find(name)
+    return found == name or (found is not None and found not in source.columns)
+
+
+def _candidates(source: Table, target: Table | None, roles: Roles, notes: list[Note]) -> list[str]:
+    other = {name for name, _ in roles.special()} | set(roles.ignore) | set(roles.functions)
+    wanted = source.columns if roles.features is None else roles.features
+    names = [name for name in dict.fromkeys((*wanted, *roles.required)) if name not in other]
+    shared = [name for name in names if _shared(source, target, name)]
+    if len(shared) > limits.MAX_FEATURES:
+        raise InputError(
+            f"There are {len(shared):,} features, and the limit is {limits.MAX_FEATURES:,}. "
+            "Choose among them with features= (--features)."
+        )
+    if target is not None and roles.features is None:
+        matched = {target.find(name) for name in (*source.columns, *other)}
+        lone = {
+            "source": sorted(set(names) - set(shared), key=names.index),
+            "target": [name for name in target.columns if name not in matched],
+        }
+        for side, columns in lone.items():
+            if columns:
+                notes.append(_set_aside("column-in-one-table", columns, f"found only in the {side}"))
+    return shared
+
+
+def _fields(
+    names: list[str], rows: Labelled, target: Table | None, roles: Roles, classes: int, notes: list[Note]
+) -> list[Field]:
+    fields: list[Field] = []
+    aside: dict[tuple[str, str], list[str]] = {}
+    target_counts = None if target is None else read_counts(target, roles.weight)
+    for name in names:
+        spec, reason = _field(name, rows, target, target_counts, name in roles.required, classes, notes)
+        if reason:
+            aside.setdefault(reason, []).append(name)
+        elif spec:
+            fields.append(spec)
+    notes.extend(_set_aside(code, columns, why) for (code, why), columns in aside.items())
+    return fields
+
+
+def _field(
+    name: str,
+    rows: Labelled,
+    target: Table | None,
+    target_counts: Floats | None,
+    required: bool,
+    classes: int,
+    notes: list[Note],
+) -> tuple[Field | None, tuple[str, str] | None]:
+    """A feature's type, or the code and reason for setting it aside."""
+    values = rows.table.column(name)
+    if not required and (
+        reason := rows.table.once(("unfit", name, rows.counts.sum()), lambda: screening.unfit(values, rows.counts))
+    ):
+        return None, reason
+    spec = settle(name, values, None if target is None else target.column(name), rows.counts, notes)
+    column = spec.read(values)
+    if screening.copies_label(column, rows.labels, rows.counts, classes):
+        if not required:
+            return None, screening.LABEL_COPY
+        notes.append(Note("label-copy", f"{name!r} is a copy of the label. It is used because you named it."))
+    if required or target is None or target_counts is None or target.partial:
+        return spec, None
+    value = screening.constant(column, rows.counts)
+    if value is not None and value == screening.constant(spec.read(target.column(name)), target_counts):
+        return None, screening.CONSTANT
+    return spec, None
+
+
+def _set_aside(code: str, columns: list[str], why: str) -> Note:
+    return Note(code, f"Set aside {listing(map(repr, columns), 10)}: {why}.")
+
+
+def _inputs(rows: Labelled, target: Table | None, roles: Roles) -> tuple[Field, ...]:
+    inputs = []
+    for name, repeats in Counter(rows.table.columns).items():
+        if repeats == 1 and name not in (roles.label, roles.weight) and _shared(rows.table, target, name):
+            other = None if target is None else target.column(name)
+            try:
+                inputs.append(settle(name, rows.table.column(name), other, rows.counts, []))
+            except InputError:  # a feature has raised this already; any other column may stay text
+                inputs.append(Field(name, "category"))
+    return tuple(inputs)
+
+
+def _absent_classes(rows: Labelled, scores: ScoreColumns) -> Note:
+    names = listing(repr(name) for name, _ in scores.absent)
+    given, size = read_all(rows.table, scores), len(scores.columns)
+    share = np.average(given[:, size:].max(axis=1) > given[:, :size].max(axis=1), weights=rows.counts)
+    if share > MOST_ABSENT:
+        raise InputError(
+            f"The model predicts {names} for {share:.0%} of the source, but no source row has that label. "
+            "Check the classes in `proba`, or add labelled rows of that class."
+        )
+    return Note(
+        "class-not-in-source",
+        f"No source row has the label {names}, so its share of the target cannot be estimated and is taken as zero. "
+        f"The model is judged by its choice among the other classes, which changes {share:.1%} of its source rows.",
+    )
+
+
+def _preference(rows: Labelled, scores: ScoreColumns | None) -> tuple[int, ...]:
+    """The commoner class first; of equally common ones, that with the higher mean score."""
+    totals = np.bincount(rows.labels, rows.counts).round(6)
+    tied = scores is not None and len(set(totals)) < len(totals)
+    means = (rows.counts @ read_scores(rows.table, scores)).round(6) if scores and tied else totals
+    return tuple(np.lexsort((-means, -totals)).tolist())

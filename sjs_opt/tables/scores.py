@@ -1,0 +1,163 @@
+"""The monitored model's probabilities: matched to the classes by name, checked and renormalised."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from sjs_opt.arrays import Floats, Ints, group_sums, row_sums
+from sjs_opt.errors import InputError, listing, suggestion
+from sjs_opt.options import Options
+from sjs_opt.tables import numerals
+from sjs_opt.tables.spelling import match, text_of, tidy
+from sjs_opt.tables.table import Table, column_name
+
+SLACK = 1e-6  # what single precision leaves outside [0, 1]
+SWAPPED_BELOW = 0.4  # AUC
+FALSE_ALARMS = 1e-4  # the chance that useless scores are called swapped
+
+
+@dataclass(frozen=True)
+class ScoreColumns:
+    columns: tuple[str | None, ...]  # by class; None for the complement of a single column
+    absent: tuple[tuple[str, str], ...] = ()  # (class, column) for classes that the source's labels lack
+
+
+def match_columns(options: Options, classes: tuple[str, ...], positive: int | None) -> ScoreColumns | None:
+    proba = options.proba
+    if proba is None:
+        return None
+    choices = listing(map(repr, classes), 10)
+    if not isinstance(proba, Mapping):
+        if len(classes) > 2:
+            raise InputError(
+                f"One probability column serves two classes, but the label has {len(classes)}: {choices}. "
+                "Name a column for each: proba={class: column} (--proba CLASS=COLUMN)."
+            )
+        if positive is None:
+            raise InputError(
+                f"Say which class {proba!r} is the probability of, with positive= (--positive). "
+                f"The classes are {choices}."
+            )
+        proba = {classes[positive]: proba}
+    names = [tidy(text_of(name)) for name in proba]
+    given = list(zip(names, match(names, classes), map(column_name, proba.values()), strict=True))
+    columns = {place: column for _, place, column in given if place >= 0}
+    absent = tuple((name, column) for name, place, column in given if place < 0)
+    if len(columns) + len(absent) < len(given):
+        raise InputError(
+            f"`proba` names a class twice, among {listing(map(repr, names), 10)}. Give one column for each."
+        )
+    lacking = [name for place, name in enumerate(classes) if place not in columns]
+    if lacking and absent:
+        name = absent[0][0]
+        raise InputError(
+            f"`proba` names the class {name!r}, which the source's labels lack. {suggestion(name, classes)}"
+        )
+    if lacking and not (len(classes) == 2 and columns):
+        raise InputError(f"`proba` has no column for the class {listing(map(repr, lacking))}. Name one for each class.")
+    return ScoreColumns(tuple(columns.get(place) for place in range(len(classes))), absent)
+
+
+def read_all(table: Table, spec: ScoreColumns) -> Floats:
+    """(rows, classes + absent classes), checked but as given."""
+    names = [*spec.columns, *(column for _, column in spec.absent)]
+    scores = np.empty((len(table), len(names)))
+    for place, name in enumerate(names):
+        if name is not None:
+            scores[:, place] = _probabilities(table, name)
+    if None in names:
+        place = names.index(None)
+        scores[:, place] = 1 - scores[:, 1 - place]
+        return scores
+    sums = row_sums(scores)
+    errors = np.abs(sums - 1)
+    if errors.max(initial=0) > 0.011 and len(wrong := np.flatnonzero(errors > _rounding(scores))):
+        raise InputError(
+            f"The probabilities {listing(map(repr, names))} add up to {sums[wrong[0]]:.4g}, not 1, at "
+            f"{table.where(wrong[0])} (rows like it: {len(wrong):,}). Give each class's probability, in its own column."
+        )
+    return scores
+
+
+def read_scores(table: Table, spec: ScoreColumns) -> Floats:
+    """(rows, classes), each row summing to one."""
+    scores = read_all(table, spec)
+    if spec.absent:
+        scores = scores[:, : len(spec.columns)].copy()
+        scores[row_sums(scores) == 0] = 1
+    scores /= row_sums(scores)[:, None]
+    return scores
+
+
+def most_probable(scores: Floats, preference: tuple[int, ...]) -> Ints:
+    """Each row's best class. Of equal ones, the first in `preference` wins."""
+    order = np.array(preference)
+    return order[scores[:, order].argmax(axis=1)]
+
+
+def check_not_swapped(
+    scores: Floats, labels: Ints, counts: Floats, spec: ScoreColumns, classes: tuple[str, ...]
+) -> None:
+    """Refuse scores that rank two classes the wrong way round, by far more than chance would.
+
+    Pairs are tested, not each class against the rest: among many classes, the rest would hide a swap.
+    """
+    size = len(classes)
+    totals = np.bincount(labels, counts, size)
+    means = group_sums(labels, scores * counts[:, None], size) / totals[:, None]
+    lead = np.diag(means)[:, None] - means
+    errors = np.sqrt((totals[:, None] + totals + 1) / (12 * np.outer(totals, totals)))
+    suspicion = np.triu(-(lead + lead.T) / errors, 1)
+    needed = -NormalDist().inv_cdf(FALSE_ALARMS / (size * (size - 1) / 2))
+    for pair in np.argsort(-suspicion, axis=None)[:5]:
+        first, second = divmod(int(pair), size)
+        if suspicion[first, second] <= 0:
+            return
+        rows = (labels == first) | (labels == second)
+        auc = _auc(scores[rows, first] - scores[rows, second], labels[rows] == first, counts[rows])
+        if auc < min(SWAPPED_BELOW, 0.5 - needed * errors[first, second]):
+            given = [
+                f"{spec.columns[place]!r} for {classes[place]!r}" for place in (first, second) if spec.columns[place]
+            ]
+            raise InputError(
+                f"The probabilities seem to be swapped: with {' and '.join(given)}, the source AUC of "
+                f"{classes[first]!r} against {classes[second]!r} is {auc:.2f}, far below one half. "
+                "Check which class each column belongs to, in proba= and positive= (--proba, --positive)."
+            )
+
+
+def _auc(score: Floats, positive: np.ndarray, counts: Floats) -> float:
+    _, rank = np.unique(score, return_inverse=True)
+    ones, zeros = np.bincount(rank, counts * positive), np.bincount(rank, counts * ~positive)
+    return float(ones @ (np.cumsum(zeros) - zeros / 2) / (ones.sum() * zeros.sum()))
+
+
+def _probabilities(table: Table, name: str) -> Floats:
+    values = table.column(name, "a probability")
+    numbers = values.numbers()
+    low, high = numbers.min(initial=0), numbers.max(initial=0)
+    if not np.isfinite([low, high]).all():
+        wrong = np.flatnonzero(~np.isfinite(numbers))
+        raise InputError(
+            f"The probability {name!r} is missing or infinite in {len(wrong):,} row{'s' * (len(wrong) > 1)}, "
+            f"first at {table.where(wrong[0])}. Score those rows or remove them."
+        )
+    signed = not values.is_numeric and (percent := numerals.matches(values.texts, "%")).any()
+    if signed or low < -SLACK or high > 1 + SLACK:
+        row = int(np.argmax(percent[values.codes] if signed else (numbers < -SLACK) | (numbers > 1 + SLACK)))
+        remedy = "If these are percentages, divide them by 100." if low >= 0 else "If these are logits, convert them."
+        raise InputError(
+            f"The probability {name!r} must lie between 0 and 1, but is {text_of(values.series.iloc[row])} at "
+            f"{table.where(row)}. {remedy}"
+        )
+    return np.clip(numbers, 0, 1) if low < 0 or high > 1 else numbers
+
+
+def _rounding(scores: Floats) -> float:
+    """How far from one a row's sum can get by rounding to the digits that the scores show."""
+    for digits in (1, 2, 3):
+        if np.abs(scores - scores.round(digits)).max() < SLACK:
+            return float(np.clip(0.499 * scores.shape[1] / 10**digits, 0.011, 0.25))
+    return 0.011

@@ -1,0 +1,148 @@
+"""Columns that are no features: ids, free text, timestamps, constants and copies of the label.
+
+Rules see names and count-weighted values, so neither the order of rows nor merging equal rows changes a verdict.
+"""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+
+from sjs_opt.arrays import Floats, Ints
+from sjs_opt.tables import numerals
+from sjs_opt.tables.records import Categories, Column
+from sjs_opt.tables.table import Values
+
+_INDEX_NAME = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__|")
+_ID_NAME = re.compile(
+    r"^id\b|\b(id|uuid|guid|idx|pk|identifier|(row|user|cust|customer|client|order|patient|account|session)id)$"
+    r"|^(index|level 0|row|row ?(number|num|no|nr|names?))$"
+)
+_SERIAL_NAME = re.compile(r"\b(key|no|nr|nbr|num|number|ref|reference|serial|code)$")
+_MEASURE_NAME = re.compile(
+    r"\b(income|salary|wage|amount|price|cost|revenue|balance|value|age|score|count|size|total)\b"
+)
+_TIME_NAME = re.compile(r"\b(date|datetime|time|timestamp|ts|epoch|created|updated|dt|day)\b|\b(at|on)$")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?"
+_DATE = (
+    r"(?i)^([a-z]{3,9},? )?((19|20)\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](19|20)\d\d|\d\d?/\d\d?/\d\d"
+    rf"|\d\d[-.]\d\d[-.]\d\d|\d\d?[-. ]+{_MONTH}[-, ]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}}|(19|20)\d\d-(0[1-9]|1[0-2]))"
+    rf"([T ,]+{_CLOCK}.{{0,12}})?$|^(19|20)\d{{6}}T\d{{4,6}}Z?$"
+)
+
+Reason = tuple[str, str]  # a note's code, and its words
+INDEX = "index-column", "a saved row index"
+ID = "id-column", "the values look like ids"
+TEXT = "text-column", "the values look like free text"
+TIME = "time-column", "the values are dates or times"
+CONSTANT = "constant-column", "the same in every row of both tables"
+LABEL_COPY = "label-copy", "a copy of the label in the source. If the model saw it, its source metrics are too good"
+
+
+def unfit(values: Values, counts: Floats) -> Reason | None:
+    """Why this column of the source is no feature, if it is none."""
+    if _INDEX_NAME.fullmatch(values.name):
+        return INDEX
+    dtype = values.series.dtype
+    if dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype):
+        return TIME
+    words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", values.name)).lower()
+    if values.is_numeric:
+        return _unfit_numbers(values.floats, counts, words)
+    if not len(values.texts):
+        return None
+    totals = values.totals(counts)
+    filled = ~numerals.gaps(values.texts)
+    texts, totals = values.texts.filter(filled), totals[filled]
+    if numerals.matches(texts, r"\d").any():
+        clock = f"|^{_CLOCK}( ?[ap]m)?$" if len(texts) > 48 else ""
+        if totals[numerals.matches(texts, _DATE + clock)].sum() > 0.9 * totals.sum():
+            return TIME
+        numeric = numerals.parse(texts, "."), numerals.parse(texts, ",")
+        if (
+            np.isnan(np.fmax(*numeric)).sum() <= min(3, len(texts) // 10)
+            and not numerals.matches(texts, r"^0\d+$").any()
+        ):
+            return _unfit_numbers(values.floats, counts, words)
+    distinct, rows = len(totals), totals.sum()
+    if distinct < 5:
+        return None
+    spaces = np.average(pc.count_substring(texts, " ").to_numpy(), weights=totals)
+    lonely = totals[totals <= 1].sum() / rows
+    if lonely > (0.5 if distinct > 50 else 0.9 if distinct >= 10 else 1) or distinct > max(200, rows / 10):
+        return TEXT if spaces >= 2 else ID
+    if spaces >= 5 and distinct > 50:
+        return TEXT
+    return ID if _named_id(words, distinct, rows) else None
+
+
+def constant(column: Column, counts: Floats) -> str | float | None:
+    """The one value that all counted rows have ("" if it is missing), or None."""
+    values = column.codes if isinstance(column, Categories) else column
+    if counts.min() <= 0:
+        values = values[counts > 0]
+    first = values[0]
+    for part in (values[:100], values):
+        if not (np.isnan(part) if np.isnan(first) else part == first).all():
+            return None
+    if isinstance(column, Categories):
+        return column.names[first] if first >= 0 else ""
+    return "" if np.isnan(first) else float(first)
+
+
+def copies_label(column: Column, labels: Ints, counts: Floats, classes: int) -> bool:
+    """Whether values and classes pair off one to one, in more rows than chance would allow."""
+    values = np.where(column.codes < 0, np.nan, column.codes) if isinstance(column, Categories) else column
+    for rows in (slice(500), slice(None)):
+        present = ~np.isnan(values[rows])
+        seen, among = values[rows][present], labels[rows][present]
+        of_class = np.full(classes, np.nan)
+        of_class[among] = seen
+        if (of_class[among] != seen).any():
+            return False
+    totals = np.bincount(among, counts[present], classes)
+    return len(set(of_class)) == classes and totals.min() > 0 and totals.sum() - totals.max() >= 10
+
+
+def _named_id(words: str, distinct: int, rows: float) -> bool:
+    """A `store_id` with a few dozen values is a feature; a `customer_id` with a few rows each is not."""
+    if _ID_NAME.search(words):
+        return (
+            distinct >= max(5, 0.9 * rows)
+            or distinct > max(20, rows / 10)
+            or distinct > max(100, min(rows / 100, 5000))
+        )
+    return bool(_SERIAL_NAME.search(words)) and distinct > max(20, rows / 2)
+
+
+def _unfit_numbers(numbers: Floats, counts: Floats, words: str) -> Reason | None:
+    low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+    if not np.isfinite([low, high]).all():
+        return None
+    measured, timed = _MEASURE_NAME.search(words), _TIME_NAME.search(words)
+    for unit in (1, 1e3, 1e6, 1e9):  # since 1970, in seconds to nanoseconds
+        possible = 3e8 * unit < low and high < 4e9 * unit
+        recent = 9e8 * unit < low < high < min(2.5e9 * unit, 1.4 * low)
+        if possible and (timed or recent) and not measured and not _ID_NAME.search(words):
+            return TIME
+    if re.search(r"\b(date|datetime|timestamp)\b|\bat$", words) and low > 20_000 and high < 70_000:
+        return TIME  # a spreadsheet's day numbers
+    if high - low < 4 or (numbers[:100] % 1 > 0).any() or (numbers != np.floor(numbers))[~np.isnan(numbers)].any():
+        return None
+    named = _ID_NAME.search(words) or _SERIAL_NAME.search(words)
+    if not named and (measured or high - low < 39):
+        return None
+    codes, distinct = pd.factorize(numbers)
+    totals = np.bincount(codes + 1, counts)[1:]
+    if low > 19_000_000 and high < 21_000_000 and ((distinct // 100 % 100 <= 12) & (distinct % 100 <= 31)).all():
+        return TIME
+    if _named_id(words, len(distinct), totals.sum()):
+        return ID
+    # Measurements that lie this densely would coincide by chance. Ids never do, or all equally often.
+    lower, upper = np.quantile(distinct, [0.25, 0.75])
+    by_chance = len(distinct) ** 2 / (8 * max(upper - lower, 1))
+    coinciding = np.maximum(totals * (totals - 1), 0).sum() / 2
+    evenly = len(distinct) > 400 and totals.min() == totals.max()
+    return ID if by_chance >= 10 and (coinciding <= by_chance / 4 or evenly) else None

@@ -1,0 +1,79 @@
+"""When two pieces of text name the same category, class or column."""
+
+import datetime
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+# What programs print for a missing value. "NA" and "None" are absent: they are real categories too.
+BLANKS = frozenset({"", "nan", "NaN", "NaT", "<NA>", "null", "NULL", "#N/A", "\\N"})
+_WHOLE = re.compile(r"(-?\d+)[.,]00?")
+_NUMBER = re.compile(r"[+-]?\d{1,15}(\.\d+)?")
+_QUOTES = str.maketrans("‘’“”–—", "''\"\"--")
+
+
+def text_of(value: object) -> str:
+    """A value as its owner would write it: 1 for 1.0, a date without its midnight."""
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 1e16:
+        return str(int(value))
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value)
+
+
+def tidy(text: str) -> str:
+    """Text without stray spaces, and a whole number without its ".0"."""
+    text = " ".join(unicodedata.normalize("NFC", text).split())
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+
+
+def key(name: str) -> str:
+    """Equal for tidy names that are one category even within a table. In short codes (Aa, AA), case counts."""
+    folded = name.casefold()
+    return folded if len(name) > 2 or folded == "no" else name
+
+
+def column_key(name: object) -> str:
+    """Equal for `Monthly Fee` and `monthly_fee`."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", text_of(name)).casefold())
+
+
+def natural(name: str) -> tuple:
+    """A sort key that puts 2 before 10, and "room 2" before "room 10"."""
+    if _NUMBER.fullmatch(name):
+        return 0, float(name), name
+    parts = re.split(r"([0-9]{1,18})", name.casefold())
+    return 1, [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+
+
+def is_truth_pair(names: Iterable[str]) -> bool:
+    """Whether the names are yes and no, true and false, or 1 and 0."""
+    return sorted(str(TRUTH.get(name.casefold())) for name in names) == ["False", "True"]
+
+
+def match(names: Sequence[str], known: Sequence[str]) -> list[int]:
+    """Each tidy name's position in `known`, or -1. A looser likeness counts where it points to just one."""
+    exact = {key(name): place for place, name in enumerate(known)} | {name: place for place, name in enumerate(known)}
+    places = [exact.get(name, exact.get(key(name), -1)) for name in names]
+    if -1 not in places:
+        return places
+    truths = len(known) <= 2 and all(name.casefold() in TRUTH for name in known)
+
+    def loosely(name: str) -> object:
+        folded = unicodedata.normalize("NFKC", name).translate(_QUOTES).casefold()
+        if truths and folded in TRUTH:
+            return TRUTH[folded]
+        return float(folded) if _NUMBER.fullmatch(folded) else folded
+
+    loose: dict[object, int] = {}
+    for place, name in enumerate(known):
+        likeness = loosely(name)
+        loose[likeness] = -1 if likeness in loose else place
+    return [place if place >= 0 else loose.get(loosely(name), -1) for name, place in zip(names, places, strict=True)]
