@@ -101,9 +101,11 @@ def arrange(problems: Problems) -> tuple[Batch, Bools]:
     totals = np.ones(classes) @ columns
     if not np.isfinite(totals.sum() + vector.sum()):
         raise SolverError("The problem holds a number that is not finite, so no solver can take it.")
-    if likelihood and not (informative := (totals > 0) & (vector > 0)).all():
+    if likelihood and min(totals.min(initial=1), vector.min(initial=1)) < 1e-100:
+        # Rows of zeros say nothing. Rows near zero are rescaled, which changes no answer, as their inverses overflow.
+        informative = (totals > 0) & (vector > 0)
         sizes = np.bincount(np.repeat(np.arange(cells), sizes)[informative], minlength=cells)
-        columns, vector = columns.compress(informative, axis=1), vector[informative]
+        columns, vector = columns.compress(informative, axis=1) / totals[informative], vector[informative]
     present = sizes > 0
     sizes, allowed = sizes[present], problems.allowed[present]
     if likelihood:

@@ -59,7 +59,10 @@ def _maximise(batch: Batch, tolerance: float) -> tuple[Floats, Floats]:
         direction = np.zeros_like(current)
         direction[moving] = _direction(hessian[moving], gradient[moving] - 1, current[moving])
         length = _length(batch, current, direction, gradient - 1, hessian)
-        rates[cells[moving]] = normalised(np.maximum(current + length[:, None] * direction, 0.0))[moving]
+        stepped = np.maximum(current + length[:, None] * direction, 0.0)
+        # Newton only doubles a rate that is far too small. An EM step restores it at once, and never loses.
+        starved = ((gradient > 10) & (current > 0)).any(axis=1, keepdims=True)
+        rates[cells[moving]] = normalised(np.where(starved, current * gradient, stepped))[moving]
         # Dropping finished cells copies the other rows, which pays once a good share of them is gone.
         if batch.sizes[moving].sum() < 0.7 * batch.sizes.sum():
             batch, cells = batch.only(moving), cells[moving]
@@ -120,6 +123,8 @@ def _direction(hessian: Floats, slope: Floats, rates: Floats) -> Floats:
         if not again.any():
             return direction
         cells, hessian, slope, floor, free = (part[again] for part in (cells, hessian, slope, floor, free ^ wrong))
+    # This form divides the slope by the Hessian's root, which needs a larger ridge to keep its digits.
+    hessian = hessian + 1e-8 * identity
     roots = np.linalg.cholesky(hessian)
     wanted = np.linalg.solve(roots, slope[..., None] - hessian @ floor[..., None])[..., 0]
     for cell, root, observed in zip(cells, roots, wanted, strict=True):
