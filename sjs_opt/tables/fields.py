@@ -57,10 +57,10 @@ def settle(name: str, source: Values, target: Values | None, counts: Floats, not
         strays = sorted({text for values in words for text in values.texts.filter(values.strays).to_pylist()})
         if len(strays) <= 3:
             first = next(values for values in words if values.strays.any())
-            place = first.where(np.argmax(first.strays))
+            where = first.where(np.argmax(first.strays))
             shown = listing(repr(text[:60]) for text in strays)
             notes.append(
-                Note("not-a-number", f"Among the numbers of {name!r}, {shown} counts as missing (first at {place}).")
+                Note("not-a-number", f"Among the numbers of {name!r}, {shown} counts as missing (first at {where}).")
             )
             return Field(name, "number", excused=tuple(strays))
     if target in words and numbers and (source.is_numeric or not source.strays.any()):

@@ -1,0 +1,156 @@
+"""A target too large for memory: Parquet files or a Dask DataFrame, worked on piece by piece where it lies."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pandas as pd
+import pyarrow as pa
+
+from sjs_opt.errors import InputError
+from sjs_opt.options import Options
+from sjs_opt.tables import scheduling
+from sjs_opt.tables.loading import is_dask, parquet_files, parquet_frame
+from sjs_opt.tables.table import Table, column_name
+from sjs_opt.tables.writing import PathLike, check_output, whole_file, write_table
+
+T = TypeVar("T")
+
+# A piece is as large as all three allow. With the number of threads, they bound the memory of a local run.
+PIECE_ROWS = 200_000
+PIECE_VALUES = 5_000_000
+PIECE_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Span:
+    """Consecutive row groups of one file: one task, which reads them in pieces of `size` rows."""
+
+    path: Path
+    folders: dict[str, str | None]
+    groups: tuple[int, ...]
+    rows: int
+    size: int
+    in_file: int  # the rows before it
+    in_target: int
+
+    def tables(self) -> Iterator[Table]:
+        done = 0
+        with _parquet(self.path) as file:
+            for batch in file.iter_batches(self.size, self.groups, use_threads=False):
+                frame = parquet_frame(pa.Table.from_batches([batch]), self.folders)
+                if isinstance(frame.index, pd.RangeIndex):
+                    frame.index = pd.RangeIndex(len(frame)) + (self.in_target + done)
+                yield Table(f"the target {str(self.path)!r}", frame, partial(_row, self.in_file + done))
+                done += len(frame)
+
+
+class Partitions:
+    """The pieces of a target, in order. Each has a number of its own, which grows with its place."""
+
+    def __init__(self, parts: Sequence[Any], options: Options, client: Any = None) -> None:
+        self._parts = parts  # spans, or Dask's delayed frames
+        self._cluster = options.scheduler or client
+        self._reading = {"label": column_name(options.label), "decimal": options.decimal, "partial": True}
+
+    @cached_property
+    def rows(self) -> int:
+        if all(isinstance(part, Span) for part in self._parts):
+            return sum(part.rows for part in self._parts)
+        return sum(self.map(lambda table, _: len(table), "Counting rows"))
+
+    def head(self) -> Table:
+        """The first rows, for `plan`."""
+        for place, part in enumerate(self._parts):
+            if not isinstance(part, Span):
+                (part,) = scheduling.run(lambda frame, _: frame.iloc[:PIECE_ROWS], [part], self._cluster)
+            for table, _ in _pieces(part, place, self._reading):
+                return table
+        raise InputError("There are no rows in the target. It needs at least one.")
+
+    def map(self, function: Callable[[Table, int], T], description: str) -> list[T]:
+        """`function(table, number)` of every piece that has rows. If a worker is lost, it may run twice for some."""
+        done = scheduling.run(partial(_apply, function, self._reading), self._parts, self._cluster, description)
+        return [result for results in done for result in results]
+
+    def write(self, function: Callable[[Table], pd.DataFrame], folder: PathLike) -> None:
+        """Write `function(table)` of every piece into a new folder, as Parquet files whose names sort in order."""
+        check_output(folder, (), None)
+        with whole_file(folder) as temporary:
+            temporary.mkdir()
+            names = set(self.map(partial(_write_piece, function, temporary), "Writing"))
+            for file in temporary.iterdir():
+                if file.name not in names:  # begun by a worker that was lost
+                    file.unlink()
+
+
+def open_partitions(data: Any, options: Options) -> Partitions | None:
+    """The partitions of a folder or glob of Parquet files, or of a Dask DataFrame. None for any other data."""
+    if is_dask(data):
+        partitions = Partitions(data.to_delayed(), options, scheduling.current_client())
+    elif isinstance(data, str | os.PathLike) and (files := parquet_files(Path(data).expanduser())):
+        partitions = Partitions(list(_spans(files)), options)
+    else:
+        return None
+    if options.scheduler:
+        scheduling.connect(options.scheduler).close()
+    return partitions
+
+
+def _spans(files: dict[Path, dict[str, str | None]]) -> Iterator[Span]:
+    in_target = 0
+    for path, folders in files.items():
+        with _parquet(path) as file:
+            metadata = file.metadata
+        groups = [metadata.row_group(place) for place in range(metadata.num_row_groups)]
+        by_bytes = PIECE_BYTES * metadata.num_rows // (1 + sum(group.total_byte_size for group in groups))
+        size = max(1, min(PIECE_ROWS, PIECE_VALUES // max(1, metadata.num_columns), by_bytes))
+        first = rows = in_file = 0
+        for end, group in enumerate(groups, 1):
+            rows += group.num_rows
+            if rows and (end == len(groups) or rows + groups[end].num_rows > size):
+                yield Span(path.absolute(), folders, tuple(range(first, end)), rows, size, in_file, in_target)
+                first, rows, in_file, in_target = end, 0, in_file + rows, in_target + rows
+
+
+@contextmanager
+def _parquet(path: Path) -> Iterator[Any]:
+    from pyarrow.parquet import ParquetFile
+
+    try:
+        # Buffered, so that a huge row group is streamed.
+        with ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            yield file
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"Cannot read the target {str(path)!r}: {error}") from error
+
+
+def _pieces(part: Span | pd.DataFrame, place: int, reading: dict[str, Any]) -> Iterator[tuple[Table, int]]:
+    """A file's piece is numbered by its first row in the whole target, and a frame by its partition."""
+    if isinstance(part, Span):
+        start = part.in_target
+        for table in part.tables():
+            yield replace(table, **reading), start
+            start += len(table)
+    elif len(part):
+        yield Table(f"the target's partition {place}", part, **reading), place
+
+
+def _apply(function: Callable[[Table, int], T], reading: dict[str, Any], part: Any, place: int) -> list[T]:
+    return [function(table, number) for table, number in _pieces(part, place, reading)]
+
+
+def _write_piece(function: Callable[[Table], pd.DataFrame], folder: Path, table: Table, number: int) -> str:
+    if not folder.is_dir():
+        raise InputError(f"A worker cannot see the folder {str(folder.parent)!r}. Write to one that all workers share.")
+    name = f"part-{number:012}.parquet"
+    write_table(function(table), folder / name)
+    return name
+
+
+def _row(before: int, row: int) -> str:
+    return f"row {before + row + 1}"
