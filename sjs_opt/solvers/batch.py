@@ -11,7 +11,7 @@ from sjs_opt.errors import SolverError
 from sjs_opt.solvers.problems import Likelihood, Problems
 
 # Columns of a large cell are worked on in blocks of this many numbers, which stay in the processor's cache.
-_BLOCK_ENTRIES = 32_768
+_BLOCK_ENTRIES = 16_384
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ _MAX_STEPS = 100
 _MAX_EXCHANGES = 8
 # Added to the Hessian once its diagonal is scaled to one, so that flat directions have a finite step.
 _RIDGE = 1e-12
-_WARM_START_ROWS = 20_000
+# From this many rows per cell, passes over the rows are nearly all of the time.
+_MANY_ROWS = 20_000
 
 
 def solve_batch(batch: Batch, tolerance: float) -> tuple[Floats, Floats]:
@@ -49,9 +50,15 @@ def _maximise(batch: Batch, tolerance: float) -> tuple[Floats, Floats]:
     rates = _start(batch)
     gaps = np.full(len(rates), np.inf)
     cells = np.arange(len(rates))
+    hessian_rates = np.zeros_like(rates)
     for steps_left in reversed(range(_MAX_STEPS)):
         current = rates[cells]
-        gradient, hessian = _derivatives(batch, current)
+        # Rates within 1% of the last Hessian's leave it right to 2%, and the gradient alone costs a third as much.
+        if batch.sizes.mean() < _MANY_ROWS or (np.abs(current - hessian_rates) > 0.01 * hessian_rates).any():
+            hessian_rates = current
+            gradient, hessian = _derivatives(batch, current)
+        else:
+            gradient = _gradient(batch, current)
         gaps[cells] = found = likelihood_gaps(gradient)
         moving = (found > tolerance) & np.isfinite(hessian).all(axis=(1, 2))
         if not (steps_left and moving.any()):
@@ -66,6 +73,7 @@ def _maximise(batch: Batch, tolerance: float) -> tuple[Floats, Floats]:
         # Dropping finished cells copies the other rows, which pays once a good share of them is gone.
         if batch.sizes[moving].sum() < 0.7 * batch.sizes.sum():
             batch, cells = batch.only(moving), cells[moving]
+            hessian, hessian_rates = hessian[moving], hessian_rates[moving]
     return rates, gaps
 
 
@@ -73,9 +81,18 @@ def _start(batch: Batch) -> Floats:
     """Rates that give every row a positive likelihood: uniform, or near the answer on a sample of large cells."""
     uniform = normalised(batch.allowed.astype(np.float64))
     rows = int(batch.sizes.sum()) // len(batch.sizes)
-    if rows < _WARM_START_ROWS:
+    if rows < _MANY_ROWS:
         return uniform
     return 0.999 * _maximise(batch.sample(rows // 16), 1e-5)[0] + 0.001 * uniform
+
+
+def _gradient(batch: Batch, rates: Floats) -> Floats:
+    assert batch.weights is not None
+    gradient = np.zeros_like(rates)
+    for cell, rows in batch.blocks():
+        columns = batch.columns[:, rows]
+        gradient[cell] += columns @ (batch.weights[rows] / (rates[cell] @ columns))
+    return gradient
 
 
 def _derivatives(batch: Batch, rates: Floats) -> tuple[Floats, Floats]:
