@@ -27,11 +27,13 @@ class Pair:
     kind: str = "natural"  # "none", "label", "covariate", "joint", "diffuse", or "natural" where it is unknown
     shifted: tuple[str, ...] = ()  # the features of the shift's sparse part
     population: "Population | None" = field(default=None, repr=False)  # the laws behind synthetic tables
+    weight: str | None = None  # the column of row counts, where the tables are exact laws
 
     @property
     def options(self) -> dict[str, Any]:
         """The keywords that tell `estimate()` the role of each column."""
-        return {"label": self.label, "proba": self.proba, "positive": self.positive}
+        roles = {"label": self.label, "proba": self.proba, "positive": self.positive}
+        return roles | ({"weight": self.weight} if self.weight else {})
 
     @property
     def sparse(self) -> bool:
@@ -40,8 +42,13 @@ class Pair:
 
     @property
     def features(self) -> list[str]:
-        """The columns that are neither the label nor a score."""
-        return [column for column in self.target if column not in (self.proba or {}).values()]
+        """The columns that are not the label, a score or a count."""
+        return [column for column in self.target if column not in (self.weight, *(self.proba or {}).values())]
+
+    @property
+    def counts(self) -> Floats:
+        """How many rows each row of the target stands for."""
+        return self.target[self.weight].to_numpy(float) if self.weight else np.ones(len(self.target))
 
     @cached_property
     def classes(self) -> list[Hashable]:
@@ -51,12 +58,12 @@ class Pair:
     @cached_property
     def priors(self) -> dict[str, float]:
         """The true share of each class, named as text, in the target at hand."""
-        return {str(name): float((self.labels == name).mean()) for name in self.classes}
+        return {str(name): float(np.average(self.labels == name, weights=self.counts)) for name in self.classes}
 
     @cached_property
     def metrics(self) -> dict[str, float]:
         """The monitored model's true metrics on the target at hand."""
-        return self.measure(self.target, self.labels)
+        return self.measure(self.target, self.labels, self.counts)
 
     def scores(self, table: pd.DataFrame) -> Floats:
         """The monitored model's probabilities in `table`: (rows, classes)."""

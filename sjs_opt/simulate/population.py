@@ -1,6 +1,7 @@
 """Synthetic tables, drawn from laws that are known in full."""
 
 from collections.abc import Hashable, Sequence
+from itertools import cycle, islice
 from math import prod
 from typing import Any
 
@@ -23,9 +24,10 @@ class Population:
     """A source law and a shifted target law, both fixed by `seed`.
 
     Given the class and a hidden state, the features are independent: `x1`, `x2`, ... are categories with
-    `levels` levels each, and `z1`, `z2`, ... are `numeric` Gaussians. `signal` is how far the classes move the
-    features, all together; `correlation` is how far the hidden state moves each. The monitored model's scores are
-    the source's true posteriors to the power `sharpness`, so that 1 is a calibrated model.
+    `levels` levels each, and `z1`, `z2`, ... are `numeric` Gaussians; `features` repeats `levels` until there are
+    that many in all. `signal` is how far the classes move the features, all together; `correlation` is how far the
+    hidden state moves each. The monitored model's scores are the source's true posteriors to the power `sharpness`,
+    so that 1 is a calibrated model.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class Population:
         priors: Sequence[float] | None = None,
         levels: Sequence[int] = (2, 3, 3, 4, 4, 5),
         numeric: int = 2,
+        features: int | None = None,
         correlation: float = 0.5,
         signal: float = 1.0,
         sharpness: float = 1.0,
@@ -47,6 +50,12 @@ class Population:
         self.priors = np.ones(max(classes, 0)) if priors is None else np.asarray(priors, float)
         if len(self.priors) < 2 or not (self.priors > 0).all() or classes not in (2, len(self.priors)):
             raise InputError("Give at least two classes, and in priors one positive share for each.")
+        if features is not None:
+            if features < numeric or (features > numeric and not levels):
+                raise InputError(
+                    "features counts all features: make it at least numeric, and give levels for the rest."
+                )
+            levels = list(islice(cycle(levels), features - numeric))
         if numeric < 0 or min(levels, default=2) < 2 or not len(levels) + numeric:
             raise InputError("Give at least one feature: numeric above 0, or levels with entries of 2 or more.")
         self.priors /= self.priors.sum()
@@ -83,9 +92,13 @@ class Population:
             raise InputError("source_rows and target_rows must be at least 1.")
         source = self._sample(source_rows, np.random.default_rng([seed, 1]), tilted=False)
         target = self._sample(target_rows, np.random.default_rng([seed, 2]), tilted=True)
-        labels = target.pop(LABEL)
-        positive = 1 if len(self.priors) == 2 else None
-        return Pair(source, target, labels, LABEL, self.proba, positive, self.tilt.kind, self.tilt.shifted, self)
+        return self._pair(source, target)
+
+    def exact(self, source_rows: float = 1e8, target_rows: float = 1e8) -> Pair:
+        """A pair without sampling noise: every outcome once, with its expected number of rows in `count`."""
+        laws = self.laws()
+        source, target = laws.pop("source") * source_rows, laws.pop("target") * target_rows
+        return self._pair(laws.assign(count=source), laws.assign(count=target), weight="count")
 
     def laws(self) -> pd.DataFrame:
         """Every outcome of the features and the label, with its probability in columns `source` and `target`."""
@@ -97,6 +110,11 @@ class Population:
         source = np.exp(self._log_joint(table)[np.arange(len(table)), labels])
         target = source * self.tilt(table)
         return self._scored(table).assign(source=source, target=target / target.sum())
+
+    def _pair(self, source: pd.DataFrame, target: pd.DataFrame, weight: str | None = None) -> Pair:
+        labels, positive = target.pop(LABEL), 1 if len(self.priors) == 2 else None
+        truth = (self.tilt.kind, self.tilt.shifted)
+        return Pair(source, target, labels, LABEL, self.proba, positive, *truth, population=self, weight=weight)
 
     def _sample(self, rows: int, rng: np.random.Generator, tilted: bool) -> pd.DataFrame:
         blocks, missing = [], rows
@@ -138,7 +156,14 @@ class Population:
 
 
 def synthetic(
-    kind: str = "joint", *, source_rows: int = 5000, target_rows: int = 5000, seed: int = 0, **law: Any
+    kind: str = "joint",
+    *,
+    source_rows: int = 5000,
+    target_rows: int = 5000,
+    exact: bool = False,
+    seed: int = 0,
+    **law: Any,
 ) -> Pair:
-    """Draw a pair from a new `Population(kind, **law)`. One seed gives the same laws at every number of rows."""
-    return Population(kind, seed=seed, **law).draw(source_rows, target_rows, seed)
+    """A pair from a new `Population(kind, **law)`. One seed gives the same laws at every number of rows."""
+    population = Population(kind, seed=seed, **law)
+    return population.exact(source_rows, target_rows) if exact else population.draw(source_rows, target_rows, seed)

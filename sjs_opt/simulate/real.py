@@ -1,6 +1,7 @@
 """Pairs made of a real table's rows: with a shift put in, or split as they come."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -90,11 +91,12 @@ def split(
 
 
 def _side(column: pd.Series, side: Side) -> pd.Series:
+    def end(value: object) -> object:
+        # As text, a date compares with both timestamps and ISO dates that were read as text.
+        return str(value) if type(value) is date and type(column.iloc[0]) is not date else value
+
     try:
-        if isinstance(side, Mapping):
-            chosen = column.between(side["from"], side["to"])
-        else:
-            chosen = column.isin(side)
+        chosen = column.between(end(side["from"]), end(side["to"])) if isinstance(side, Mapping) else column.isin(side)
     except (KeyError, TypeError):
         raise InputError(
             f"{side!r} must be a list of values of {column.name!r}, or a range with from and to."

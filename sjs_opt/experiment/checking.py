@@ -1,0 +1,190 @@
+"""Read a config, and list all its faults before any work."""
+
+import inspect
+import tomllib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import fields
+from math import prod
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from sjs_opt.errors import InputError, suggestion
+from sjs_opt.experiment import scenarios
+from sjs_opt.experiment.config import Method, Quick, Scenario, Section, Settings
+from sjs_opt.experiment.imports import resolve
+from sjs_opt.experiment.measures import MEASURES, RUN_COLUMNS
+from sjs_opt.experiment.plan import Study, variants
+from sjs_opt.experiment.writing import template_faults
+from sjs_opt.options import SOLVERS, Options
+from sjs_opt.simulate import Population
+from sjs_opt.solvers import check_solver
+
+SectionT = TypeVar("SectionT", bound=Section)
+MAX_RUNS = 1_000_000
+SET_BY_RUNNER = ("label", "proba", "positive", "weight", "seed", "use_target_labels")
+
+
+def read(path: Path) -> Study:
+    """The study in a TOML file, or one error that lists everything wrong with it."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        raw = tomllib.loads(text)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path} as a TOML config: {error}") from None
+    faults: list[str] = []
+    settings = _parse(Settings, raw, "top level", faults, {"scenarios": [{"name": "?"}]})
+    named = [_parse(Method, item, _place("method", item), faults, {"name": "?"}) for item in settings.methods]
+    made = [_parse(Scenario, item, _place("scenario", item), faults, {"name": "?"}) for item in settings.scenarios]
+    study = Study(path.resolve(), text, settings, tuple(made), tuple(named))
+    if (size := _size(study)) > MAX_RUNS:
+        faults.append(f"top level: the grid has up to {size:,} runs, and the limit is {MAX_RUNS:,}. Split the study.")
+    else:
+        faults += _study_faults(study)
+    if faults := list(dict.fromkeys(faults)):
+        count = "1 fault" if len(faults) == 1 else f"{len(faults)} faults"
+        raise InputError("\n- ".join([f"{path} has {count}:", *faults]))
+    return study
+
+
+def _place(noun: str, item: dict[str, Any]) -> str:
+    return f"{noun} {item.get('name', '?')!r}"
+
+
+def _parse(
+    model: type[SectionT], raw: dict[str, Any], place: str, faults: list[str], stand_ins: dict[str, Any]
+) -> SectionT:
+    """The section without its faulty keys, so that the rest can still be checked."""
+    try:
+        return model.model_validate(raw)
+    except ValidationError as error:
+        problems = error.errors()
+    for problem in problems:
+        key = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden":
+            known = (Quick if len(problem["loc"]) > 1 else model).model_fields
+            faults.append(f"{place}: unknown key {key!r}. {suggestion(problem['loc'][-1], known)}")
+        else:
+            faults.append(f"{place}: {key}: {problem['msg']}.")
+    faulty = {problem["loc"][0] for problem in problems}
+    return model.model_validate(stand_ins | {key: value for key, value in raw.items() if key not in faulty})
+
+
+def _size(study: Study) -> int:
+    def count(section: Scenario | Method) -> int:
+        return prod(map(len, section.vary.values()))
+
+    settings = study.settings
+    runs = sum(count(method) * len(method.solvers or settings.solvers or [None]) for method in study.methods)
+    return runs * sum(count(scenario) * (scenario.repeats or settings.repeats) for scenario in study.scenarios)
+
+
+def _study_faults(study: Study) -> Iterator[str]:
+    yield from (f"top level: {fault}" for fault in _solver_faults(study.settings.solvers))
+    yield from (f"report: {fault}" for fault in template_faults(study.settings.report or ""))
+    for name in study.settings.measures or []:
+        if name not in MEASURES:
+            yield f"top level: unknown measure {name!r}. {suggestion(name, MEASURES)}"
+    groups: list[tuple[str, Any, Any]] = [
+        ("method", study.methods, _method_faults),
+        ("scenario", study.scenarios, _scenario_faults),
+    ]
+    for noun, sections, check in groups:
+        names = Counter(variant.name for section in sections for variant, _ in variants(section))
+        for name in (name for name, count in names.items() if count > 1 and name != "?"):
+            yield f"{noun} {name!r}: the name is used more than once. Runs are told apart by name."
+        for section in sections:
+            found = [f"vary.{key} is empty." for key, values in section.vary.items() if not values]
+            found += [f"{key!r} is in both options and vary." for key in section.vary if key in section.options]
+            yield from (f"{noun} {section.name!r}: {fault}" for fault in [*found, *check(section, study)])
+
+
+def _method_faults(method: Method, study: Study) -> Iterator[str]:
+    given = [*method.options, *method.vary]
+    yield from _solver_faults(method.solvers or [])
+    yield from (f"the runner sets the option {key!r} itself." for key in given if key in SET_BY_RUNNER)
+    tags = [values | scenario.tags for scenario in study.scenarios for _, values in variants(scenario)]
+    for tag, values in method.only.items():
+        found = dict.fromkeys(tagged[tag] for tagged in tags if tag in tagged)
+        for value in (value for value in values if value not in list(found)):
+            yield f"only: no scenario has {tag} = {value!r}. {suggestion(value, found) if found else 'None has that tag.'}"
+    if method.solvers and "solver" in given:
+        yield "give either solvers or the option 'solver'."
+    if method.oracle and (key := "max_shifted" if method.oracle == "size" else "shifted") in given:
+        yield f"give either oracle or the option {key!r}."
+    if method.call != Method.model_fields["call"].default:
+        yield from _call_faults(method.call, given, study)
+        return
+    known = [field.name for field in fields(Options) if field.name not in SET_BY_RUNNER]
+    yield from _unknown(given, [*known, *SET_BY_RUNNER])
+    for variant, _ in variants(method):
+        options = {key: value for key, value in variant.options.items() if key in known}
+        # One at a time first, so that a faulty value does not hide the next.
+        alone = [fault for key, value in options.items() for fault in _tried(Options, label="", **{key: value})]
+        if together := list(_tried(Options, label="", **options)):
+            yield from alone or together
+
+
+def _scenario_faults(scenario: Scenario, study: Study) -> Iterator[str]:
+    names = [method.name for method in study.methods]
+    for name in scenario.methods or []:
+        if name not in names:
+            yield f"unknown method {name!r}. {suggestion(name, names)}"
+    for key in [*scenario.tags, *scenario.vary]:
+        if key in RUN_COLUMNS or key in MEASURES:
+            yield f"{key!r} is a column that the runner writes, so it cannot be a tag or be varied."
+    if not isinstance(scenario.options.get("seed", 0), int):
+        yield "options.seed must be a whole number."
+    quick = scenario.quick if isinstance(scenario.quick, dict) else {}
+    for key in quick:
+        if key in scenario.vary and not (isinstance(quick[key], list) and quick[key]):
+            yield f"quick.{key} must be a list of values, as in vary."
+    given = [*scenario.options, *scenario.vary, *quick]
+    if scenario.make not in scenarios.MAKERS:
+        if ":" in scenario.make:
+            yield from _call_faults(scenario.make, [*given, "seed"], study)
+        else:
+            yield f"unknown make {scenario.make!r}. {suggestion(scenario.make, [*scenarios.MAKERS, 'module:function'])}"
+        return
+    known = ["rows", *inspect.signature(scenarios.MAKERS[scenario.make]).parameters]
+    if scenario.make == "synthetic":
+        known = list(dict.fromkeys([*known[:-1], *inspect.signature(Population).parameters]))
+    yield from _unknown(given, known)
+    for variant, _ in variants(scenario):
+        # A draw of a few rows finds every fault of the options that a full draw would.
+        options = {"rows": 20} | {key: value for key, value in variant.options.items() if key in known}
+        options |= {key: min(size, 20) for key, size in options.items() if key.endswith("rows") and type(size) is int}
+        yield from _tried(scenarios.make, scenario.make, options, 0, study.path.parent)
+
+
+def _call_faults(path: str, given: list[str], study: Study) -> Iterator[str]:
+    try:
+        parameters = inspect.signature(resolve(path, study.path.parent)).parameters
+    except InputError as error:
+        yield str(error)
+        return
+    if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
+        yield from _unknown(given, list(parameters))
+
+
+def _unknown(given: list[str], known: list[str]) -> Iterator[str]:
+    return (f"unknown option {key!r}. {suggestion(key, known)}" for key in given if key not in known)
+
+
+def _solver_faults(solvers: list[str]) -> Iterator[str]:
+    for solver in solvers:
+        # A solver that is known but not installed gives failed runs, and the rest of the study goes on.
+        yield from () if solver in SOLVERS else _tried(check_solver, solver)
+    if len(set(solvers)) < len(solvers):
+        yield "solvers names one solver twice."
+
+
+def _tried(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Iterator[str]:
+    try:
+        function(*arguments, **options)
+    except InputError as error:
+        yield str(error)
+    except (TypeError, ValueError) as error:
+        yield f"an option is missing or has the wrong type: {error}"

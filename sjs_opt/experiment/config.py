@@ -1,0 +1,63 @@
+"""The stored format of a study's config."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
+
+Axes = dict[str, list[Any]]
+Tags = dict[str, str | int | float]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+class Scenario(Section):
+    """What the methods are tried on. Each combination of the values in `vary` is a scenario of its own."""
+
+    name: str = Field(min_length=1)
+    make: str = "synthetic"
+    options: dict[str, Any] = {}
+    vary: Axes = {}
+    tags: Tags = {}
+    methods: list[str] | None = None  # by default all; with none, what `make` returns is the run's measures
+    repeats: PositiveInt | None = None
+    quick: bool | dict[str, Any] = True
+
+
+class Method(Section):
+    """An estimator and its options."""
+
+    name: str = Field(min_length=1)
+    call: str = "sjs_opt:estimate"
+    options: dict[str, Any] = {}
+    vary: Axes = {}
+    solvers: list[str] | None = None
+    only: Axes = {}  # the scenarios that it runs on, by their tags
+    oracle: Literal["true", "too-small", "too-large", "wrong", "all", "size"] | None = None
+    target_labels: NonNegativeInt = 0
+    memory: bool = False
+    timings: PositiveInt = 1
+
+
+class Quick(Section):
+    """How a quick run cuts the study down."""
+
+    repeats: PositiveInt = 2
+    rows: PositiveInt = 1000
+    values: PositiveInt = 2
+
+
+class Settings(Section):
+    """The config's top level."""
+
+    format: Literal[1] = 1
+    title: str | None = None
+    seed: NonNegativeInt = 0
+    repeats: PositiveInt = 10
+    solvers: list[str] = []
+    quick: Quick = Quick()
+    measures: list[str] | None = None  # of the scorer's, those that the table keeps; by default all
+    report: str | None = None
+    scenarios: list[dict[str, Any]] = Field(min_length=1)
+    methods: list[dict[str, Any]] = Field([{"name": "default"}], min_length=1)

@@ -1,0 +1,131 @@
+"""The two kinds of figure in a study's report, as PNG."""
+
+from dataclasses import dataclass
+from io import BytesIO
+from textwrap import fill
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from sjs_opt.experiment.markdown import label
+from sjs_opt.experiment.measures import Measure
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#888888")
+MARKERS = "osD^vPX"
+MAX_PANELS = 24
+MAX_ROWS = 60
+
+
+@dataclass(frozen=True)
+class Panel:
+    """For each series and each place along the axis, a value and its standard error."""
+
+    title: str
+    measure: Measure
+    axis: str
+    series: dict[Any, dict[Any, tuple[float, float]]]
+
+    @property
+    def empty(self) -> bool:
+        return not any(np.isfinite(value) for points in self.series.values() for value, _ in points.values())
+
+
+def dots(panels: list[Panel], baseline: Any) -> bytes | None:
+    """A row for each method, and a panel for each measure or group. None if there is nothing, or too much, to see."""
+    panels = [panel for panel in panels if not panel.empty]
+    if not 0 < len(panels) <= MAX_PANELS or len(names := list(panels[0].series[""])) > MAX_ROWS:
+        return None
+    height = -(-len(panels) // 4)
+    width = -(-len(panels) // height)
+    figure = Figure((2.2 + 1.9 * max(width, 2), height * (1.0 + 0.22 * len(names))), layout="constrained")
+    grid = figure.subplots(height, width, sharey=True, squeeze=False).ravel()
+    for axes, panel in zip(grid, panels, strict=False):
+        values, errors = panel.measure.scale * np.array(list(panel.series[""].values()), float).T
+        axes.errorbar(values, range(len(names)), xerr=2 * errors, fmt="o", markersize=4, color=COLOURS[0])
+        axes.axvline(0, color="#555555", linewidth=0.8)
+        axes.set_yticks(range(len(names)), [_short(name) for name in names], parse_math=False)
+        axes.set_ylim(len(names) - 0.5, -0.5)
+        heading = _heading(panel.measure) + ("" if baseline is None else f", minus {_short(baseline)}")
+        _finish(axes, panel.title, fill(heading, 26), "")
+    for axes in grid[len(panels) :]:
+        axes.set_visible(False)
+    return _png(figure)
+
+
+def lines(rows: list[list[Panel]], log: bool) -> bytes | None:
+    """A line for each method, with bars of two standard errors."""
+    panels = [panel for row in rows for panel in row]
+    if len(panels) > MAX_PANELS or all(panel.empty for panel in panels):
+        return None
+    figure = Figure((max(2.6 * len(rows[0]) + 0.6, 6), 2.6 * len(rows) + 0.7), layout="constrained")
+    grid = figure.subplots(len(rows), len(rows[0]), sharey="row", squeeze=False)
+    handles = {}
+    for axes, panel in zip(grid.ravel(), panels, strict=True):
+        position = _axis(axes, list(dict.fromkeys(place for points in panel.series.values() for place in points)))
+        for index, (name, points) in enumerate(panel.series.items()):
+            places = sorted(points, key=position.__getitem__)
+            values, errors = panel.measure.scale * np.array([points[place] for place in places], float).reshape(-1, 2).T
+            if np.isfinite(values).any():
+                style: dict[str, Any] = {
+                    "color": COLOURS[index % len(COLOURS)],
+                    "marker": MARKERS[index % len(MARKERS)],
+                }
+                along = [position[place] for place in places]
+                axes.errorbar(along, values, 2 * errors, fmt="none", color=style["color"], alpha=0.35)
+                (handles[name],) = axes.plot(along, values, markersize=4, linewidth=1.3, **style)
+        first = axes in grid[:, 0]
+        _finish(axes, panel.title, panel.axis.replace("_", " "), fill(_heading(panel.measure), 28) if first else "")
+    for axes, row in zip(grid[:, 0], rows, strict=True):
+        if log and not all(panel.empty for panel in row):
+            axes.set_yscale("log")
+            low, high = axes.get_ylim()
+            axes.yaxis.set_major_locator(LogLocator(subs=(1,) if high > 100 * low else (1, 2, 5)))
+            axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+            axes.yaxis.set_minor_formatter(NullFormatter())
+    if len(handles) > 1:
+        names = [_short(name) for name in handles]
+        legend = figure.legend(handles.values(), names, loc="outside lower center", ncols=4, frameon=False, fontsize=9)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    return _png(figure)
+
+
+def _axis(axes: Axes, places: list[Any]) -> dict[Any, float]:
+    """Where each value goes: numbers at their size, in logs if they span a decade, and text at even steps."""
+    numeric = all(isinstance(place, int | float) for place in places)
+    position = {place: place if numeric else index for index, place in enumerate(places)}
+    if numeric and places and max(places) >= 10 * min(places) > 0:
+        axes.set_xscale("log")
+        axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
+    ticks = [_short(place) for place in places]
+    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, ticks)) > 22 else {}
+    axes.set_xticks(list(position.values()), ticks, parse_math=False, **slant)
+    return position
+
+
+def _heading(measure: Measure) -> str:
+    return measure.heading + (" (%)" if measure.unit == "share" else "")
+
+
+def _short(name: Any) -> str:
+    text = label(name)
+    return text if len(text) <= 36 else f"{text[:35]}…"
+
+
+def _finish(axes: Axes, title: str, across: str, up: str) -> None:
+    axes.set_title(fill(title[:72], 24), fontsize=10, parse_math=False)
+    axes.set_xlabel(across, fontsize=9, parse_math=False)
+    axes.set_ylabel(up, fontsize=9, parse_math=False)
+    axes.tick_params(labelsize=9)
+    axes.grid(color="#e8e8e8")
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _png(figure: Figure) -> bytes:
+    image = BytesIO()
+    figure.savefig(image, format="png", dpi=100, metadata={"Software": None}, pil_kwargs={"optimize": True})
+    return image.getvalue()

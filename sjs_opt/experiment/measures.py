@@ -1,0 +1,76 @@
+"""The columns of the runs table, and how a report names and prints each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+FORMAT = 1
+RUN_COLUMNS = ("format", "quick", "scenario", "method", "solver", "repeat", "seed", "error")
+
+
+@dataclass(frozen=True)
+class Measure:
+    """`unit` is "points" (of 100), "share" (stored from 0 to 1, shown in percent), or a word for plain numbers."""
+
+    title: str
+    unit: str = ""
+
+    @property
+    def scale(self) -> int:
+        return 100 if self.unit == "share" else 1
+
+    @property
+    def heading(self) -> str:
+        return self.title if self.unit in ("", "share") else f"{self.title} ({self.unit})"
+
+    def show(self, value: float) -> str:
+        """The value as a report prints it."""
+        if not np.isfinite(value):
+            return "n/a"
+        if self.unit == "share":
+            return f"{100 * value:.0f}%"
+        return f"{value:z.2f}" if self.unit == "points" else plain(value)
+
+
+def plain(value: float) -> str:
+    """Three significant digits, and large numbers in full."""
+    if not np.isfinite(value):
+        return "n/a"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:z.3g}"
+
+
+MEASURES = {
+    "answered": Measure("gave an estimate", "share"),
+    "identified": Measure("identified", "share"),
+    "prior_error": Measure("error in the priors", "points"),
+    "accuracy_error": Measure("error in accuracy", "points"),
+    "auc_error": Measure("error in AUC", "points"),
+    "prior_covered": Measure("priors covered", "share"),
+    "accuracy_covered": Measure("accuracy covered", "share"),
+    "prior_half_width": Measure("half-width for priors", "points"),
+    "accuracy_half_width": Measure("half-width for accuracy", "points"),
+    "log_loss_gain": Measure("gain in log loss", "nats"),
+    "accuracy_gain": Measure("gain in accuracy", "points"),
+    "sparse": Measure("SJS holds", "share"),
+    "true_kind": Measure("kind of shift"),
+    "found_kind": Measure("verdict"),
+    "right_kind": Measure("right verdict", "share"),
+    "true_features": Measure("shifted features"),
+    "found_features": Measure("features named"),
+    "right_features": Measure("right features", "share"),
+    "misfit": Measure("misfit", "millinats"),
+    "regret": Measure("regret", "millinats"),
+    "missed": Measure("misses the minimiser", "share"),
+    "certified": Measure("certified", "share"),
+    "failed": Measure("no answer", "share"),
+    "false_optimal": Measure("called optimal, not certified", "share"),
+    "false_alarm": Measure("certified, not called optimal", "share"),
+    "gap": Measure("certified gap"),
+    "seconds": Measure("time", "s"),
+    "peak_memory": Measure("peak memory", "MiB"),
+}
+
+
+def describe(column: str) -> Measure:
+    """A user's own column is shown under its name."""
+    return MEASURES.get(column, Measure(column.replace("_", " ")))

@@ -1,0 +1,119 @@
+"""A config's grid, written out: the draws, and the runs on each."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from sjs_opt.experiment.config import Axes, Method, Quick, Scenario, Settings
+
+
+@dataclass(frozen=True)
+class Study:
+    """A checked config."""
+
+    path: Path
+    text: str
+    settings: Settings
+    scenarios: tuple[Scenario, ...]
+    methods: tuple[Method, ...]
+
+
+@dataclass(frozen=True)
+class Run:
+    """One method with one solver. `method` has its own name and options filled in."""
+
+    method: Method
+    solver: str | None
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One repeat of one scenario: made once, and seen by all its runs."""
+
+    scenario: Scenario
+    repeat: int
+    seed: int
+    runs: tuple[Run | None, ...]  # None stands for a scenario without methods
+    folder: Path  # of the config, where the user's tables and modules are looked for
+
+    def identity(self, run: Run | None) -> dict[str, Any]:
+        """The columns that name a run."""
+        method, solver = (run.method.name, run.solver) if run else (None, None)
+        return {"scenario": self.scenario.name, "method": method, "solver": solver, "repeat": self.repeat}
+
+
+def draws(study: Study, quick: bool) -> list[Draw]:
+    """Every draw of the study, in the order of the runs table."""
+    settings, planned = study.settings, []
+    for family in study.scenarios:
+        if quick and family.quick is False:
+            continue
+        repeats = family.repeats or settings.repeats
+        for scenario, values in variants(_shrunk(family, settings.quick) if quick else family):
+            scenario = scenario.model_copy(update={"tags": values | scenario.tags})
+            runs = (None,) if scenario.methods == [] else tuple(_runs(study, scenario))
+            seed = scenario.options.get("seed", _seed(f"{settings.seed}/{scenario.name}"))
+            for repeat in range(min(repeats, settings.quick.repeats) if quick else repeats):
+                planned.append(Draw(scenario, repeat, seed + repeat, runs, study.path.parent))
+    return [draw for draw in planned if draw.runs]
+
+
+def _runs(study: Study, scenario: Scenario) -> Iterator[Run]:
+    for method in study.methods:
+        listed = scenario.methods is None or method.name in scenario.methods
+        if listed and all(scenario.tags.get(tag) in values for tag, values in method.only.items()):
+            for variant, _ in variants(method):
+                yield from (Run(variant, solver) for solver in _solvers(method, study.settings))
+
+
+def variants(section: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """A scenario or method for each combination in its `vary`, with the values as they stand in the table."""
+    for combination in product(*section.vary.values()):
+        values = dict(zip(section.vary, combination, strict=True))
+        shown = {key: _shown(value) for key, value in values.items()}
+        name = section.name
+        rest = ", ".join(f"{key} {value}" for key, value in shown.items() if f"{{{key}}}" not in name)
+        for key, value in shown.items():
+            name = name.replace(f"{{{key}}}", str(value))
+        name = f"{name} ({rest})" if rest else name
+        yield section.model_copy(update={"name": name, "options": section.options | values, "vary": {}}), shown
+
+
+def _solvers(method: Method, settings: Settings) -> list[Any]:
+    """The study's solvers go to our own estimator alone: another function need not know the option."""
+    if method.solvers is not None:
+        return method.solvers or [None]
+    takes_solver = method.call == Method.model_fields["call"].default and "solver" not in method.options | method.vary
+    return settings.solvers if takes_solver and settings.solvers else [None]
+
+
+def _shown(value: Any) -> Any:
+    if isinstance(value, dict):
+        return " to ".join(str(_shown(end)) for end in value.values())
+    if isinstance(value, list):
+        return " ".join(str(_shown(item)) for item in value) or "none"
+    return value if isinstance(value, int | float | str) else str(value)
+
+
+def _shrunk(scenario: Scenario, quick: Quick) -> Scenario:
+    def capped(key: str, value: Any) -> Any:
+        return min(value, quick.rows) if key.endswith("rows") and isinstance(value, int) else value
+
+    options = {key: capped(key, value) for key, value in scenario.options.items()}
+    if scenario.make in ("synthetic", "inject", "split") and "rows" not in scenario.vary:
+        options.setdefault("rows", quick.rows)
+    vary: Axes = {}
+    for key, values in scenario.vary.items():
+        few = [capped(key, value) for value in values[: quick.values]]
+        vary[key] = [value for index, value in enumerate(few) if value not in few[:index]]
+    for key, value in scenario.quick.items() if isinstance(scenario.quick, dict) else ():
+        (vary if key in vary else options)[key] = value
+    return scenario.model_copy(update={"options": options, "vary": vary})
+
+
+def _seed(name: str) -> int:
+    """From the name alone, so that it does not depend on the order of runs, the other scenarios or the workers."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:4]) // 4

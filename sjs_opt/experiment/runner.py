@@ -1,0 +1,122 @@
+"""Run a study: plan it, spread its draws over workers, and write the results."""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from joblib import Parallel, delayed, parallel_config
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from sjs_opt.errors import InputError
+from sjs_opt.experiment import checking, store
+from sjs_opt.experiment.execution import Row, execute
+from sjs_opt.experiment.journal import Journal, environment, fingerprint
+from sjs_opt.experiment.measures import MEASURES
+from sjs_opt.experiment.plan import Draw, draws
+from sjs_opt.experiment.writing import report
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """A finished study. `folder` holds runs.csv, environment.json, config.toml, report.md and its figures."""
+
+    folder: Path
+    runs: pd.DataFrame = field(repr=False)
+    failed: int
+    resumed: int  # runs taken over from an interrupted attempt
+
+    def __str__(self) -> str:
+        resumed = f", {self.resumed:,} resumed" if self.resumed else ""
+        return f"{len(self.runs):,} runs, {self.failed:,} failed{resumed}. The report is {self.folder / store.REPORT}"
+
+
+def run(
+    config: str | PathLike[str],
+    out: str | PathLike[str] | None = None,
+    quick: bool = False,
+    jobs: int = 1,
+    scheduler: str | None = None,
+) -> Outcome:
+    """Run the study in a TOML file, or finish one that was interrupted.
+
+    Results go to `out`: by default `results/NAME`, or `results/NAME-quick` for the small version. `jobs` processes
+    (-1: one for each core), or the Dask cluster at the address `scheduler`, share the work without changing a result.
+    """
+    if jobs < 1 and jobs != -1:
+        raise InputError(f"jobs must be at least 1, or -1 for one on each core, not {jobs}.")
+    if scheduler and jobs != 1:
+        raise InputError("Give either jobs or scheduler: a cluster decides itself how many runs go at once.")
+    study = checking.read(Path(config))
+    planned = draws(study, quick)
+    if not planned:
+        raise InputError("There is nothing to run: `quick`, `methods` and `only` leave no scenario with a method.")
+    folder = Path(out) if out is not None else Path("results", study.path.stem + "-quick" * quick)
+    store.claim(folder, study.path, quick)
+    journal = Journal(folder / f".unfinished{'-quick' * quick}.jsonl", fingerprint(study, quick))
+    done = {_key(row): row for row in journal.finished()}
+    resumed, total = len(done), sum(len(draw.runs) for draw in planned)
+
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with (
+        _workers(jobs, scheduler) as parallel,
+        Progress(*columns, console=console, disable=not console.is_terminal) as bar,
+    ):
+        task = bar.add_task("Runs", total=total, completed=resumed)
+        for rows in parallel(delayed(execute)(draw) for draw in _remaining(planned, done)):
+            journal.record(rows)
+            done |= {_key(row): row for row in rows}
+            bar.advance(task, len(rows))
+
+    rows = [
+        {**draw.identity(run), "seed": draw.seed, **draw.scenario.tags, **done[_key(draw.identity(run))]}
+        for draw in planned
+        for run in draw.runs
+    ]
+    tags = list(dict.fromkeys(tag for draw in planned for tag in draw.scenario.tags))
+    dropped = set(MEASURES) - set(study.settings.measures or MEASURES)
+    store.write_runs(folder, [{name: row[name] for name in row if name not in dropped} for row in rows], tags, quick)
+    store.write(folder / store.CONFIG, study.text)
+    store.write(
+        folder / store.ENVIRONMENT, json.dumps(environment() | {"jobs": None if scheduler else jobs}, indent=2) + "\n"
+    )
+    journal.path.unlink(missing_ok=True)
+    report(folder)
+    return Outcome(folder, store.read_runs(folder), sum("error" in row for row in rows), resumed)
+
+
+def _key(row: Row) -> tuple[Any, ...]:
+    return row["scenario"], row["method"], row["solver"], row["repeat"]
+
+
+def _remaining(planned: list[Draw], done: dict[tuple[Any, ...], Row]) -> list[Draw]:
+    left = [
+        replace(draw, runs=tuple(run for run in draw.runs if _key(draw.identity(run)) not in done)) for draw in planned
+    ]
+    return [draw for draw in left if draw.runs]
+
+
+@contextmanager
+def _workers(jobs: int, scheduler: str | None) -> Iterator[Parallel]:
+    with ExitStack() as stack:
+        if scheduler:
+            stack.enter_context(_client(scheduler))
+            stack.enter_context(parallel_config(backend="dask"))
+        yield Parallel(n_jobs=-1 if scheduler else jobs, return_as="generator_unordered", batch_size=1)
+
+
+def _client(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("A cluster needs Dask. Run: pip install 'sjs-opt[dask]'") from None
+    try:
+        return Client(address)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {address!r}: {error}") from None

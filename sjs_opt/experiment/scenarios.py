@@ -1,0 +1,68 @@
+"""From a scenario's options to the case that its methods see."""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sjs_opt import datasets, simulate, tables
+from sjs_opt.errors import InputError, suggestion
+from sjs_opt.experiment.imports import resolve
+from sjs_opt.options import Options
+
+MAKERS: dict[str, Callable[..., simulate.Pair]] = {
+    "synthetic": simulate.synthetic,
+    "inject": simulate.inject,
+    "split": simulate.split,
+}
+PUBLIC_TABLES: dict[str, tuple[Callable[[], pd.DataFrame], dict[str, Any]]] = {
+    "adult": (datasets.adult, {"label": "income", "proba": {"<=50K": "p_<=50K", ">50K": "p_>50K"}}),
+    "flights": (datasets.flights, {"label": "late", "ignore": ["date"], "train_rows": 5000}),
+    "rodents": (datasets.rodents, {"label": "genus", "ignore": ["year"], "train_rows": 3000}),
+}
+
+
+def make(maker: str, options: dict[str, Any], seed: int, folder: Path) -> Any:
+    """The case of one draw: a `Pair`, or whatever the user's own function returns."""
+    options = options | {"seed": seed}
+    if maker not in MAKERS:
+        return resolve(maker, folder)(**options)
+    if (rows := options.pop("rows", None)) is not None:
+        options = {"source_rows": rows, "target_rows": rows} | options
+    if maker == "synthetic":
+        return simulate.synthetic(**options)
+    name = options.pop("table", None)
+    if name in PUBLIC_TABLES:
+        return MAKERS[maker](_public(name), **PUBLIC_TABLES[name][1] | options)
+    if not isinstance(name, str) or not (file := folder / name).is_file():
+        raise InputError(
+            f"table={name!r} is neither a file beside the config nor a public table. {suggestion(name, PUBLIC_TABLES)}"
+        )
+    if "label" not in options:
+        raise InputError(f"Give the option label, the column of classes in {name!r}.")
+    return MAKERS[maker](_read(file, options["label"], file.stat().st_mtime_ns), **options)
+
+
+@cache
+def _public(name: str) -> pd.DataFrame:
+    return PUBLIC_TABLES[name][0]()
+
+
+@lru_cache(maxsize=2)
+def _read(file: Path, label: str, modified: int) -> pd.DataFrame:
+    """Read once for many draws; `modified` only keeps an edited file from being taken for the cached one."""
+    table = tables.load(file, "table", Options(label=label))
+    if table.typed:
+        return table.frame
+    columns = {}
+    for name in table.columns:
+        values = table.column(name)
+        if name != label and (values.is_numeric or not values.strays.any()):
+            columns[name] = values.floats
+        else:
+            found = values.categories(values.spellings(np.ones(len(table))))
+            columns[name] = np.array([*found.names, None], object)[found.codes]
+    return pd.DataFrame(columns)

@@ -1,0 +1,88 @@
+"""The one scorer: a method only answers, and this compares the answer with the hidden truth."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sjs_opt.errors import InputError
+from sjs_opt.experiment.misfit import Misfits
+from sjs_opt.simulate import Pair
+
+
+def score(answer: Any, pair: Pair, misfits: Misfits | None) -> dict[str, Any]:
+    """The measures of a result of `estimate()`, or of a mapping in the shape of its `to_dict()`."""
+    told = answer if isinstance(answer, Mapping) else answer.to_dict()
+    if "priors" not in told:
+        raise InputError('A method must return a result of estimate(), or a dict with "priors": {class: share}.')
+    priors = {str(name): _entry(value) for name, value in told["priors"].items()}
+    if absent := set(map(str, pair.source[pair.label].unique())) - set(priors):
+        raise InputError(f"The method's priors lack the class {min(absent)!r}. Give a share for every class.")
+    entries = [priors.get(name, {"estimate": 0.0}) for name in pair.priors]
+    truths = list(pair.priors.values())
+    error = sum(_error(entry, truth) for entry, truth in zip(entries, truths, strict=True)) / 2
+    row = {"answered": int(np.isfinite(error)), "prior_error": error, **_intervals("prior", entries, truths)}
+    if "identified" in entries[0]:
+        row["identified"] = int(all(entry.get("identified", False) for entry in entries))
+
+    metrics = {name: _entry(value) for name, value in told.get("metrics", {}).items() if name in pair.metrics}
+    if "accuracy" in metrics:
+        row["accuracy_error"] = _error(metrics["accuracy"], pair.metrics["accuracy"])
+        row |= _intervals("accuracy", [metrics["accuracy"]], [pair.metrics["accuracy"]])
+    if "roc_auc" in metrics:
+        row["auc_error"] = _error(metrics["roc_auc"], pair.metrics["roc_auc"])
+    if pair.proba and row["answered"]:
+        row |= _gains(answer.get("posteriors") if answer is told else answer.posteriors, pair)
+    return row | _shift(told.get("shift", {}), pair, misfits)
+
+
+def _entry(value: Any) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else {"estimate": value}
+
+
+def _error(entry: Mapping[str, Any], truth: float) -> float:
+    return np.nan if entry["estimate"] is None else 100 * abs(entry["estimate"] - truth)
+
+
+def _intervals(name: str, entries: list[Mapping[str, Any]], truths: list[float]) -> dict[str, float]:
+    """The share of intervals that hold the truth, and their mean half-width."""
+    if all(entry.get("lower") is None for entry in entries):
+        return {}
+    lower, upper = (
+        np.array([entry.get(end, entry["estimate"]) for entry in entries], float) for end in ("lower", "upper")
+    )
+    covered = (lower - 1e-9 <= truths) & (truths <= upper + 1e-9)
+    return {f"{name}_covered": float(covered.mean()), f"{name}_half_width": float(50 * (upper - lower).mean())}
+
+
+def _gains(posteriors: pd.DataFrame | None, pair: Pair) -> dict[str, float]:
+    """How much better corrected posteriors predict the target's labels than the model's own scores."""
+    if posteriors is None:
+        return {}
+    corrected = posteriors.rename(columns=str).reindex(columns=list(pair.priors), fill_value=0.0).to_numpy(float)
+    if np.isnan(corrected).any():
+        return {}
+    truth = pd.Index(pair.classes).get_indexer(pair.labels)
+    loss = np.average(-np.log(corrected[np.arange(len(truth)), truth].clip(1e-15)), weights=pair.counts)
+    accuracy = np.average(corrected.argmax(axis=1) == truth, weights=pair.counts)
+    return {
+        "log_loss_gain": pair.metrics["log_loss"] - loss,
+        "accuracy_gain": 100 * (accuracy - pair.metrics["accuracy"]),
+    }
+
+
+def _shift(shift: Mapping[str, Any], pair: Pair, misfits: Misfits | None) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    if "kind" in shift:
+        row["found_kind"] = shift["kind"]
+        if pair.kind != "natural":
+            row["right_kind"] = int(shift["kind"] == pair.kind)
+    if "features" in shift:
+        found = frozenset(shift["features"])
+        row["found_features"] = " ".join(sorted(found))
+        if pair.sparse:
+            row["right_features"] = int(found == set(pair.shifted))
+        if misfits and found <= set(pair.features):
+            row |= misfits.judge(found)
+    return row

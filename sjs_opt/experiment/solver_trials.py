@@ -1,0 +1,105 @@
+"""Per-cell problems of a chosen size and conditioning, and the methods that time a solver on them."""
+
+import time
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from sjs_opt import solvers
+from sjs_opt.arrays import group_sums, normalised
+from sjs_opt.errors import InputError, suggestion
+from sjs_opt.solvers import LeastSquares, Likelihood, Problems
+
+FAMILIES = ("likelihood", "least squares")
+# From loose to tight: what a solver is asked for, as a multiple of the gap that must be certified.
+REQUESTS = (1e3, 1.0, 1e-3)
+LEAST_SECONDS = 0.05  # a shorter solve is repeated, and its best time counts
+
+
+def problems(
+    family: str = "likelihood",
+    rows: int = 2000,
+    cells: int = 4,
+    classes: int = 3,
+    separation: float = 2.0,
+    absent: int = 0,
+    seed: int = 0,
+) -> Problems:
+    """Each cell has its own class rates, and a Gaussian signal whose class means are `separation` apart.
+
+    A small separation is a weak score and a nearly flat objective. The target lacks the last `absent` classes, which
+    puts the optimum on the boundary. For least squares, `rows` counts equations: sub-cells with noisy shares.
+    """
+    if family not in FAMILIES:
+        raise InputError(f"Unknown family of problems {family!r}. {suggestion(family, FAMILIES)}")
+    rng = np.random.default_rng(seed)
+    source = normalised(rng.uniform(1, 2, (cells, classes)))
+    target = normalised(rng.uniform(0.2, 2, (cells, classes)) * (np.arange(classes) < classes - absent))
+    cell, allowed = np.arange(rows) % cells, np.ones((cells, classes), bool)
+    labels = (rng.random((rows, 1)) > target.cumsum(axis=1)[cell, :-1]).sum(axis=1)
+    reach = separation / np.sqrt(2)
+    densities = softmax(reach * rng.normal(reach * np.eye(classes)[labels]), axis=1)
+    if family == "likelihood":
+        ratios = normalised(densities * source[cell]) / source[cell]
+        return Likelihood(ratios, np.ones(rows), cell, allowed, source)
+    matrix = densities / group_sums(cell, densities, cells)[cell]
+    observed = (matrix * target[cell]).sum(axis=1) * rng.gamma(100, 0.01, rows)
+    return LeastSquares(matrix, observed / group_sums(cell, observed, cells)[cell], cell, allowed, source)
+
+
+def attempt(case: Problems, solver: str = "newton", gap: float = 1e-8) -> dict[str, Any]:
+    """Ask one solver for more and more digits until our certificate shows `gap` in every cell; time that request alone.
+
+    Nothing falls back or is polished. The status is judged on the last request made.
+    """
+    solvers.attempt(problems(rows=20, cells=1), solver)  # the first call loads libraries
+    # ECOS takes no tolerance here, and Newton's is the certificate itself.
+    for request in (1.0,) if solver in ("newton", "ecos") else REQUESTS:
+        seconds, tried = _timed(solvers.attempt, case, solver, gap * request)
+        gaps = solvers.certificate(case, tried.rates)
+        if (gaps <= gap).all():
+            break
+    certified, optimal = gaps <= gap, np.array(tried.statuses) == "optimal"
+    answered = np.isfinite(gaps).all()
+    return {
+        "certified": certified.all(),
+        "failed": not answered,
+        "false_optimal": np.mean(optimal & ~certified),
+        "false_alarm": np.mean(certified & ~optimal),
+        "gap": gaps.max() if answered else None,
+        "seconds": seconds if certified.all() else None,
+        "spent_seconds": seconds,
+    }
+
+
+def quapy_em(case: Likelihood, gap: float = 1e-8) -> dict[str, Any]:
+    """QuaPy's EM on one cell, stopped at the first step whose answer our certificate accepts.
+
+    Its own rule stops on the size of a step. So the steps are first counted on a private run, and then timed.
+    """
+    from sjs_opt.experiment.peers import quantifiers
+
+    source = case.reference[0]
+    posteriors = case.ratios * source
+    rates, step = source, np.inf
+    for _ in range(quantifiers().EMQ.MAX_ITER):
+        gradient = case.ratios.T @ (1 / (case.ratios @ rates)) / len(posteriors)
+        if np.log(gradient.max()) <= gap:
+            break
+        rates, step = rates * gradient, np.abs(rates * gradient - rates).mean()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the method has reached the maximum number of iterations")
+        seconds, (rates, _) = _timed(quantifiers().EMQ.EM, source, posteriors, 1.0001 * step)
+    reached = solvers.certificate(case, normalised(rates)[None]).max()
+    return {"certified": reached <= gap, "gap": reached, "seconds": seconds}
+
+
+def _timed(function: Any, *arguments: Any) -> tuple[float, Any]:
+    times: list[float] = []
+    while sum(times) < LEAST_SECONDS and len(times) < 5:
+        start = time.perf_counter()
+        answer = function(*arguments)
+        times.append(time.perf_counter() - start)
+    return min(times), answer
