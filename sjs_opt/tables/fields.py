@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError, Note, listing
@@ -15,12 +17,15 @@ from sjs_opt.tables.spelling import TRUTH
 from sjs_opt.tables.table import Table, Values
 
 FEW_VALUES = 30  # up to here, numbers that stand among words or are stored as text are codes
+FEW_WORDS = 3
+_EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
+_ISO_DATE = r"^\d{4}-\d\d-\d\d|^$"
 
 
 @dataclass(frozen=True)
 class Field:
     name: str
-    kind: Literal["number", "category", "time"]
+    kind: Literal["number", "category", "time", "given"]  # "given": passed to functions as it is
     known: tuple[str, ...] = ()  # the source's categories
     excused: tuple[str, ...] = field(default=(), compare=False)  # words among numbers that count as missing
     function: Callable[[Any], Any] | None = None
@@ -30,51 +35,58 @@ class Field:
             return values.categories(self.known)
         if self.kind == "time":
             return _seconds(values)
-        if _truths(values):
-            truths = [TRUTH.get(str(name).casefold(), np.nan) for name in values.names]
-            return np.array([*truths, np.nan], float)[values.codes]
+        if values.truths is not None:
+            return values.truths
         numbers = values.numbers(self.excused)
-        return np.where(np.isinf(numbers), np.nan, numbers) if np.isinf(numbers).any() else numbers
+        return np.where(np.isinf(numbers), np.nan, numbers) if values.has_infinite else numbers
 
 
 def settle(name: str, source: Values, target: Values | None, counts: Floats, notes: list[Note]) -> Field:
     """The one type that the column has in both tables."""
     both = [source] if target is None else [source, target]
-    if (
-        not source.is_numeric
-        and len(source.texts) > FEW_VALUES
-        and numerals.matches(source.texts, r"^\d{4}-\d\d-\d\d|^$").all()
-    ):
+    texts = [values for values in both if not values.is_numeric and (values is source or values.truths is None)]
+    if source in texts and len(source.texts) > FEW_VALUES and numerals.matches(source.texts, _ISO_DATE).all():
         return Field(name, "time")
-    words = [values for values in both if not values.is_numeric and not (values is target and _truths(values))]
-    if _declared(source) or any(numerals.matches(values.texts, r"^0\d+$").any() for values in words):
-        return Field(name, "category", source.spellings(counts))
-    if not any(values.strays.any() for values in words) and (source.is_numeric or not np.isnan(source.parsed).all()):
-        notes.extend(_infinite(values) for values in both if np.isinf(values.floats).any())
-        return Field(name, "number")
-    numbers = source.series.nunique() if source.is_numeric else int((~np.isnan(source.parsed)).sum())
-    if numbers > FEW_VALUES:
-        strays = sorted({text for values in words for text in values.texts.filter(values.strays).to_pylist()})
-        if len(strays) <= 3:
-            first = next(values for values in words if values.strays.any())
-            where = first.where(np.argmax(first.strays))
-            shown = listing(repr(text[:60]) for text in strays)
-            notes.append(
-                Note("not-a-number", f"Among the numbers of {name!r}, {shown} counts as missing (first at {where}).")
-            )
-            return Field(name, "number", excused=tuple(strays))
-    if target in words and numbers and (source.is_numeric or not source.strays.any()):
-        # Numbers in the source: a few codes may gain a new one, but a measurement cannot turn into words.
-        assert target is not None
-        if numbers > FEW_VALUES or (np.isnan(target.parsed).all() and target.strays.sum() > 1):
-            place = int(np.argmax(target.strays))
-            raise InputError(
-                f"Column {name!r} holds numbers in {source.table.name}, but {target.texts[place].as_py()[:60]!r} at "
-                f"{target.where(place)}. Write it the same way in both, or leave it out with ignore= (--ignore)."
-            )
-    if not len(source.spellings(counts)) and (target is None or target.is_numeric or not target.strays.any()):
-        return Field(name, "number")  # the source has no value to go by
+    if not _declared(source) and not any(numerals.matches(values.texts, r"^0\d+$").any() for values in texts):
+        wordy = [values for values in texts if values.strays.any()]
+        excused = _words_among_numbers(source, wordy, notes) if wordy else ()
+        only_gaps = source in texts and np.isnan(source.parsed).all() and source.spellings(counts)
+        if excused is not None and not only_gaps:
+            notes.extend(_infinite(values) for values in both if values.has_infinite)
+            return Field(name, "number", excused=excused)
     return Field(name, "category", source.spellings(counts))
+
+
+def _words_among_numbers(source: Values, wordy: list[Values], notes: list[Note]) -> tuple[str, ...] | None:
+    """The few words that count as missing in a column of many numbers, or None if the column holds categories."""
+    first, name = wordy[0], source.name
+    place = int(np.argmax(first.strays))
+    example = f"{first.texts[place].as_py()[:60]!r} at {first.where(place)}"
+    words = first.texts.filter(first.strays)
+    if all(numerals.matches(words, r"[.,]\d")) and not np.isnan(numerals.parse_either(words)).any():
+        raise InputError(
+            f"Column {name!r} has {example}, which does not fit the decimal mark in use. Write all numbers with one "
+            "mark and give it with decimal= (--decimal), or leave the column out with ignore= (--ignore)."
+        )
+    numbers = source.series.nunique() if source.is_numeric else np.count_nonzero(~np.isnan(source.parsed))
+    strays = pc.unique(pa.chunked_array([values.texts.filter(values.strays) for values in wordy]))
+    turned = first is not source and numbers and np.isnan(first.parsed).all() and len(strays) > 1
+    if turned or (first is not source and numbers > FEW_VALUES and len(strays) > FEW_WORDS):
+        raise InputError(
+            f"Column {name!r} holds numbers in {source.table.name}, but {example}. "
+            "Write it the same way in both, or leave it out with ignore= (--ignore)."
+        )
+    if numbers <= FEW_VALUES:
+        return None
+    if len(strays) > FEW_WORDS:
+        notes.append(
+            Note("not-a-number", f"Column {name!r} is read as categories, since it has words such as {example}.")
+        )
+        return None
+    excused = tuple(sorted(strays.to_pylist()))
+    shown = listing(repr(text[:60]) for text in excused)
+    notes.append(Note("not-a-number", f"Among the numbers of {name!r}, {shown} counts as missing (first: {example})."))
+    return excused
 
 
 def derive(table: Table, name: str, function: Callable[[Any], Any], inputs: Sequence[Field]) -> Values:
@@ -106,7 +118,7 @@ def _typed_frame(table: Table, inputs: Sequence[Field]) -> pd.DataFrame:
         values = table.column(spec.name)
         own = table.frame.columns[table.columns.index(values.name)]
         title = spec.name if isinstance(own, str) else own
-        if values.series.dtype.kind in "Mb":
+        if spec.kind == "given" or values.series.dtype.kind == "b":
             columns[title] = values.series.array
         elif isinstance(column := spec.read(values), Categories):
             flags = (
@@ -129,14 +141,9 @@ def _declared(values: Values) -> bool:
     return pd.api.types.infer_dtype(values.series) == "string" and bool(numerals.matches(values.texts, r"^\d*$").all())
 
 
-def _truths(values: Values) -> bool:
-    """Whether the column says true and false, where the other table may say 1 and 0."""
-    if values.is_numeric or not 0 < len(values.texts) < 10:
-        return False
-    return all(name is None or name.casefold() in TRUTH for name in values.names)
-
-
 def _seconds(values: Values) -> Floats:
+    if values.series.dtype.kind == "M":
+        return (pd.to_datetime(values.series, utc=True) - _EPOCH).dt.total_seconds().to_numpy(np.float64)
     names = pd.Series(values.names, dtype=object)
     times = pd.to_datetime(names, format="ISO8601", utc=True, errors="coerce")
     if len(wrong := np.flatnonzero(times.isna() & names.notna())):
@@ -144,7 +151,7 @@ def _seconds(values: Values) -> Floats:
             f"Column {values.name!r} must hold dates such as 2024-01-31, but has {names[wrong[0]]!r} at "
             f"{values.where(wrong[0])}. Correct the value."
         )
-    return np.append((times - pd.Timestamp(0, tz="UTC")).dt.total_seconds(), np.nan)[values.codes]
+    return np.append((times - _EPOCH).dt.total_seconds(), np.nan)[values.codes]
 
 
 def _infinite(values: Values) -> Note:

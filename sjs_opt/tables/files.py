@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import re
+import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
@@ -18,11 +19,12 @@ import pyarrow.csv
 from sjs_opt.errors import InputError, Note, suggestion
 from sjs_opt.options import Options
 from sjs_opt.tables.spelling import column_key, text_of
-from sjs_opt.tables.table import Table
+from sjs_opt.tables.table import Table, numbered
 
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 50  # lines
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_UNITS = re.compile(r"[-=–—]*|[(\[][^\d,]+[23]?[)\]]")
 Row = tuple[int, list[str]]  # the line on which it starts, and its cells
 
 
@@ -43,10 +45,15 @@ def read_text(path: Path, name: str, options: Options, expected: set[str]) -> Ta
     _, header = next(rows())
     grid = _regular(body, delimiter, len(header))
     if grid is not None:
-        return _table(name, header, grid, partial(_line, rows), delimiter)
+        # With a row on every line, the text need not be kept for finding a row's line.
+        dense = body.count("\n") - body.endswith("\n") == len(grid[0]) and body.count("\r") in (0, body.count("\r\n"))
+        return _table(
+            name, header, grid, partial(numbered, "line #", start + 2) if dense else partial(_line, rows), delimiter
+        )
     header, filled = _squared(header, [row for row in islice(rows(strict=True), 1, None) if _filled(row[1])], name)
-    lines = [line for line, _ in filled]
-    return _table(name, header, _grid(filled, len(header)), lambda row: f"line {lines[row]}", delimiter)
+    return _table(
+        name, header, _grid(filled, len(header)), [f"line {line}" for line, _ in filled].__getitem__, delimiter
+    )
 
 
 def read_sheet(path: Path, name: str, options: Options, expected: set[str]) -> Table:
@@ -60,7 +67,9 @@ def read_sheet(path: Path, name: str, options: Options, expected: set[str]) -> T
                 f"There is no sheet {options.sheet!r} in {name}. {suggestion(options.sheet, book.sheet_names)}"
             )
         titles = book.sheet_names if options.sheet is None else [options.sheet]
-        sheets = {title: book.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in titles}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*load_merged_cells")  # either default suits us
+            sheets = {title: book.get_sheet_by_name(title).to_python(skip_empty_area=False) for title in titles}
     except CalamineError as error:
         raise InputError(f"Cannot read {name} as a spreadsheet: {error}. Save it again as xlsx or CSV.") from error
     tops = {title: [list(map(text_of, row)) for row in cells[:HEADER_WITHIN]] for title, cells in sheets.items()}
@@ -72,15 +81,15 @@ def read_sheet(path: Path, name: str, options: Options, expected: set[str]) -> T
         )
     start = _header(tops[title], expected, name)
     columns = list(zip(*sheets[title][start + 1 :], strict=True)) or [()] * len(tops[title][start])
-    grid = [_sheet_column(column) for column in columns]
-    return _table(name, tops[title][start], grid, lambda row: f"row {start + row + 2} in sheet {title!r}", None)
+    grid = [_sheet_column(column, options.decimal or ".") for column in columns]
+    return _table(name, tops[title][start], grid, partial(numbered, f"row # in sheet {title!r}", start + 2), None)
 
 
-def _sheet_column(cells: Sequence[object]) -> pa.Array:
+def _sheet_column(cells: Sequence[object], decimal: str) -> pa.Array:
     """Cells that the spreadsheet holds as numbers stay numbers, so that their decimal mark is not in doubt."""
     if all(type(cell) in (int, float) or cell == "" for cell in cells):
         return pa.array([None if cell == "" else cell for cell in cells], pa.float64())
-    return pa.array(map(text_of, cells), pa.string())
+    return pa.array([text_of(cell).replace(".", decimal) if type(cell) is float else text_of(cell) for cell in cells])
 
 
 def _decode(path: Path, name: str, encoding: str | None) -> str:
@@ -181,12 +190,15 @@ def _grid(rows: list[Row], width: int) -> list[pa.Array]:
 def _table(
     name: str, header: list[str], grid: list[pa.Array], locate: Callable[[int], str], delimiter: str | None
 ) -> Table:
-    """The table without its empty rows, its empty unnamed columns and a closing row of totals."""
+    """The table without its empty rows, its empty unnamed columns, and any row of units or of totals."""
     texts = [pc.utf8_trim_whitespace(column.cast(pa.string()).fill_null("")) for column in grid]
     filled = [pc.not_equal(column, "") for column in texts]
     rows = np.flatnonzero(reduce(pc.or_, filled).to_numpy(zero_copy_only=False))
     places = [place for place, title in enumerate(header) if title.strip() or pc.any(filled[place]).as_py()]
     notes = []
+    if len(rows) > 1 and len(places) > 1 and all(_UNITS.fullmatch(text[int(rows[0])].as_py()) for text in texts):
+        notes.append(Note("units-row", f"The row of units at {locate(int(rows[0]))} of {name} was left out."))
+        rows = rows[1:]
     if len(rows) > 2:
         first, *rest = [texts[place][int(rows[-1])].as_py() for place in places]
         alone = _TOTAL.fullmatch(first) and pc.sum(pc.equal(texts[places[0]], first)).as_py() == 1
@@ -196,4 +208,4 @@ def _table(
     kept = [grid[place] if len(rows) == len(grid[place]) else grid[place].take(rows) for place in places]
     frame = pa.table(kept, names=[str(place) for place in places]).to_pandas()
     frame.columns = [header[place].strip() or f"Unnamed: {place}" for place in places]
-    return Table(name, frame, lambda row: locate(int(rows[row])), False, delimiter=delimiter, notes=tuple(notes))
+    return Table(name, frame, locate, rows, typed=False, delimiter=delimiter, notes=tuple(notes))

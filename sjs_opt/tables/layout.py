@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from sjs_opt import limits
-from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError, Note, listing
 from sjs_opt.options import Options
 from sjs_opt.tables import screening
@@ -64,7 +65,7 @@ def plan(source: Table, target: Table | None, options: Options) -> Layout:
     scores = match_columns(options, classes, positive)
     if scores and scores.absent:
         notes.append(_absent_classes(rows, scores))
-    fields = _fields(candidates, rows, target, roles, len(classes), notes)
+    fields = _fields(candidates, rows, target, roles, notes)
     inputs = _inputs(rows, target, roles) if roles.functions else ()
     for name, function in roles.functions.items():
         made = [None if table is None else derive(table, name, function, inputs) for table in (rows.table, target)]
@@ -132,7 +133,7 @@ def _candidates(source: Table, target: Table | None, roles: Roles, notes: list[N
     if target is not None and roles.features is None:
         matched = {target.find(name) for name in (*source.columns, *other)}
         lone = {
-            "source": sorted(set(names) - set(shared), key=names.index),
+            "source": [name for name in names if not _shared(source, target, name)],
             "target": [name for name in target.columns if name not in matched],
         }
         for side, columns in lone.items():
@@ -141,49 +142,41 @@ def _candidates(source: Table, target: Table | None, roles: Roles, notes: list[N
     return shared
 
 
-def _fields(
-    names: list[str], rows: Labelled, target: Table | None, roles: Roles, classes: int, notes: list[Note]
-) -> list[Field]:
+def _fields(names: list[str], rows: Labelled, target: Table | None, roles: Roles, notes: list[Note]) -> list[Field]:
     fields: list[Field] = []
-    aside: dict[tuple[str, str], list[str]] = {}
-    target_counts = None if target is None else read_counts(target, roles.weight)
+    aside: dict[screening.Reason, list[str]] = {}
+    target_counts = np.ones(0) if target is None else read_counts(target, roles.weight)
     for name in names:
-        spec, reason = _field(name, rows, target, target_counts, name in roles.required, classes, notes)
-        if reason:
+        required = name in roles.required
+        if not required and (reason := _unfit(rows, name, roles)):
             aside.setdefault(reason, []).append(name)
-        elif spec:
+            continue
+        other = None if target is None else target.column(name)
+        spec = settle(name, rows.table.column(name), other, rows.counts, notes)
+        copy, only_value = rows.table.once(("examined", spec, roles.label, roles.weight), partial(_examine, spec, rows))
+        comparable = only_value is not None and other is not None and not other.table.partial
+        if required:
+            fields.append(spec)
+            if copy:
+                notes.append(Note("label-copy", f"{name!r} is a copy of the label. It is used because you named it."))
+        elif copy:
+            aside.setdefault(screening.LABEL_COPY, []).append(name)
+        elif comparable and other and only_value == screening.constant(spec.read(other), target_counts):
+            aside.setdefault(screening.CONSTANT, []).append(name)
+        else:
             fields.append(spec)
     notes.extend(_set_aside(code, columns, why) for (code, why), columns in aside.items())
     return fields
 
 
-def _field(
-    name: str,
-    rows: Labelled,
-    target: Table | None,
-    target_counts: Floats | None,
-    required: bool,
-    classes: int,
-    notes: list[Note],
-) -> tuple[Field | None, tuple[str, str] | None]:
-    """A feature's type, or the code and reason for setting it aside."""
-    values = rows.table.column(name)
-    if not required and (
-        reason := rows.table.once(("unfit", name, rows.counts.sum()), lambda: screening.unfit(values, rows.counts))
-    ):
-        return None, reason
-    spec = settle(name, values, None if target is None else target.column(name), rows.counts, notes)
-    column = spec.read(values)
-    if screening.copies_label(column, rows.labels, rows.counts, classes):
-        if not required:
-            return None, screening.LABEL_COPY
-        notes.append(Note("label-copy", f"{name!r} is a copy of the label. It is used because you named it."))
-    if required or target is None or target_counts is None or target.partial:
-        return spec, None
-    value = screening.constant(column, rows.counts)
-    if value is not None and value == screening.constant(spec.read(target.column(name)), target_counts):
-        return None, screening.CONSTANT
-    return spec, None
+def _unfit(rows: Labelled, name: str, roles: Roles) -> screening.Reason | None:
+    return rows.table.once(("unfit", name, roles.weight), lambda: screening.unfit(rows.table.column(name), rows.counts))
+
+
+def _examine(spec: Field, rows: Labelled) -> tuple[bool, str | float | None]:
+    """Whether a feature of the source copies the label, and its value if it has only one."""
+    column = spec.read(rows.table.column(spec.name))
+    return screening.copies_label(column, rows.labels, rows.counts), screening.constant(column, rows.counts)
 
 
 def _set_aside(code: str, columns: list[str], why: str) -> Note:
@@ -194,11 +187,17 @@ def _inputs(rows: Labelled, target: Table | None, roles: Roles) -> tuple[Field, 
     inputs = []
     for name, repeats in Counter(rows.table.columns).items():
         if repeats == 1 and name not in (roles.label, roles.weight) and _shared(rows.table, target, name):
-            other = None if target is None else target.column(name)
-            try:
-                inputs.append(settle(name, rows.table.column(name), other, rows.counts, []))
-            except InputError:  # a feature has raised this already; any other column may stay text
-                inputs.append(Field(name, "category"))
+            spec, values = Field(name, "given"), rows.table.column(name)
+            # A feature that cannot be typed has raised its error by now. Any other column may stay as it is.
+            with suppress(InputError):
+                free = (
+                    _unfit(rows, name, roles) in (screening.ID, screening.TEXT)
+                    and not values.is_numeric
+                    and values.strays.any()
+                )
+                if values.series.dtype.kind != "M" and not free:
+                    spec = settle(name, values, None if target is None else target.column(name), rows.counts, [])
+            inputs.append(spec)
     return tuple(inputs)
 
 

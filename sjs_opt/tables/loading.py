@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -16,7 +17,7 @@ from sjs_opt.errors import InputError
 from sjs_opt.options import Options
 from sjs_opt.tables.roles import Roles
 from sjs_opt.tables.spelling import column_key, natural
-from sjs_opt.tables.table import Table
+from sjs_opt.tables.table import Table, numbered
 
 PARQUET = (".parquet", ".pq", ".parq")
 SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -35,10 +36,6 @@ def load(data: Any, role: str, options: Options, expected: Iterable[object] = ()
         table = Table(f"the {role}", _frame(data, role))
     if role != "table" and not len(table):
         raise InputError(f"There are no rows in {table.name}. It needs at least one.")
-    return with_options(table, options)
-
-
-def with_options(table: Table, options: Options) -> Table:
     return replace(table, decimal=options.decimal, label=Roles.of(options).label)
 
 
@@ -103,8 +100,9 @@ def _read_parquet(files: dict[Path, dict[str, str | None]], name: str) -> Table:
     if odd := [frame for frame in frames if set(frame) != set(frames[0])]:
         column = min(map(str, set(odd[0]) ^ set(frames[0])))
         raise InputError(f"Only some files of {name} have the column {column!r}. Give files with the same columns.")
-    frame = frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
-    return Table(name, frame, lambda row: f"row {row + 1}")
+    unnamed = all(isinstance(frame.index, pd.RangeIndex) for frame in frames)
+    frame = frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=unnamed)
+    return Table(name, frame, partial(numbered, "row #", 1))
 
 
 def _frame(data: Any, role: str) -> pd.DataFrame:

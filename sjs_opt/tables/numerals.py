@@ -36,6 +36,11 @@ def parse(texts: pa.Array, decimal: str) -> Floats:
     return numbers
 
 
+def parse_either(texts: pa.Array) -> Floats:
+    """NaN for the texts that are no number under either mark."""
+    return np.fmax(parse(texts, "."), parse(texts, ","))
+
+
 def evident_mark(with_point: Floats, with_comma: Floats) -> str | None:
     """The decimal mark under which more of the texts are numbers."""
     lead = int(np.isnan(with_comma).sum() - np.isnan(with_point).sum())

@@ -15,7 +15,7 @@ from sjs_opt.errors import InputError
 from sjs_opt.options import Options
 from sjs_opt.tables import scheduling
 from sjs_opt.tables.loading import is_dask, parquet_files, parquet_frame
-from sjs_opt.tables.table import Table, column_name
+from sjs_opt.tables.table import Table, column_name, numbered
 from sjs_opt.tables.writing import PathLike, check_output, whole_file, write_table
 
 T = TypeVar("T")
@@ -45,7 +45,9 @@ class Span:
                 frame = parquet_frame(pa.Table.from_batches([batch]), self.folders)
                 if isinstance(frame.index, pd.RangeIndex):
                     frame.index = pd.RangeIndex(len(frame)) + (self.in_target + done)
-                yield Table(f"the target {str(self.path)!r}", frame, partial(_row, self.in_file + done))
+                yield Table(
+                    f"the target {str(self.path)!r}", frame, partial(numbered, "row #", self.in_file + done + 1)
+                )
                 done += len(frame)
 
 
@@ -150,7 +152,3 @@ def _write_piece(function: Callable[[Table], pd.DataFrame], folder: Path, table:
     name = f"part-{number:012}.parquet"
     write_table(function(table), folder / name)
     return name
-
-
-def _row(before: int, row: int) -> str:
-    return f"row {before + row + 1}"

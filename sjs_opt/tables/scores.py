@@ -136,7 +136,7 @@ def _auc(score: Floats, positive: np.ndarray, counts: Floats) -> float:
 
 def _probabilities(table: Table, name: str) -> Floats:
     values = table.column(name, "a probability")
-    numbers = values.numbers()
+    numbers = values.numbers() if values.truths is None else values.truths
     low, high = numbers.min(initial=0), numbers.max(initial=0)
     if not np.isfinite([low, high]).all():
         wrong = np.flatnonzero(~np.isfinite(numbers))

@@ -17,7 +17,7 @@ from sjs_opt.tables.table import Values
 _INDEX_NAME = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__|")
 _ID_NAME = re.compile(
     r"^id\b|\b(id|uuid|guid|idx|pk|identifier|(row|user|cust|customer|client|order|patient|account|session)id)$"
-    r"|^(index|level 0|row|row ?(number|num|no|nr|names?))$"
+    r"|^(customer|user|client|patient|account|member|session|index|level 0|row|row ?(number|num|no|nr|names?))$"
 )
 _SERIAL_NAME = re.compile(r"\b(key|no|nr|nbr|num|number|ref|reference|serial|code)$")
 _MEASURE_NAME = re.compile(
@@ -60,11 +60,8 @@ def unfit(values: Values, counts: Floats) -> Reason | None:
         clock = f"|^{_CLOCK}( ?[ap]m)?$" if len(texts) > 48 else ""
         if totals[numerals.matches(texts, _DATE + clock)].sum() > 0.9 * totals.sum():
             return TIME
-        numeric = numerals.parse(texts, "."), numerals.parse(texts, ",")
-        if (
-            np.isnan(np.fmax(*numeric)).sum() <= min(3, len(texts) // 10)
-            and not numerals.matches(texts, r"^0\d+$").any()
-        ):
+        words_among = np.isnan(numerals.parse_either(texts)).sum()
+        if words_among <= min(3, len(texts) // 10) and not numerals.matches(texts, r"^0\d+$").any():
             return _unfit_numbers(values.floats, counts, words)
     distinct, rows = len(totals), totals.sum()
     if distinct < 5:
@@ -92,12 +89,13 @@ def constant(column: Column, counts: Floats) -> str | float | None:
     return "" if np.isnan(first) else float(first)
 
 
-def copies_label(column: Column, labels: Ints, counts: Floats, classes: int) -> bool:
+def copies_label(column: Column, labels: Ints, counts: Floats) -> bool:
     """Whether values and classes pair off one to one, in more rows than chance would allow."""
-    values = np.where(column.codes < 0, np.nan, column.codes) if isinstance(column, Categories) else column
-    for rows in (slice(500), slice(None)):
-        present = ~np.isnan(values[rows])
-        seen, among = values[rows][present], labels[rows][present]
+    classes = int(labels.max()) + 1
+    for rows in (slice(500), slice(None)):  # most columns fail in the first rows
+        values = column.codes[rows] if isinstance(column, Categories) else column[rows]
+        present = values >= 0 if isinstance(column, Categories) else ~np.isnan(values)
+        seen, among = values[present], labels[rows][present]
         of_class = np.full(classes, np.nan)
         of_class[among] = seen
         if (of_class[among] != seen).any():
@@ -140,6 +138,9 @@ def _unfit_numbers(numbers: Floats, counts: Floats, words: str) -> Reason | None
         return TIME
     if _named_id(words, len(distinct), totals.sum()):
         return ID
+    long = high > 1e15 or (low >= 1e8 and len(str(int(low))) == len(str(int(high))))
+    if long and not measured and len(distinct) > max(20, 0.99 * totals.sum()):
+        return ID  # hashes and account numbers
     # Measurements that lie this densely would coincide by chance. Ids never do, or all equally often.
     lower, upper = np.quantile(distinct, [0.25, 0.75])
     by_chance = len(distinct) ** 2 / (8 * max(upper - lower, 1))

@@ -70,7 +70,8 @@ def match(names: Sequence[str], known: Sequence[str]) -> list[int]:
         folded = unicodedata.normalize("NFKC", name).translate(_QUOTES).casefold()
         if truths and folded in TRUTH:
             return TRUTH[folded]
-        return float(folded) if _NUMBER.fullmatch(folded) else folded
+        pointed = folded.replace(",", ".")
+        return float(pointed) if _NUMBER.fullmatch(pointed) else folded
 
     loose: dict[object, int] = {}
     for place, name in enumerate(known):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -15,9 +15,10 @@ from sjs_opt.arrays import Bools, Floats, Ints
 from sjs_opt.errors import InputError, Note, suggestion
 from sjs_opt.tables import numerals
 from sjs_opt.tables.records import Categories
-from sjs_opt.tables.spelling import BLANKS, column_key, key, match, natural, text_of, tidy
+from sjs_opt.tables.spelling import BLANKS, TRUTH, column_key, key, match, natural, text_of, tidy
 
 T = TypeVar("T")
+_NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class Table:
     name: str  # as it stands in a sentence: "the source", or "the source 'may.csv'"
     frame: pd.DataFrame
     locate: Callable[[int], str] | None = None  # a row's place in a file
+    origins: Ints | None = None  # each row's position for `locate`, if some were left out
     typed: bool = True  # False for CSV and spreadsheets, where text does not say that its owner meant text
     decimal: str | None = None  # as the user gave it
     delimiter: str | None = None
@@ -34,6 +36,9 @@ class Table:
     partial: bool = False  # one piece of a larger table
     notes: tuple[Note, ...] = ()
     _kept: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __reduce__(self) -> tuple:
+        return Table, tuple(getattr(self, spec.name) for spec in fields(self) if spec.init)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -44,8 +49,9 @@ class Table:
 
     def where(self, row: int) -> str:
         """Where the row at this position stands, for a message."""
-        place = self.locate(row) if self.locate else f"index {self.frame.index[row : row + 1].tolist()[0]!r}"
-        return f"{place} of {self.name}"
+        if self.locate is None:
+            return f"index {self.frame.index[row : row + 1].tolist()[0]!r} of {self.name}"
+        return f"{self.locate(int(row if self.origins is None else self.origins[row]))} of {self.name}"
 
     def find(self, name: str) -> str | None:
         """This table's spelling of a column's name, which may differ in case and spacing."""
@@ -68,11 +74,7 @@ class Table:
 
     def take(self, rows: Ints) -> "Table":
         """The table of these rows, which still know where they stood."""
-        if len(rows) == len(self):
-            return self
-        locate = self.locate
-        moved = (lambda row: locate(int(rows[row]))) if locate else None
-        return replace(self, frame=self.frame.iloc[rows], locate=moved)
+        return replace(self, frame=self.frame.iloc[rows], origins=rows if self.origins is None else self.origins[rows])
 
     def once(self, what: Hashable, work: Callable[[], T]) -> T:
         if what not in self._kept:
@@ -112,6 +114,11 @@ class Table:
         return alike
 
 
+def numbered(pattern: str, first: int, row: int) -> str:
+    """A `locate` for rows that follow one another."""
+    return pattern.replace("#", str(first + row), 1)
+
+
 def column_name(name: object) -> str:
     return text_of(name).strip()
 
@@ -122,7 +129,10 @@ class Values:
     def __init__(self, table: Table, name: str, series: pd.Series) -> None:
         self.table = table.bare
         self.name = name
+        if series.dtype == object and pd.api.types.infer_dtype(series) in _NUMERIC_OBJECTS:
+            series = pd.to_numeric(series, errors="coerce")
         self.series = series.infer_objects() if series.dtype == object else series
+        self._spelled: tuple[Floats, tuple[str, ...]] | None = None
         self.is_numeric = self.series.dtype.kind in "iufm"
 
     @cached_property
@@ -142,7 +152,7 @@ class Values:
         """The distinct values as trimmed text."""
         distinct = self._factorised[1]
         if isinstance(distinct.dtype, pd.StringDtype):
-            texts = pa.array(distinct.array)
+            texts = pa.array(distinct.array).cast(pa.large_string())
         else:
             own = distinct.to_numpy() if distinct.dtype.kind == "f" else distinct  # float32 prints its own digits
             texts = pa.array([text_of(value) for value in own], pa.large_string())
@@ -159,12 +169,15 @@ class Values:
 
     def spellings(self, counts: Floats) -> tuple[str, ...]:
         """The categories in natural order, each in its commonest spelling."""
+        if self._spelled and self._spelled[0] is counts:
+            return self._spelled[1]
         totals: dict[str, float] = {}
         for name, total in zip(self.names, self.totals(counts).tolist(), strict=True):
             if name is not None and total > 0:
                 totals[name] = totals.get(name, 0) + total
         commonest = {key(name): name for name in sorted(totals, key=lambda name: (totals[name], name))}
-        return tuple(sorted(commonest.values(), key=natural))
+        self._spelled = counts, tuple(sorted(commonest.values(), key=natural))
+        return self._spelled[1]
 
     def categories(self, known: Sequence[str]) -> Categories:
         """The column under the `known` names, followed by any new ones."""
@@ -214,6 +227,17 @@ class Values:
         series = self.series.dt.total_seconds() if self.series.dtype.kind == "m" else self.series
         plain = isinstance(series.dtype, np.dtype)
         return series.to_numpy(np.float64) if plain else series.to_numpy(np.float64, na_value=np.nan)
+
+    @cached_property
+    def truths(self) -> Floats | None:
+        """(rows,) ones and zeros if the column says yes and no or true and false, else None."""
+        if self.is_numeric or len(self.texts) > 10 or any(name and name.casefold() not in TRUTH for name in self.names):
+            return None
+        return np.array([TRUTH[name.casefold()] if name else np.nan for name in [*self.names, None]], float)[self.codes]
+
+    @cached_property
+    def has_infinite(self) -> bool:
+        return self.series.dtype.kind not in "iu" and bool(np.isinf(self.floats).any())
 
     def numbers(self, excused: Sequence[str] = ()) -> Floats:
         """`floats`, once it is clear that no text but the `excused` is lost."""

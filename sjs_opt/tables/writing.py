@@ -14,7 +14,7 @@ import pandas as pd
 from sjs_opt.errors import InputError
 
 TABLE_FORMATS = (".csv", ".tsv", ".parquet")
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\n]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 PathLike = str | os.PathLike[str]
 
@@ -71,7 +71,10 @@ def write_table(frame: pd.DataFrame, path: PathLike) -> None:
 
 def _inert(value: object) -> object:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
+    if not isinstance(value, str):
+        return value
+    text = re.sub(r"\r\n?", "\n", value)  # Python's writer leaves a lone carriage return unquoted
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
 def _real(path: PathLike) -> Path:

@@ -1,0 +1,89 @@
+import csv
+import os
+
+import pandas as pd
+import pytest
+
+from sjs_opt.errors import InputError
+from sjs_opt.tables import check_output, whole_file, write_table
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("parts", "folder.csv", "loose"):
+        os.mkdir(name)
+    for name in ("in.csv", "parts/a.parquet", "loose/a.parquet"):
+        (tmp_path / name).write_text("kept")
+    os.symlink("in.csv", "soft.csv")
+    os.link("in.csv", "hard.csv")
+    os.symlink("parts", "way")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("gone/out.csv", "does not exist"),
+        ("folder.csv", "is a folder"),
+        ("out.doc", "End the name in .csv or .parquet"),
+        ("parts/../in.csv", "overwrite the input"),
+        ("soft.csv", "overwrite the input"),
+        ("hard.csv", "overwrite the input"),
+        ("way/out.csv", "inside the input"),
+        ("loose/a.parquet", "overwrite the input"),
+        ("loose/b.parquet", "part of the input"),
+        ("x" * 300 + ".csv", "Choose another path"),
+    ],
+)
+def test_bad_outputs(path, message, folder):
+    inputs = ["in.csv", folder / "parts", "loose/*.parquet", pd.DataFrame()]
+    check_output("loose/out.CSV", inputs, (".csv", ".parquet"))
+    with pytest.raises(InputError, match=message):
+        check_output(path, inputs, (".csv", ".parquet"))
+
+
+def test_no_permission(folder, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)  # a superuser may write anywhere
+    with pytest.raises(InputError, match="permission"):
+        check_output("out.csv")
+
+
+def test_whole_or_not_at_all(tmp_path):
+    path = tmp_path / "out.csv"
+    path.write_text("old")
+
+    def write(text, interrupted):
+        with whole_file(path) as temporary:
+            temporary.write_text(text)
+            if interrupted:
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write("half", True)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+    write("new", False)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["new"]
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("a.tsv", "\t")])
+def test_text_stays_text(name, delimiter, tmp_path):
+    frame = pd.DataFrame({"=SUM(A1)": ["@x", "-2+3", "a\r=b", None], -1: [-0.1, 1 / 3, None, 2]})
+    frame["c"] = pd.Categorical(["+a", "-5", "[red]", "+a"])
+    before = frame.copy()
+    write_table(frame, tmp_path / name)
+    with open(tmp_path / name, newline="") as file:
+        assert list(csv.reader(file, delimiter=delimiter)) == [
+            ["'=SUM(A1)", "-1", "c"],
+            ["'@x", "-0.1", "'+a"],
+            ["'-2+3", repr(1 / 3), "-5"],
+            ["a\n=b", "", "[red]"],
+            ["", "2.0", "'+a"],
+        ]
+    write_table(frame, tmp_path / "a.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "a.parquet"), before.rename(columns=str))
+
+
+def test_a_row_without_a_value_keeps_its_line(tmp_path):
+    write_table(pd.DataFrame({"weight": [1.5, None, 0.5]}), tmp_path / "a.csv")
+    assert pd.read_csv(tmp_path / "a.csv").weight.isna().tolist() == [False, True, False]
