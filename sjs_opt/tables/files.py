@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import math
 import re
 import warnings
 import zlib
@@ -21,6 +22,7 @@ from sjs_opt.options import Options
 from sjs_opt.tables.spelling import column_key, text_of
 from sjs_opt.tables.table import Table, numbered
 
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 DELIMITERS = ",;\t|"
 HEADER_WITHIN = 50  # lines
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
@@ -97,11 +99,15 @@ def _decode(path: Path, name: str, encoding: str | None) -> str:
 
     try:
         raw = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-        text = raw.decode(encoding) if encoding else from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+        if encoding:
+            return raw.decode(encoding).removeprefix("\ufeff")
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"Cannot unpack {name}: {error}. Compress it again.") from error
     except (UnicodeError, LookupError) as error:
         raise InputError(f"Cannot read {name} as {encoding}: {error}. Check encoding= (--encoding).") from error
+    # A table is not prose, so the library's measure of how much it looks like language must not decide.
+    readings = from_bytes(raw, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    text = min(readings, key=lambda reading: ENCODINGS.index(reading.encoding), default=None)
     if text is None:
         raise InputError(
             f"Cannot read {name} as UTF-8, UTF-16 or cp1252 text. If it is text, give encoding= (--encoding)."

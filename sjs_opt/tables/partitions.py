@@ -21,9 +21,9 @@ from sjs_opt.tables.writing import PathLike, check_output, whole_file, write_tab
 T = TypeVar("T")
 
 # A piece is as large as all three allow. With the number of threads, they bound the memory of a local run.
-PIECE_ROWS = 200_000
-PIECE_VALUES = 5_000_000
-PIECE_BYTES = 64 << 20
+PIECE_ROWS = 100_000
+PIECE_VALUES = 2_500_000
+PIECE_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)

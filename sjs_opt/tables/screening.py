@@ -7,6 +7,7 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from sjs_opt.arrays import Floats, Ints
@@ -60,8 +61,7 @@ def unfit(values: Values, counts: Floats) -> Reason | None:
         clock = f"|^{_CLOCK}( ?[ap]m)?$" if len(texts) > 48 else ""
         if totals[numerals.matches(texts, _DATE + clock)].sum() > 0.9 * totals.sum():
             return TIME
-        words_among = np.isnan(numerals.parse_either(texts)).sum()
-        if words_among <= min(3, len(texts) // 10) and not numerals.matches(texts, r"^0\d+$").any():
+        if _numerals(texts[:100], 3) and _numerals(texts, min(3, len(texts) // 10)):
             return _unfit_numbers(values.floats, counts, words)
     distinct, rows = len(totals), totals.sum()
     if distinct < 5:
@@ -102,6 +102,11 @@ def copies_label(column: Column, labels: Ints, counts: Floats) -> bool:
             return False
     totals = np.bincount(among, counts[present], classes)
     return len(set(of_class)) == classes and totals.min() > 0 and totals.sum() - totals.max() >= 10
+
+
+def _numerals(texts: pa.Array, words: int) -> bool:
+    """Whether the texts are numbers without leading zeros, but for so many words."""
+    return np.isnan(numerals.parse_either(texts)).sum() <= words and not numerals.matches(texts, r"^0\d+$").any()
 
 
 def _named_id(words: str, distinct: int, rows: float) -> bool:

@@ -201,7 +201,7 @@ class Values:
             return point
         comma = numerals.parse(self.texts, ",")
         mark = numerals.evident_mark(point, comma)
-        doubtful = np.flatnonzero(np.abs(point - comma) > 0) if mark is None else np.array([], int)
+        doubtful = np.flatnonzero((point < comma) | (point > comma)) if mark is None else np.array([], int)
         if len(doubtful) and np.isnan(point).mean() <= 0.5:
             example = self.texts[doubtful[0]].as_py()
             marks = table.evident_marks or ({"."} if "," not in example and table.delimiter != ";" else set())

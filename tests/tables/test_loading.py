@@ -191,6 +191,13 @@ def test_rows_know_their_lines_also_after_pickling(tmp_path):
         assert table.where(1).startswith(f"line {line} of the source")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("word", ["€5 off", "£", "½ × ½", "São Paulo"])
+def test_symbols_survive(word, encoding, read, tmp_path):
+    path = saved(tmp_path, f"x,churned\n{word},1\nab,0\n{word},0\n".encode(encoding))
+    assert read(path, proba=None).source["x"] == [word, "ab", word]
+
+
 def test_delimiter_and_encoding_options(churn, read, tmp_path):
     churn["country"] = churn.country.replace("France", "Россия")
     path = saved(tmp_path, csv(churn.replace({"España": "A", "Österreich": "B"}), sep="^").encode("cp1251"))
