@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from sjs_opt.errors import InputError, suggestion
+from sjs_opt.errors import InputError, listing, suggestion
 from sjs_opt.experiment import scenarios
 from sjs_opt.experiment.config import Method, Quick, Scenario, Section, Settings
 from sjs_opt.experiment.imports import resolve
@@ -107,9 +107,9 @@ def _method_faults(method: Method, study: Study) -> Iterator[str]:
     yield from (f"the runner sets the option {key!r} itself." for key in given if key in SET_BY_RUNNER)
     tags = [values | scenario.tags for scenario in study.scenarios for _, values in variants(scenario)]
     for tag, values in method.only.items():
-        found = dict.fromkeys(tagged[tag] for tagged in tags if tag in tagged)
-        for value in (value for value in values if value not in list(found)):
-            yield f"only: no scenario has {tag} = {value!r}. {suggestion(value, found) if found else 'None has that tag.'}"
+        found = [tagged[tag] for tagged in tags if tag in tagged]
+        hint = f"Its values are {listing(map(repr, dict.fromkeys(found)), 30)}." if found else "None has that tag."
+        yield from (f"only: no scenario has {tag} = {value!r}. {hint}" for value in values if value not in found)
     if method.solvers and "solver" in given:
         yield "give either solvers or the option 'solver'."
     if method.oracle and (key := "max_shifted" if method.oracle == "size" else "shifted") in given:

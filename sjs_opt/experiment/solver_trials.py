@@ -24,27 +24,29 @@ def problems(
     cells: int = 4,
     classes: int = 3,
     separation: float = 2.0,
+    imbalance: float = 1.0,
     absent: int = 0,
     seed: int = 0,
 ) -> Problems:
     """Each cell has its own class rates, and a Gaussian signal whose class means are `separation` apart.
 
-    A small separation is a weak score and a nearly flat objective. The target lacks the last `absent` classes, which
-    puts the optimum on the boundary. For least squares, `rows` counts equations: sub-cells with noisy shares.
+    A small separation is a weak score and a nearly flat objective. In the source, the first class is about `imbalance`
+    times as common as the last. The target lacks the last `absent` classes, which puts the optimum on the boundary.
+    For least squares, `rows` counts equations: sub-cells with noisy shares.
     """
     if family not in FAMILIES:
         raise InputError(f"Unknown family of problems {family!r}. {suggestion(family, FAMILIES)}")
     rng = np.random.default_rng(seed)
-    source = normalised(rng.uniform(1, 2, (cells, classes)))
+    source = normalised(rng.uniform(1, 2, (cells, classes)) * np.geomspace(imbalance, 1, classes))
     target = normalised(rng.uniform(0.2, 2, (cells, classes)) * (np.arange(classes) < classes - absent))
     cell, allowed = np.arange(rows) % cells, np.ones((cells, classes), bool)
     labels = (rng.random((rows, 1)) > target.cumsum(axis=1)[cell, :-1]).sum(axis=1)
     reach = separation / np.sqrt(2)
     densities = softmax(reach * rng.normal(reach * np.eye(classes)[labels]), axis=1)
+    ratios = normalised(densities * source[cell]) / source[cell]
     if family == "likelihood":
-        ratios = normalised(densities * source[cell]) / source[cell]
         return Likelihood(ratios, np.ones(rows), cell, allowed, source)
-    matrix = densities / group_sums(cell, densities, cells)[cell]
+    matrix = ratios / group_sums(cell, ratios, cells)[cell]
     observed = (matrix * target[cell]).sum(axis=1) * rng.gamma(100, 0.01, rows)
     return LeastSquares(matrix, observed / group_sums(cell, observed, cells)[cell], cell, allowed, source)
 

@@ -73,6 +73,7 @@ def template_faults(template: str) -> Iterator[str]:
     except TemplateSyntaxError as error:
         yield f"line {error.lineno}: {error.message}"
         return
+    unknown -= {node.name for node in tree.find_all(nodes.Name) if node.ctx == "store"}  # set under a condition
     yield from (f"unknown name {name!r}. The table is called runs." for name in sorted(unknown))
     known = [name for name in dir(Runs) if not name.startswith("_")]
     for node in tree.find_all(nodes.Getattr):
@@ -81,7 +82,9 @@ def template_faults(template: str) -> Iterator[str]:
 
 
 def _templates() -> SandboxedEnvironment:
-    templates = SandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    templates = SandboxedEnvironment(
+        undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.do"]
+    )
     templates.filters |= {
         "text": markdown.text,
         "number": plain,
