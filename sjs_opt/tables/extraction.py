@@ -4,10 +4,10 @@ import numpy as np
 
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.errors import InputError
-from sjs_opt.tables.fields import Field, derive
+from sjs_opt.tables.fields import Field, derive, settle
 from sjs_opt.tables.labels import labelled_rows, read_classes, read_counts
 from sjs_opt.tables.layout import Layout
-from sjs_opt.tables.records import Column, Records
+from sjs_opt.tables.records import Categories, Column, Records
 from sjs_opt.tables.scores import check_not_swapped, most_probable, read_scores
 from sjs_opt.tables.table import Table
 
@@ -28,6 +28,17 @@ def extract(table: Table, layout: Layout, labelled: bool, counted: bool = True) 
         check_not_swapped(scores, rows.labels, counts, layout.scores, layout.classes)
     features = {spec.name: _feature(table, spec, layout) for spec in layout.fields}
     return Records(features, counts, labels, scores, _predictions(table, layout, scores, counted), positions, index)
+
+
+def column_numbers(table: Table, name: str) -> Floats:
+    """Any one column as numbers, for every row of the table."""
+    values = table.column(name)
+    if values.series.dtype.kind == "b":
+        return values.series.to_numpy(float, na_value=np.nan)
+    column = settle(name, values, None, np.ones(len(table)), []).read(values)
+    if isinstance(column, Categories):
+        raise InputError(f"The column {name!r} of {table.name} holds categories. Name a column of numbers.")
+    return column
 
 
 def _feature(table: Table, spec: Field, layout: Layout) -> Column:

@@ -1,0 +1,177 @@
+"""What the data cannot tell, and the other things that a reader of the result must know."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sjs_opt.analysis.conclusion import Conclusion
+from sjs_opt.analysis.explain import Verdict
+from sjs_opt.analysis.naming import Names, percent
+from sjs_opt.arrays import Bools, Floats, row_sums
+from sjs_opt.cells.partition import FeatureSet
+from sjs_opt.errors import InputError, Note, listing
+from sjs_opt.inference.assessment import MOST_UNKNOWN_SHARE, effective_rows
+from sjs_opt.methods.identification import blind_cells, posterior_singular_values
+from sjs_opt.shift.pair import Pair
+
+LOW_EFFECTIVE_SHARE = 0.1
+# With this many target labels, the answer no longer rests on the assumption alone.
+ENOUGH_LABELS = 30
+
+
+@dataclass
+class Caveats:
+    lower: Floats
+    upper: Floats
+    identified: Bools  # (quantities,)
+    unsupported_share: float
+    blind_share: float
+    undefined: bool = False  # whether a named method has no estimate
+    notes: list[Note] = field(default_factory=list)
+
+    def cannot_tell(self, code: str, message: str) -> None:
+        self.identified[:], self.undefined = False, True
+        self.notes.append(Note(code, message))
+
+
+def find_caveats(
+    pair: Pair, verdict: Verdict, conclusion: Conclusion, names: Names, level: float, labels: float
+) -> Caveats:
+    shares = [own.share for own in verdict.candidates]
+    lead = conclusion.accounts[int(np.argmax(shares)) if verdict.kind == "diffuse" else 0]
+    lower, upper = conclusion.belief.interval(level)
+    blind_share = max(lead.unknown_share - lead.unsupported_share, 0.0)
+    caveats = Caveats(lower, upper, np.ones(len(lower), dtype=bool), lead.unsupported_share, blind_share)
+    if lead.unknown_share > MOST_UNKNOWN_SHARE:
+        _unknown_rows(caveats, verdict.choice.best, conclusion, names, labels >= ENOUGH_LABELS)
+    if labels < ENOUGH_LABELS:
+        _rival_sets(caveats, pair, verdict, conclusion, names, level)
+        if lead.explanation.inseparable is not None and lead.explanation.inseparable.any():
+            _inseparable(caveats, lead.explanation.inseparable, names)
+    caveats.notes.extend(_remarks(pair, verdict, conclusion, names))
+    return caveats
+
+
+def _unknown_rows(caveats: Caveats, features: FeatureSet, conclusion: Conclusion, names: Names, labelled: bool) -> None:
+    cells, found = conclusion.corrector.cells, []
+    effect = (
+        "Only the target's labels speak for those rows." if labelled else "The intervals allow for any labels there."
+    )
+    if caveats.unsupported_share > 0:
+        new = [f"{names.feature(own)} = {names.new_value(own)}" for own in features if names.new_values[own]]
+        where = listing(new) or f"new combinations of {names.features_text(features)}"
+        message = f"{percent(caveats.unsupported_share)} of the target is unlike any source row ({where}). {effect}"
+        found.append(
+            Note(
+                "unsupported", f"{message} Add such rows to the source, or `ignore` a column that only marks the table."
+            )
+        )
+    if caveats.blind_share > 1e-9:
+        blind = np.flatnonzero(conclusion.blind[:-1] & (conclusion.target_shares[:-1] > 0))
+        where = f" ({listing((names.cell(cells, cell) for cell in blind), most=3)})" if features and len(blind) else ""
+        message = (
+            f"For {percent(caveats.blind_share)} of the target{where}, nothing in the scores or features tells the classes "
+            f"apart, so the rank condition fails. {effect} Better scores, more features or a few target labels would help."
+        )
+        found.append(Note("rank-deficient", message))
+    for note in found:
+        if labelled:
+            caveats.notes.append(note)
+        else:
+            caveats.cannot_tell(note.code, note.message)
+
+
+def _rival_sets(
+    caveats: Caveats, pair: Pair, verdict: Verdict, conclusion: Conclusion, names: Names, level: float
+) -> None:
+    """Theorem 4.7 of Tasche (2024) tells two sets apart only if their union meets the rank condition."""
+    best, classes = verdict.choice.best, pair.source.classes
+    lead = conclusion.accounts[0]
+    for candidate, account in zip(verdict.candidates[1:], conclusion.accounts[1:], strict=True):
+        if candidate.features is None or verdict.kind == "diffuse":
+            continue
+        (low, high), (rival_low, rival_high) = lead.belief.interval(level), account.belief.interval(level)
+        if not ((high < rival_low) | (rival_high < low)).any():
+            continue
+        caveats.lower = np.fmin(caveats.lower, np.fmin(low, rival_low))
+        caveats.upper = np.fmax(caveats.upper, np.fmax(high, rival_high))
+        shown = names.shown_class(np.abs(lead.values - account.values)[:classes])
+        ends = sorted(own.values[shown] for own in (lead, account))
+        message = (
+            f"Two sets of features fit about equally well, {{{names.features_text(best)}}} and "
+            f"{{{names.features_text(candidate.features)}}}, and they disagree"
+        )
+        between = f"the prior of {names.classes[shown]} is not identified between {ends[0]:.2f} and {ends[1]:.2f}"
+        if _union_is_blind(pair, tuple(sorted({*best, *candidate.features}))):
+            caveats.cannot_tell(
+                "rival-sets", f"{message}: {between}. If you know which one shifted, name it in `shifted`."
+            )
+        else:
+            caveats.notes.append(Note("near-tie", f"{message}. The intervals span both; more rows would settle it."))
+
+
+def _union_is_blind(pair: Pair, union: FeatureSet) -> bool:
+    try:
+        cells = pair.cells(union)
+    except InputError:  # too many cells to tell anything
+        return True
+    blind, _ = blind_cells(pair.source, cells, posterior_singular_values(pair.source, cells))
+    return bool(pair.target.shares @ blind[cells.assign(pair.target.codes)] > MOST_UNKNOWN_SHARE)
+
+
+def _inseparable(caveats: Caveats, which: Bools, names: Names) -> None:
+    classes = np.flatnonzero(which)
+    rest = 1 - caveats.lower[: len(which)][~which].clip(0).sum()
+    caveats.upper[classes] = np.maximum(caveats.upper[classes], min(rest, caveats.upper[classes].sum()))
+    caveats.lower[classes] = 0
+    caveats.identified[classes] = False
+    message = (
+        f"The scores and features hardly tell {listing(names.classes[own] for own in classes)} from other classes, so "
+        "those priors are not identified. More source rows, better scores or a few target labels would help."
+    )
+    caveats.notes.append(Note("inseparable-classes", message))
+
+
+def _remarks(pair: Pair, verdict: Verdict, conclusion: Conclusion, names: Names) -> list[Note]:
+    source, cells, best = pair.source, conclusion.corrector.cells, verdict.choice.best
+    notes = []
+    if verdict.kind == "diffuse" and verdict.candidates[-1].features is None:
+        notes.append(
+            Note(
+                "diffuse",
+                "No small set of features explains the shift. A change of labels and a wide drift of the features can then look alike, so the intervals are wider. A hundred random target labels would narrow them.",
+            )
+        )
+    elif verdict.kind == "diffuse":
+        notes.append(
+            Note(
+                "poor-fit",
+                "The target differs from the source beyond what this method assumes, so its estimates and intervals may be far off. The default method allows for that.",
+            )
+        )
+    if conclusion.update and conclusion.update.doubt > 0.5:
+        notes.append(
+            Note(
+                "labels-disagree",
+                f"The target's labels contradict what its features suggest (p = {conclusion.update.p_value:.1g}), so the estimates rest mainly on the labels. They must be a random sample of the rows.",
+            )
+        )
+    pooled = np.flatnonzero(names.pooled(cells))
+    if len(pooled):
+        share = row_sums(cells.source_rows)[pooled].sum() / source.total
+        notes.append(
+            Note(
+                "pooled",
+                f"Values of {names.features_text(best)} with fewer than {np.ceil(pair.min_rows):g} source rows are pooled: {percent(share)} of the source. `min_cell_rows` sets the limit.",
+            )
+        )
+    effective = effective_rows(source, conclusion.weights)
+    if effective < LOW_EFFECTIVE_SHARE * source.total:
+        notes.append(
+            Note(
+                "few-effective-rows",
+                f"The weights are uneven: the source counts as about {effective:,.0f} rows of its {source.total:,.0f}.",
+            )
+        )
+    fallbacks = (own.explanation.solution.fallback for own in verdict.candidates if own.explanation.solution)
+    return notes + [Note("solver-fallback", text) for text in dict.fromkeys(fallbacks) if text]

@@ -1,0 +1,132 @@
+"""Choose the features, test their fit, and gather the explanations of the target that deserve some belief."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from sjs_opt.cells.partition import FeatureSet
+from sjs_opt.methods.diffuse import explain_diffuse
+from sjs_opt.methods.explanation import Explanation
+from sjs_opt.methods.named import explain_named
+from sjs_opt.methods.shrunk import Evidence, explain_shrunk, gather_evidence
+from sjs_opt.options import Options
+from sjs_opt.selection.baselines import choose_by_baseline
+from sjs_opt.selection.choice import Choice
+from sjs_opt.selection.search import BINNING_SLACK, choose_by_evidence
+from sjs_opt.shift.fit_test import FitTest, check_fit
+from sjs_opt.shift.hierarchy import grid
+from sjs_opt.shift.pair import Pair
+from sjs_opt.tables.table import column_name
+from sjs_opt.target import Target
+
+# Log prior odds of a diffuse shift. Each chosen feature raises them, as it has taken the clearest drift out of the test.
+DIFFUSE_LOG_ODDS = -2.5
+DIFFUSE_LOG_ODDS_PER_FEATURE = 1.0
+# An explanation less likely than this is not fitted; above it, it fades in.
+LEAST_PROBABILITY = 0.04
+# The verdict names a kind of change once the data raise its odds by this factor.
+CLEAR_EVIDENCE = 3.0
+
+
+@dataclass(frozen=True)
+class Candidate:
+    features: FeatureSet | None  # None for the diffuse shift
+    explanation: Explanation
+    probability: float
+    share: float  # of the point estimate
+
+
+@dataclass(frozen=True)
+class Verdict:
+    choice: Choice
+    kind: str
+    fit: FitTest
+    diffuse_probability: float
+    candidates: list[Candidate]  # the best set first
+
+
+def explain(pair: Pair, target: Target, options: Options) -> Verdict:
+    position = {levels.name: feature for feature, levels in enumerate(pair.levels)}
+    choice = _choose(pair, options, position)
+    contenders = {choice.best: 1.0} if "averaging" in options.without else choice.contenders()
+    fit = check_fit(pair, choice.best)
+    diffuse = _diffuse_probability(pair, choice, fit)
+    evidence = gather_evidence(pair, target, choice.best, shrink=True)
+    kind = "diffuse" if diffuse > 0.5 else _sparse_kind(evidence, choice.log_odds, pair.mix_only)
+
+    if options.method != "auto":
+        further = tuple(position[column_name(name)] for name in options.subcells)
+        candidates = [
+            Candidate(
+                features,
+                explain_named(options.method, pair.source, target, pair.cells(features), further, options.solver),
+                probability,
+                float(features == choice.best),
+            )
+            for features, probability in contenders.items()
+        ]
+        return Verdict(choice, kind, fit, diffuse, candidates)
+
+    share = float(np.clip((diffuse - LEAST_PROBABILITY) / (1 - 2 * LEAST_PROBABILITY), 0, 1))
+    share = 0.0 if "diffuse" in options.without else float(round(share)) if "averaging" in options.without else share
+    shrink, residuals = "shrinkage" not in options.without, "residuals" not in options.without
+    candidates = []
+    for features, probability in (contenders if share < 1 else {choice.best: 1.0}).items():
+        own = evidence if shrink and features == choice.best else gather_evidence(pair, target, features, shrink)
+        explanation = explain_shrunk(pair.source, target.size, own, options.solver, residuals)
+        candidates.append(Candidate(features, explanation, probability * (1 - share), probability * (1 - share)))
+    if share > 0:
+        leading = choice.best
+        if choice.log_odds and leading:
+            leading = max(((feature,) for feature in leading), key=choice.scores.__getitem__)
+        candidates.append(
+            Candidate(None, explain_diffuse(pair, target.size, leading, choice.best, residuals), share, share)
+        )
+    return Verdict(choice, kind, fit, diffuse, candidates)
+
+
+def _choose(pair: Pair, options: Options, position: dict[str, int]) -> Choice:
+    if options.fixed_features is not None:
+        features = tuple(dict.fromkeys(position[column_name(name)] for name in options.fixed_features))
+        return Choice(features, {features: np.nan})
+    if options.selection == "evidence":
+        return choose_by_evidence(pair, options.max_shifted)
+    return choose_by_baseline(pair, options.selection, options.max_shifted, options.solver)
+
+
+def _diffuse_probability(pair: Pair, choice: Choice, fit: FitTest) -> float:
+    """A drift may show on top of the chosen features, or explain the target better than they do."""
+    if not fit.tested:
+        return 0.0
+    best, evidence = choice.best, fit.log_bayes_factor
+    if len(best) < 3 and any(pair.levels[feature].binned for feature in best) and evidence > 0:
+        explained = choice.scores[best] if choice.log_odds else check_fit(pair, ()).log_bayes_factor
+        evidence = max(evidence - BINNING_SLACK * max(explained, 0), 0)
+    if not choice.log_odds:
+        return float(special.expit(evidence + DIFFUSE_LOG_ODDS))
+    if len(best) > 1 and evidence < 10:
+        evidence = max(evidence, check_fit(pair, ()).log_bayes_factor - choice.scores[best])
+    return float(special.expit(evidence + DIFFUSE_LOG_ODDS + DIFFUSE_LOG_ODDS_PER_FEATURE * min(len(best), 3)))
+
+
+def _sparse_kind(evidence: Evidence, chosen: bool, mix_only: bool) -> str:
+    """`chosen`: the cells came from a search, which has already shown that they moved."""
+    has_cells = bool(evidence.cells.features)
+    prior = grid(has_cells, shrink=True)
+
+    def moved(label: bool, mix: bool, rate: bool) -> bool:
+        parts = np.array([label, mix, rate])
+        still = sum(own.probability for own in evidence.hypotheses if not np.dot(own.sizes, parts))
+        before = sum(
+            first * second
+            for size, first in prior.label.items()
+            for sizes, second in prior.cell.items()
+            if not np.dot((size, *sizes), parts)
+        )
+        return (1 - still) * before > CLEAR_EVIDENCE * still * (1 - before)
+
+    rates_moved = not mix_only and moved(True, False, True)
+    if has_cells and (chosen or moved(False, True, True)):
+        return "joint" if rates_moved else "covariate"
+    return "label" if rates_moved else "none"

@@ -1,0 +1,171 @@
+"""Priors and metrics under each explanation of the target, with what is uncertain about them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from sjs_opt.arrays import Floats, Ints, group_sums, ratio, row_sums
+from sjs_opt.cells.partition import Cells
+from sjs_opt.cells.rows import Rows
+from sjs_opt.inference.belief import Belief
+from sjs_opt.inference.metrics import Scorecard, Scored
+from sjs_opt.methods.explanation import Correction, Explanation, Spread
+from sjs_opt.posteriors.tilt import corrected
+from sjs_opt.target import Target
+
+# Past this share of rows whose labels could be anything, an estimate is not identified.
+MOST_UNKNOWN_SHARE = 0.01
+# No event in n rows bounds its rate by 3 / n, which is about two of these standard deviations.
+UNSEEN_EVENTS = 1.5
+
+
+@dataclass(frozen=True)
+class Judge:
+    """The source's side of every estimate, worked out once."""
+
+    source: Rows
+    scorecard: Scorecard
+    scored: Scored
+
+    @staticmethod
+    def of(source: Rows, positive: int | None) -> "Judge":
+        scorecard = Scorecard.of(source, positive)
+        return Judge(source, scorecard, scorecard.score(source))
+
+    def weighted(self, weights: Floats | float) -> Floats:
+        """The quantities on the source, weighted row by row."""
+        mass = self.source.indicators * (self.source.shares * weights)[:, None]
+        return self.scorecard.evaluate(self.scorecard.tally(self.scored, mass / mass.sum()), np.inf)
+
+
+@dataclass(frozen=True)
+class Account:
+    """The target under one explanation."""
+
+    explanation: Explanation
+    tally: Floats
+    values: Floats  # (quantities,)
+    spread: Spread
+    belief: Belief  # of total probability one
+    row_variances: Floats  # (quantities,) of one target row's label
+    unsupported_share: float
+    unknown_share: float  # unsupported, or in cells that fail the rank condition
+    # By the reported cells: (cells, classes) shares of the target, with a last column for the rows predicted rightly.
+    by_cell: Floats
+    posteriors_by_cell: Floats  # the part of `by_cell` that is the mean of the corrected posteriors
+
+
+def assess(judge: Judge, target: Target, explanations: Sequence[Explanation], cells: Cells) -> list[Account]:
+    recipes = [(own.correction, own.residual_share is None) for own in explanations]
+    sums = target.total(partial(_target_sums, judge.scorecard, recipes, cells, target.size))
+    return [_account(judge, target, own, cells, *sums[3 * k : 3 * k + 3]) for k, own in enumerate(explanations)]
+
+
+def residual_mass(source: Rows, weights: Floats) -> Floats:
+    """The weighted source's labels less its corrected posteriors. Held-out ones meet the label's part of a weight."""
+    assert source.held_out is not None
+    own, expected = source.at_label(weights)[:, None], weights * source.posteriors
+    surprise = own - row_sums(expected)[:, None]
+    return source.shares[:, None] * (
+        own * source.indicators - expected - surprise * corrected(source.held_out, weights)
+    )
+
+
+def label_residuals(rows: Rows, slopes: list[Floats], posteriors: Floats | None) -> Floats:
+    """(rows, quantities): each quantity's influence at the row's label, less its mean under `posteriors`."""
+    if posteriors is None:
+        return np.column_stack([rows.indicators, *(rows.at_label(slope) for slope in slopes)])
+    surprise = rows.indicators - posteriors
+    return np.column_stack([surprise, *(row_sums(surprise * slope) for slope in slopes)])
+
+
+def cell_sums(cell: Ints, mass: Floats, predictions: Ints | None, size: int) -> Floats:
+    right = np.zeros(len(mass)) if predictions is None else mass[np.arange(len(mass)), predictions]
+    return np.column_stack([group_sums(cell, mass, size), group_sums(cell, right, size)])
+
+
+def effective_rows(source: Rows, weights: Floats) -> float:
+    return float(source.total * ratio((source.shares @ weights) ** 2, source.shares @ weights**2))
+
+
+def _target_sums(
+    scorecard: Scorecard, recipes: list[tuple[Correction, bool]], cells: Cells, size: float, rows: Rows
+) -> list[Floats]:
+    scored, cell, shares = scorecard.score(rows), cells.assign(rows.codes), rows.counts / size
+    sums = []
+    for correction, unknown_only in recipes:
+        unknown = shares * correction.unknown(rows.codes)
+        mass = correction.posteriors(rows) * (unknown if unknown_only else shares)[:, None]
+        lacking = np.array([shares @ correction.unsupported(rows.codes), unknown.sum()])
+        sums += [scorecard.tally(scored, mass), cell_sums(cell, mass, rows.predictions, cells.size), lacking]
+    return sums
+
+
+def _account(
+    judge: Judge,
+    target: Target,
+    explanation: Explanation,
+    cells: Cells,
+    tally: Floats,
+    in_target: Floats,
+    lacking: Floats,
+) -> Account:
+    source, scorecard = judge.source, judge.scorecard
+    weights = source.at_label(explanation.weights)
+    if explanation.residual_share is None:
+        known = ~explanation.correction.unknown(source.codes)
+        mass, posteriors = source.indicators * (source.shares * weights * known)[:, None], None
+    else:
+        mass = explanation.residual_share * residual_mass(source, explanation.weights)
+        posteriors = corrected(source.posteriors, explanation.weights)
+    tally = tally + scorecard.tally(judge.scored, mass)
+    values = scorecard.evaluate(tally, target.size)
+
+    slopes = scorecard.influence(tally, target.size, judge.scored)
+    residuals = label_residuals(source, slopes, posteriors)
+    spread = explanation.spread(residuals)
+    floor = np.full(len(values), (UNSEEN_EVENTS / max(effective_rows(source, weights), 1)) ** 2)
+    slack = (
+        _slack(scorecard, target, explanation.correction, tally, values) if lacking[1] else np.zeros((2, len(values)))
+    )
+    return Account(
+        explanation=explanation,
+        tally=tally,
+        values=values,
+        spread=spread,
+        belief=Belief.around(values, spread, 1.0, floor, slack),
+        row_variances=(source.shares * weights) @ residuals**2,
+        unsupported_share=min(float(lacking[0]), 1.0),
+        unknown_share=min(float(lacking[1]), 1.0),
+        by_cell=in_target + cell_sums(cells.source_cell, mass, source.predictions, cells.size),
+        posteriors_by_cell=in_target[:, :-1],
+    )
+
+
+def _slack(scorecard: Scorecard, target: Target, correction: Correction, tally: Floats, values: Floats) -> Floats:
+    """How far down and up each quantity goes if the unknown rows take their worst and best labels."""
+    unknown = correction.unknown(target.sample.codes)
+    rows, shares = target.sample.take(unknown), target.sample.shares[unknown]
+    scored, mass = scorecard.score(rows), correction.posteriors(rows) * shares[:, None]
+    slopes = scorecard.influence(tally, target.size, scored)
+    down = [*mass.sum(axis=0), *(np.vdot(slope, mass) - shares @ slope.min(axis=1) for slope in slopes)]
+    up = [*(shares.sum() - mass.sum(axis=0)), *(shares @ slope.max(axis=1) - np.vdot(slope, mass) for slope in slopes)]
+    slack = np.array([down, up])
+    if shares.sum() <= MOST_UNKNOWN_SHARE:
+        return slack
+
+    # Most metrics are not linear, so with many such rows the labels are tried out.
+    rest = tally - scorecard.tally(scored, mass)
+    for side, sign in enumerate((-1, 1)):
+        for metric, slope in enumerate(slopes):
+            quantity, reached = scorecard.classes + metric, []
+            for _ in range(2):
+                # Tied labels share a row, so that the classes' order does not matter.
+                best = sign * slope >= (sign * slope).max(axis=1, keepdims=True) - 1e-12
+                trial = rest + scorecard.tally(scored, best * (shares / best.sum(axis=1))[:, None])
+                reached.append(sign * (scorecard.evaluate(trial, target.size)[quantity] - values[quantity]))
+                slope = scorecard.influence(trial, target.size, scored)[metric]
+            slack[side, quantity] = np.fmax.reduce([slack[side, quantity], *reached])
+    return slack

@@ -1,0 +1,48 @@
+"""What is believed of several quantities, and the intervals that follow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+from scipy import special
+
+from sjs_opt.arrays import Floats
+from sjs_opt.methods.explanation import Spread
+
+
+@dataclass(frozen=True)
+class Belief:
+    """A mixture of normal laws per quantity; all arrays are (components, quantities)."""
+
+    probabilities: Floats
+    means: Floats
+    variances: Floats
+    # Rows whose labels could be anything may move a mean this far down and up.
+    down: Floats
+    up: Floats
+
+    @staticmethod
+    def around(values: Floats, spread: Spread, probability: float, floor: Floats, slack: Floats) -> "Belief":
+        """`floor` is a variance added to all; `slack` (2, quantities) is how far down and up."""
+        means = values + spread.offsets
+        shares = np.broadcast_to(probability * spread.probabilities[:, None], means.shape)
+        return Belief(shares, means, spread.variances + floor, *(np.broadcast_to(own, means.shape) for own in slack))
+
+    @staticmethod
+    def mixture(beliefs: Sequence["Belief"]) -> "Belief":
+        return Belief(*(np.concatenate([getattr(own, part.name) for own in beliefs]) for part in fields(Belief)))
+
+    def interval(self, level: float) -> tuple[Floats, Floats]:
+        tail = (1 - level) / 2
+        return self._quantile(self.means - self.down, tail), -self._quantile(-self.means - self.up, tail)
+
+    def _quantile(self, means: Floats, probability: float) -> Floats:
+        deviations = np.sqrt(np.maximum(self.variances, 1e-30))
+        own = means + special.ndtri(probability) * deviations
+        low, high = own.min(axis=0), own.max(axis=0)
+        wanted = probability * self.probabilities.sum(axis=0)
+        for _ in range(45):
+            middle = (low + high) / 2
+            under = (self.probabilities * special.ndtr((middle - means) / deviations)).sum(axis=0) < wanted
+            low, high = np.where(under, middle, low), np.where(under, high, middle)
+        return low

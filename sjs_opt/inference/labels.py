@@ -1,0 +1,92 @@
+"""A random sample of target labels updates what the unlabelled rows suggested, and tests it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from sjs_opt.arrays import Floats, group_sums, normalised, ratio
+from sjs_opt.cells.partition import Cells
+from sjs_opt.cells.rows import Rows
+from sjs_opt.inference.assessment import label_residuals
+from sjs_opt.inference.belief import Belief
+from sjs_opt.inference.metrics import Scorecard
+
+# The prior chance that every explanation is wrong, and then by how much, in standard deviations of one row's label.
+DOUBT = 0.05
+DOUBT_SIZE = 0.5
+
+
+@dataclass(frozen=True)
+class Update:
+    values: Floats
+    belief: Belief
+    p_value: float  # that the labels agree with the estimate made without them
+    doubt: float  # the posterior chance that they do not
+
+
+def update_with_labels(
+    scorecard: Scorecard,
+    labelled: Rows,
+    posteriors: Floats,
+    posterior_tally: Floats,
+    target_size: float,
+    values: Floats,
+    belief: Belief,
+    row_variances: Floats,
+) -> Update:
+    """`posteriors` are the labelled rows' corrected ones, and `posterior_tally` is of those over the whole target.
+
+    The labels' own estimate needs no assumption: the posteriors' mean plus the labelled rows' residuals. Its
+    likelihood is taken as normal.
+    """
+    scored = scorecard.score(labelled)
+    tally = posterior_tally + scorecard.tally(scored, (labelled.indicators - posteriors) * labelled.shares[:, None])
+    observed = scorecard.evaluate(tally, target_size)
+    residuals = label_residuals(labelled, scorecard.influence(tally, target_size, scored), posteriors)
+    # A few labels often show no row of a rare class, and so too little variance.
+    own = np.maximum(labelled.shares @ (residuals - labelled.shares @ residuals) ** 2, row_variances)
+    noise = (own + 1 / labelled.total) * max(1 / labelled.total - 1 / target_size, 0) + 1e-24
+    noise = np.where(np.isnan(observed), np.inf if labelled.total < target_size else np.nan, noise)
+    observed = np.where(np.isnan(observed), values, observed)
+    noise = np.minimum(noise, 1e6)
+
+    probabilities = np.vstack([(1 - DOUBT) * belief.probabilities, np.full(len(values), DOUBT)])
+    variances = belief.variances + (belief.down**2 - belief.down * belief.up + belief.up**2) / 3
+    widest = (belief.probabilities * variances).sum(axis=0) + DOUBT_SIZE**2 * (own + 0.01)
+    means = np.vstack([belief.means, values])
+    means, variances = np.where(np.isnan(means), observed, means), np.vstack([variances, widest])
+    distance = (observed - means) / np.sqrt(variances + noise)
+
+    tested = slice(0, scorecard.classes + bool(scorecard.metrics))
+    below = (belief.probabilities * special.ndtr(distance[:-1])).sum(axis=0)[tested]
+    p_value = min(1.0, 2 * np.minimum(below, 1 - below).min() * (len(below) - (scorecard.classes == 2)))
+    with np.errstate(divide="ignore"):
+        probabilities = special.softmax(np.log(probabilities) - (distance**2 + np.log(variances + noise)) / 2, axis=0)
+    trust = variances / (variances + noise)
+    means = means + trust * (observed - means)
+    updated = (probabilities * means).sum(axis=0)
+    updated[: scorecard.classes] = normalised(updated[: scorecard.classes].clip(0))
+    none = np.zeros_like(means)
+    after = Belief(probabilities, means, trust * noise, none, none)
+    return Update(updated, after, max(float(p_value), 0.0), float(probabilities[-1, tested].max()))
+
+
+def update_cell_rates(
+    cells: Cells,
+    labelled: Rows,
+    posteriors: Floats,
+    target_rows: Floats,
+    mean_posteriors: Floats,
+    rates: Floats,
+    variances: Floats,
+) -> tuple[Floats, Floats]:
+    """The same, cell by cell, with a normal prior. Returns the rates (cells, classes) and their variances."""
+    cell = cells.assign(labelled.codes)
+    seen = group_sums(cell, labelled.counts, cells.size)[:, None]
+    surprise = (labelled.indicators - posteriors) * labelled.counts[:, None]
+    observed = mean_posteriors + ratio(group_sums(cell, surprise, cells.size), seen)
+    squares = group_sums(cell, surprise * (labelled.indicators - posteriors), cells.size)
+    noise = (squares + 1) / (seen + 4) * np.maximum(ratio(1.0, seen) - ratio(1.0, target_rows[:, None]), 0)
+    trust = np.where(seen > 0, ratio(variances, variances + noise, 1.0), 0)
+    return normalised((rates + trust * (observed - rates)).clip(0)), variances * (1 - trust)

@@ -1,0 +1,68 @@
+"""What every method returns: one account of how the target came from the source."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from sjs_opt.arrays import Bools, Floats, Ints
+from sjs_opt.cells.partition import Cells
+from sjs_opt.cells.rows import Rows
+from sjs_opt.posteriors.tilt import corrected
+from sjs_opt.solvers import Solution
+
+
+@dataclass(frozen=True)
+class Correction:
+    """Turns any row's source posteriors into target posteriors."""
+
+    cells: Cells
+    factors: Floats  # (cells, classes)
+    blind: Bools  # (cells,) where the data say nothing of the class rates
+    new_codes: tuple[tuple[int, int], ...] = ()  # (feature, code): rows with such a value have no support either
+
+    def posteriors(self, rows: Rows) -> Floats:
+        return corrected(rows.posteriors, self.factors[self.cells.assign(rows.codes)])
+
+    def unsupported(self, codes: Ints) -> Bools:
+        lacking = self.cells.assign(codes) == self.cells.unseen
+        for feature, code in self.new_codes:
+            lacking |= codes[:, feature] == code
+        return lacking
+
+    def unknown(self, codes: Ints) -> Bools:
+        """Rows whose labels could be anything."""
+        return self.blind[self.cells.assign(codes)] | self.unsupported(codes)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The truth less the estimate, for several quantities: a mixture of normal laws."""
+
+    probabilities: Floats  # (components,)
+    offsets: Floats  # (components, quantities)
+    variances: Floats  # (components, quantities)
+    by_cell: Floats  # (cells, quantities) the variance of each cell's part of the sum
+
+    @staticmethod
+    def normal(variances: Floats, by_cell: Floats) -> "Spread":
+        return Spread(np.ones(1), np.zeros((1, len(variances))), variances[None], by_cell)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    correction: Correction
+    weights: Floats  # (source rows, classes) the weight that each row would have with each label
+    # From the centred values (source rows, quantities) whose weighted means are the estimates.
+    spread: Callable[[Floats], Spread]
+    solution: Solution | None = None
+    # None for a plain weighted source mean. Else the estimate is the target's mean under its posteriors, plus this
+    # share of the weighted source's residuals.
+    residual_share: float | None = None
+    inseparable: Bools | None = None  # (classes,) those that the posteriors cannot tell from some other class
+    singular_values: Floats | None = None  # (cells,) the smallest of eq. (10a), relative to the largest
+
+
+def sampling_terms(source: Rows, weights: Floats, target_size: float) -> Floats:
+    """What a row's squared error is multiplied by: the source's sampling noise plus the target's own."""
+    return source.shares * weights * (weights / source.total + 1 / target_size)

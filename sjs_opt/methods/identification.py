@@ -1,0 +1,60 @@
+"""The rank condition, Tasche (2024), eq. (11): exactly in each cell, and as a matter of degree over all cells."""
+
+import numpy as np
+
+from sjs_opt.arrays import Bools, Floats, Ints, group_products, group_sums, normalised, ratio
+from sjs_opt.cells.partition import Cells
+from sjs_opt.cells.rows import Rows
+
+RANK_TOLERANCE = 1e-7
+# A contrast between classes counts as visible if held-out posteriors follow it by this many standard errors.
+LEAST_SKILL = 2.5
+
+
+def smallest_singular_values(matrix: Floats, cell: Ints, present: Bools) -> Floats:
+    """Of each cell's rows of `matrix`, among the classes that the source has there, relative to the largest."""
+    values = np.linalg.eigvalsh(group_products(cell, matrix, matrix, len(present)))[:, ::-1]
+    last = np.take_along_axis(values, np.maximum(present.sum(axis=1) - 1, 0)[:, None], axis=1)[:, 0]
+    return np.sqrt(ratio(np.maximum(last, 0), values[:, 0]))
+
+
+def posterior_singular_values(source: Rows, cells: Cells) -> Floats:
+    """Eq. (10a) with the posteriors as its variables, each scaled by its mean in the cell."""
+    present, cell = cells.source_rows > 0, cells.source_cell
+    means = normalised(group_sums(cell, source.posteriors * source.counts[:, None], cells.size))
+    sums = group_products(cell, source.posteriors, source.indicators * source.counts[:, None], cells.size)
+    matrices = ratio(sums, means[:, :, None] * cells.source_rows[:, None, :])
+    rows = np.repeat(np.arange(cells.size), source.classes)
+    return smallest_singular_values(matrices.reshape(-1, source.classes), rows, present)
+
+
+def inseparable_classes(source: Rows, cells: Cells) -> tuple[Bools, bool]:
+    """Classes that the posteriors do not tell from others inside the cells; and whether they tell no class at all."""
+    assert source.held_out is not None
+    cell = cells.source_cell
+    mixed = ((cells.source_rows > 0).sum(axis=1) > 1)[cell]
+    root = np.sqrt(source.counts * mixed)[:, None]
+
+    def centred(values: Floats) -> Floats:
+        return (values - normalised(group_sums(cell, values * source.counts[:, None], cells.size))[cell]) * root
+
+    labels, fitted, held_out = centred(source.indicators), centred(source.posteriors), centred(source.held_out)
+    label_scatter = labels.T @ labels
+    values, vectors = np.linalg.eigh(label_scatter)
+    if not (varies := values > 1e-9 * max(values[-1], 1)).any():
+        return np.zeros(source.classes, dtype=bool), False
+    whitening = vectors[:, varies] / np.sqrt(values[varies])
+    scatter, contrasts = np.linalg.eigh(whitening.T @ (fitted.T @ fitted) @ whitening)
+    contrasts = whitening @ contrasts
+    agreement = np.diag(contrasts.T @ (held_out.T @ labels) @ contrasts)
+    skill = np.sqrt((root**2).sum()) * agreement / np.sqrt(np.maximum(scatter, 1e-14))
+    hidden = skill < LEAST_SKILL
+    hidden_share = ratio(((label_scatter @ contrasts[:, hidden]) ** 2).sum(axis=1), np.diag(label_scatter))
+    return hidden_share > 0.25, bool(hidden.all())
+
+
+def blind_cells(source: Rows, cells: Cells, singular_values: Floats) -> tuple[Bools, Bools]:
+    """The cells whose class rates the data cannot tell, and the classes that they can hardly tell apart anywhere."""
+    inseparable, no_skill = inseparable_classes(source, cells)
+    mixed = (cells.source_rows > 0).sum(axis=1) > 1
+    return mixed & (no_skill | (singular_values < RANK_TOLERANCE)), inseparable & (not no_skill)

@@ -1,0 +1,70 @@
+"""SEES-c, Tasche (2024), eq. (23), which splits into one likelihood problem per cell."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from sjs_opt.arrays import Floats, Ints, group_products, group_sums, normalised, ratio, row_sums
+from sjs_opt.cells.partition import Cells
+from sjs_opt.cells.rows import Rows
+from sjs_opt.errors import SolverError
+from sjs_opt.methods.quadratic import as_least_squares
+from sjs_opt.methods.subcells import simplex_faces
+from sjs_opt.posteriors.tilt import corrected
+from sjs_opt.solvers import Likelihood, Solution, solve
+from sjs_opt.target import Target
+
+# Each pass reads a partitioned target once.
+MOST_PASSES = 40
+PARTITIONED_GAP = 1e-7
+
+
+@dataclass(frozen=True)
+class Ratios:
+    """p_y(x) / s_y, with p calibrated in each cell."""
+
+    cells: Cells
+    calibration: Floats  # (cells, classes)
+
+    def of(self, posteriors: Floats, cell: Ints) -> Floats:
+        return ratio(corrected(posteriors, self.calibration[cell]), simplex_faces(self.cells)[1][cell])
+
+    def problems(self, rows: Rows) -> Likelihood:
+        cell = self.cells.assign(rows.codes)
+        seen = cell != self.cells.unseen
+        ratios = self.of(rows.posteriors, cell)
+        return Likelihood(ratios[seen], rows.counts[seen], cell[seen], *simplex_faces(self.cells))
+
+
+def solve_sees_c(ratios: Ratios, target: Target, solver: str) -> Solution:
+    if target.sampled and target.rows is None:
+        return _finish_by_passes(ratios, target, solve(ratios.problems(target.sample), solver), solver)
+    return solve(ratios.problems(target.rows if target.sampled and target.rows else target.sample), solver)
+
+
+def _finish_by_passes(ratios: Ratios, target: Target, solution: Solution, solver: str) -> Solution:
+    """Newton steps from the sample's answer, until the certificate of the joint problem holds on all rows."""
+    allowed, reference = simplex_faces(ratios.cells)
+    rates = 0.999 * solution.rates + 0.001 * reference
+    for _ in range(MOST_PASSES):
+        rows, slope, curvature = target.total(partial(_derivatives, ratios, rates))
+        slope, curvature = ratio(slope, rows[:, None]), ratio(curvature, rows[:, None, None])
+        gaps = np.log(np.maximum(slope.max(axis=1), 1)) * normalised(rows)
+        if gaps.sum() <= PARTITIONED_GAP:
+            return replace(solution, rates=rates, gaps=np.full(len(gaps), gaps.sum()))
+        solution = solve(as_least_squares(curvature, 2 * slope, allowed, reference), solver)
+        # No rate falls more than a hundredfold in a step, so no row's likelihood can vanish.
+        rates = normalised(np.maximum(solution.rates, rates / 100))
+    raise SolverError(f"SEES-c did not converge in {MOST_PASSES} passes over the target. Try the default method.")
+
+
+def _derivatives(ratios: Ratios, rates: Floats, rows: Rows) -> list[Floats]:
+    problems, size = ratios.problems(rows), ratios.cells.size
+    slopes = ratio(problems.ratios, row_sums(problems.ratios * rates[problems.cell])[:, None])
+    counted = slopes * problems.counts[:, None]
+    return [
+        group_sums(problems.cell, problems.counts, size),
+        group_sums(problems.cell, counted, size),
+        group_products(problems.cell, counted, slopes, size),
+    ]

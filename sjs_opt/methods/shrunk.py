@@ -1,0 +1,139 @@
+"""The default method for one set of cells: the efficient moment equations, shrunk by the evidence."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from sjs_opt.arrays import Bools, Floats, group_products, group_sums, normalised, row_sums
+from sjs_opt.cells.partition import Cells, FeatureSet
+from sjs_opt.cells.rows import Rows
+from sjs_opt.methods.explanation import Correction, Explanation, Spread, sampling_terms
+from sjs_opt.methods.identification import blind_cells, posterior_singular_values
+from sjs_opt.methods.quadratic import as_least_squares
+from sjs_opt.shift.hierarchy import Hypothesis, Scales, grid, weigh
+from sjs_opt.shift.moments import Sizes, compare, integrate, times
+from sjs_opt.shift.pair import Pair
+from sjs_opt.solvers import Solution, solve
+from sjs_opt.target import Target
+
+# Stands for a size of zero in the final problems, which need a finite precision.
+LEAST_SIZE = 0.005
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that the target says about one set's weights."""
+
+    cells: Cells
+    scales: Scales
+    pilot_weights: Floats  # (cells, classes)
+    score: Floats  # (cells, classes) at weights of one
+    information: Floats  # (cells, classes, classes)
+    hypotheses: list[Hypothesis]
+
+
+def gather_evidence(pair: Pair, target: Target, features: FeatureSet, shrink: bool) -> Evidence:
+    pilot = pair.pilot(features)
+    cells, weights, comparison = pilot.cells, pilot.weights, pilot.comparison
+    sizes = Sizes(pair.source.total, target.size)
+    if target.sampled:
+        unseen = np.flatnonzero(pilot.cell == cells.unseen)
+        comparison = compare(pair.source, pair.target, comparison.weights, sizes, unseen)
+    score, information = comparison.by_cell(pilot.cell, cells.size)
+    if target.sampled:
+        (all_rows,) = target.total(partial(_target_side, cells, weights, sizes))
+        score = all_rows + group_sums(cells.source_cell, comparison.scores[: len(pair.source)], cells.size)
+        score[cells.unseen] = 0
+    score = score + times(information, weights - 1)
+    hypotheses = weigh(score, information, pilot.scales, grid(bool(features), shrink))
+    return Evidence(cells, pilot.scales, weights, score, information, hypotheses)
+
+
+def explain_shrunk(source: Rows, target_size: float, evidence: Evidence, solver: str, residuals: bool) -> Explanation:
+    cells = evidence.cells
+    table, solution = _solve_cells(source, evidence, solver)
+    singular_values = posterior_singular_values(source, cells)
+    blind, inseparable = blind_cells(source, cells, singular_values)
+    spread = partial(_spread, source, target_size, evidence, table, ~blind)
+    correction = Correction(cells, table, blind)
+    return Explanation(
+        correction, table[cells.source_cell], spread, solution, float(residuals), inseparable, singular_values
+    )
+
+
+def _target_side(cells: Cells, weights: Floats, sizes: Sizes, rows: Rows) -> list[Floats]:
+    cell = cells.assign(rows.codes)
+    instruments = sizes.instruments(rows.posteriors, weights[cell])
+    return [group_sums(cell, instruments * rows.counts[:, None], cells.size) / sizes.target]
+
+
+def _solve_cells(source: Rows, evidence: Evidence, solver: str) -> tuple[Floats, Solution]:
+    """With the label shift and the sizes of departures set by the evidence, the cells are separate convex problems."""
+    cells, hypotheses = evidence.cells, evidence.hypotheses
+    probabilities = np.array([hypothesis.probability for hypothesis in hypotheses])
+    common = probabilities @ np.array([hypothesis.common for hypothesis in hypotheses])
+    sizes = np.array([hypothesis.sizes for hypothesis in hypotheses])
+    _, mix, rate = np.exp(probabilities @ np.log(np.maximum(sizes, LEAST_SIZE)))
+    if cells.features:
+        shifted = probabilities @ (sizes[:, 0] > 0)
+        scales = replace(evidence.scales, common=1 + shifted * (evidence.scales.common - 1))
+        covariance = scales.cell_covariance(mix, rate, label_shift=True)
+        centre = common
+    else:
+        # One cell: its departure from no shift is the label shift itself.
+        size = _matching_size(evidence, common)
+        covariance = (evidence.scales.label_covariance(size) + 1e-8 * np.eye(len(common)))[None]
+        centre = np.ones(len(common))
+    precision = np.linalg.inv(covariance)
+    curvature = evidence.information + precision
+    slope = evidence.score + row_sums(evidence.information) + precision @ centre
+
+    # The weights are a cell's growth times q / s. The growth is set first, which leaves q on the simplex.
+    rates = normalised(normalised(cells.source_rows) + 1e-4)
+    growth = np.maximum(row_sums(rates * np.linalg.solve(curvature, slope[..., None])[..., 0]), 1e-6)
+    unit = growth[:, None] / rates
+    everywhere = np.ones(rates.shape, dtype=bool)
+    solution = solve(
+        as_least_squares(curvature * unit[:, :, None] * unit[:, None, :], slope * unit, everywhere, rates), solver
+    )
+    table = solution.rates * unit
+    table[cells.unseen] = np.maximum(common, 0)
+    return table, solution
+
+
+def _matching_size(evidence: Evidence, common: Floats) -> float:
+    """The one prior size that shrinks the label shift as far as the whole grid does on average."""
+    score, information = evidence.score[0], evidence.information[0]
+    sizes = np.geomspace(1e-4, 5, 25)
+    covariances = sizes[:, None, None] ** 2 * evidence.scales.label_covariance(1.0)
+    reach = times(covariances, integrate(score, information, covariances).score) @ score
+    return float(np.exp(np.interp((common - 1) @ score, np.maximum.accumulate(reach), np.log(sizes))))
+
+
+def _spread(
+    source: Rows, target_size: float, evidence: Evidence, table: Floats, known: Bools, residuals: Floats
+) -> Spread:
+    """The posterior of the weights carried to each quantity, plus the noise of both tables' labels."""
+    cells, cell = evidence.cells, evidence.cells.source_cell
+    residuals = residuals * known[cell, None]
+    terms = sampling_terms(source, source.at_label(table[cell]), target_size)
+    gradients = group_products(cell, source.indicators * source.shares[:, None], residuals, cells.size)
+    # The same rows set the weights and the residuals, so the two errors are correlated.
+    instruments = Sizes(source.total, target_size).instruments(source.posteriors, evidence.pilot_weights[cell])
+    shared = -group_products(cell, instruments * terms[:, None], residuals, cells.size)
+    noise = group_sums(cell, terms[:, None] * residuals**2, cells.size)
+
+    def variance(hypothesis: Hypothesis, summed: bool) -> Floats:
+        own = noise.sum(axis=0) if summed else noise
+        left = np.maximum(own - hypothesis.variance(shared, summed), 0)
+        return hypothesis.variance(gradients + shared, summed) + left
+
+    probabilities = np.array([hypothesis.probability for hypothesis in evidence.hypotheses])
+    offsets, variances, by_cell = [], [], np.zeros_like(noise)
+    for hypothesis in evidence.hypotheses:
+        moved = np.einsum("cy,cyq->cq", hypothesis.weights - table, gradients)
+        offsets.append(moved.sum(axis=0))
+        variances.append(variance(hypothesis, summed=True))
+        by_cell += hypothesis.probability * (moved**2 + variance(hypothesis, summed=False))
+    return Spread(probabilities, np.array(offsets), np.array(variances), by_cell)

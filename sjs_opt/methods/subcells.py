@@ -1,0 +1,84 @@
+"""The sub-cells on which SEES-d and the conditional confusion matrix compare source and target."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sjs_opt.arrays import Bools, Floats, Ints, group_sums, normalised, ratio
+from sjs_opt.cells.partition import Cells, FeatureSet, lookup
+from sjs_opt.cells.rows import Keys, Rows, row_keys
+from sjs_opt.solvers import LeastSquares
+
+CONFIDENCE_BINS = 4
+ROWS_PER_PATTERN = 20
+
+
+@dataclass(frozen=True)
+class SubCells:
+    """Each cell cut by further features and one of: the predicted class, bins of the posteriors, their values."""
+
+    cells: Cells
+    further: FeatureSet
+    by: str  # "prediction", "bins" or "values"
+    edges: Floats
+    keys: Keys  # (sub-cells,) sorted; those that the source has
+    cell: Ints  # (sub-cells,)
+    source_rows: Floats  # (sub-cells, classes)
+
+    def assign(self, rows: Rows) -> Ints:
+        """One past the last sub-cell for a row in none."""
+        return lookup(self.keys, self.row_keys(rows))
+
+    def row_keys(self, rows: Rows) -> Keys:
+        cell = self.cells.assign(rows.codes)
+        columns: list[Ints | Floats] = [cell, *(rows.codes[:, feature] for feature in self.further)]
+        if self.by == "values":
+            columns.extend(rows.posteriors.round(9).T)
+        elif self.by == "prediction" and rows.predictions is not None:
+            columns.append(rows.predictions)
+        else:
+            balanced = _balanced(rows, self.cells, cell)
+            columns.extend([balanced.argmax(axis=1), np.searchsorted(self.edges, balanced.max(axis=1))])
+        return row_keys(columns, len(rows))
+
+    def count(self, rows: Rows) -> list[Floats]:
+        return [group_sums(self.assign(rows), rows.counts, len(self.keys) + 1)[:-1]]
+
+    @property
+    def matrix(self) -> Floats:
+        """P(r | c, y)."""
+        return ratio(self.source_rows, self.cells.source_rows[self.cell])
+
+    def problems(self, target_rows: Floats) -> LeastSquares:
+        """Tasche (2024), eqs. (41), (43) and (44), each equation scaled to sum_y q_y P(r | c, y) = Q(r | c)."""
+        in_cell = group_sums(self.cell, target_rows, self.cells.size)[self.cell]
+        filled = in_cell > 0
+        observed = ratio(target_rows, in_cell)
+        return LeastSquares(self.matrix[filled], observed[filled], self.cell[filled], *simplex_faces(self.cells))
+
+
+def simplex_faces(cells: Cells) -> tuple[Bools, Floats]:
+    """A class absent from a source cell stays absent, and a tie goes to the source's rates."""
+    rows = cells.source_rows.copy()
+    rows[cells.unseen] = rows.sum(axis=0)
+    return rows > 0, normalised(rows)
+
+
+def cut_subcells(source: Rows, cells: Cells, further: FeatureSet, by_prediction: bool) -> SubCells:
+    empty = np.empty(0)
+    subcells = SubCells(cells, further, "prediction", empty, empty.astype(np.uint64), empty.astype(np.intp), empty)
+    if not by_prediction:
+        subcells = replace(subcells, by="values")
+        if len(np.unique(subcells.row_keys(source))) * ROWS_PER_PATTERN > source.total:
+            confidence = _balanced(source, cells, cells.source_cell).max(axis=1)
+            wanted = np.arange(1, CONFIDENCE_BINS) / CONFIDENCE_BINS + 1e-9
+            edges = np.quantile(confidence, wanted, weights=source.counts, method="inverted_cdf")
+            subcells = replace(subcells, by="bins", edges=edges)
+    keys, first, inverse = np.unique(subcells.row_keys(source), return_index=True, return_inverse=True)
+    source_rows = group_sums(inverse, source.indicators * source.counts[:, None], len(keys))
+    return replace(subcells, keys=keys, cell=cells.source_cell[first], source_rows=source_rows)
+
+
+def _balanced(rows: Rows, cells: Cells, cell: Ints) -> Floats:
+    """Posteriors as if a cell's classes were equally common, so that each class leads somewhere."""
+    return normalised(ratio(rows.posteriors, simplex_faces(cells)[1][cell])).round(9)

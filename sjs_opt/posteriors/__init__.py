@@ -1,0 +1,1 @@
+"""The source posteriors P(y | x), and their correction."""

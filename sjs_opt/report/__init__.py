@@ -1,0 +1,1 @@
+"""Findings for people: sentences, terminal tables, figures and the HTML page."""

@@ -1,0 +1,93 @@
+"""The finding in plain sentences."""
+
+import numpy as np
+import pandas as pd
+
+from sjs_opt.findings import Findings
+
+CANNOT_TELL = {
+    "unsupported": "part of the target is unlike any source row",
+    "rank-deficient": "the scores and features do not tell the classes apart",
+    "rival-sets": "two sets of features fit equally well and disagree",
+    "inseparable-classes": "the scores and features hardly tell some classes apart",
+}
+
+
+def headline(findings: Findings) -> str:
+    """What happened to the model and the classes, then what shifted."""
+    sentences = [] if findings.metrics.empty else [_change("Accuracy", findings.metrics.loc["accuracy"])]
+    name = shown_class(findings)
+    sentences.append(_change(f"The share of {findings.label} = {name}", findings.priors.loc[name]))
+    return " ".join([*sentences, _cause(findings)])
+
+
+def shown_class(findings: Findings) -> str:
+    """The positive class, else the rarer of two, else the one whose share changed most."""
+    priors = findings.priors
+    if findings.positive is not None:
+        return findings.positive
+    if len(priors) == 2:
+        return str(priors["source"].iloc[::-1].idxmin())
+    return str((priors["estimate"] - priors["source"]).abs().fillna(0).idxmax())
+
+
+def percents(*shares: float) -> list[str]:
+    """With as many decimals as it takes to tell the shares apart, up to two. The last two are an interval."""
+    for decimals in range(3):
+        texts = [f"{100 * share:.{decimals}f}" for share in shares]
+        if texts[-1] != texts[-2] and all(
+            float(text) >= 10**-decimals * 3 or share < 5e-5 for text, share in zip(texts[:2], shares, strict=False)
+        ):
+            break
+    return texts
+
+
+def _change(subject: str, row: pd.Series) -> str:
+    if not row["identified"]:
+        source, lower, upper = percents(row["source"], row["lower"], row["upper"])
+        return f"{subject} cannot be told from these data: it was {source}% and now lies between {lower}% and {upper}%."
+    source, estimate, lower, upper = percents(*row[["source", "estimate", "lower", "upper"]])
+    if row["lower"] <= row["source"] <= row["upper"]:
+        return f"{subject} shows no clear change: it was {source}% and is now about {estimate}% ({lower} to {upper})."
+    direction = "risen" if row["estimate"] > row["source"] else "fallen"
+    return f"{subject} has probably {direction} from {source}% to {estimate}% ({lower} to {upper})."
+
+
+def _cause(findings: Findings) -> str:
+    shift, codes = findings.shift, [note.code for note in findings.warnings]
+    features = _and(shift.features)
+    if not findings.priors["identified"].all() and (
+        reasons := [CANNOT_TELL[code] for code in codes if code in CANNOT_TELL]
+    ):
+        return f"The data cannot tell more, because {_and(reasons)}."
+    if "labels-disagree" in codes:
+        return "The target's labels show a change that its features do not explain."
+    if "poor-fit" in codes:
+        return "But the target does not fit this method's assumption, so do not rely on these figures."
+    if shift.kind == "diffuse":
+        return "The shift is diffuse: no few features explain it." + (
+            f" It is clearest in {features}." if features else ""
+        )
+    if shift.kind == "joint":
+        return f"The label shifted together with {features}.{_most_moved_cell(findings)}"
+    if shift.kind == "covariate":
+        return f"The mix of {features} shifted, with no clear change of the class rates within it."
+    return "Only the classes' shares shifted." if shift.kind == "label" else "No shift was found."
+
+
+def _most_moved_cell(findings: Findings) -> str:
+    """Among the cells whose rate clearly moved, the one that matters most."""
+    cells = findings.cells
+    if len(findings.priors) == 2:
+        cells = cells[cells["class"] == shown_class(findings)]
+    cells = cells[(cells["source_rate"] < cells["lower"]) | (cells["source_rate"] > cells["upper"])]
+    if cells.empty:
+        return ""
+    row = cells.iloc[np.argmax((cells["target_rate"] - cells["source_rate"]).abs() * cells["target_rows"])]
+    before, after = percents(row["source_rate"], row["target_rate"])
+    direction = "rose" if row["target_rate"] > row["source_rate"] else "fell"
+    return f" Where {row['cell']}, the share of {row['class']} {direction} from {before}% to {after}%."
+
+
+def _and(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -1,0 +1,122 @@
+"""Findings as a few tables, for a terminal or a notebook."""
+
+import re
+import textwrap
+from html import escape
+
+import numpy as np
+import pandas as pd
+
+from sjs_opt.findings import Findings
+from sjs_opt.report.sentences import headline, shown_class
+
+WIDTH = 100
+MOST_CELL_ROWS = 8
+MOST_NAME_LENGTH = 48
+
+
+def as_text(findings: Findings, warnings: bool = True) -> str:
+    parts = [
+        wrapped(headline(findings)),
+        *(text_table(table) for table in _tables(findings)),
+        wrapped(_footer(findings)),
+    ]
+    if warnings:
+        parts.extend(wrapped(f"Note: {note.message}") for note in findings.warnings)
+    return "\n\n".join(parts)
+
+
+def as_html(findings: Findings) -> str:
+    parts = [f"<p><strong>{escape(headline(findings))}</strong></p>"]
+    parts.extend(table.to_html(index=False, border=0) for table in _tables(findings))
+    parts.extend(
+        f"<p>{escape(text)}</p>" for text in [_footer(findings), *(note.message for note in findings.warnings)]
+    )
+    return "\n".join(parts)
+
+
+def printable(text: str) -> str:
+    """Users' text with its control characters spelt out, so that it cannot steer a terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
+def wrapped(text: str) -> str:
+    return textwrap.fill(printable(text), WIDTH, break_long_words=False, break_on_hyphens=False)
+
+
+def text_table(table: pd.DataFrame) -> str:
+    """A table of texts: the first column to the left, the others to the right."""
+    rows = [[printable(str(entry)) for entry in row] for row in [table.columns, *table.to_numpy()]]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)
+
+
+def number(value: float) -> str:
+    return "-" if np.isnan(value) else f"{value:.3f}"
+
+
+def _interval(row: pd.Series) -> str:
+    return "-" if np.isnan(row["lower"]) else f"{number(row['lower'])} to {number(row['upper'])}"
+
+
+def _short(text: str) -> str:
+    return (
+        text
+        if len(text) <= MOST_NAME_LENGTH
+        else f"{text[: MOST_NAME_LENGTH // 2 - 2]}...{text[1 - MOST_NAME_LENGTH // 2 :]}"
+    )
+
+
+def _tables(findings: Findings) -> list[pd.DataFrame]:
+    interval = f"{100 * findings.level:g}% interval"
+    tables = []
+    for title, table in (("Class", findings.priors), ("Metric", findings.metrics)):
+        rows = [
+            (
+                _short(name),
+                number(row["source"]),
+                number(row["estimate"]),
+                _interval(row),
+                "yes" if row["identified"] else "no",
+            )
+            for name, row in table.iterrows()
+        ]
+        texts = pd.DataFrame(rows, columns=[title, "source", "target", interval, "identified"])
+        if rows:
+            tables.append(texts.iloc[:, :-1] if table["identified"].all() else texts)
+    if findings.shift.features:
+        tables.append(_cell_table(findings, interval))
+    return tables
+
+
+def _cell_table(findings: Findings, interval: str) -> pd.DataFrame:
+    """One class's rates, in the cells where its share of all rows moved most."""
+    name, diagnostics = shown_class(findings), findings.diagnostics
+    cells = findings.cells[findings.cells["class"] == name]
+    before, after = cells["source_rows"] / diagnostics.source_rows, cells["target_rows"] / diagnostics.target_rows
+    moved = (after - before).abs() + (after * (cells["target_rate"] - cells["source_rate"]).abs()).fillna(0)
+    rows = [
+        (
+            _short(row["cell"]),
+            f"{before[place]:.0%} -> {after[place]:.0%}",
+            f"{number(row['source_rate'])} -> {number(row['target_rate'])}",
+            _interval(row),
+        )
+        for place, row in cells.loc[moved.nlargest(MOST_CELL_ROWS).index].iterrows()
+    ]
+    title = "Cell" if len(cells) == len(rows) else f"Cell (the {len(rows)} of {len(cells):,} that moved most)"
+    return pd.DataFrame(rows, columns=[title, "rows", f"rate of {_short(name)}", interval])
+
+
+def _footer(findings: Findings) -> str:
+    shift, diagnostics = findings.shift, findings.diagnostics
+    ties = "; ".join(", ".join(features) or "no feature" for features in shift.near_ties)
+    fit = "p < 0.001" if shift.fit_p_value < 0.001 else f"p = {shift.fit_p_value:.2g}"
+    return (
+        f"Shift: {shift.kind} (test of fit: {fit})."
+        + (f" Fitting about as well: {ties}." if ties else "")
+        + f" Rows: {diagnostics.source_rows:,.0f} source, {diagnostics.target_rows:,.0f} target"
+        + (f", {diagnostics.target_labels:,.0f} of them labelled." if diagnostics.target_labels else ".")
+        + f" Method {findings.method}, solver {diagnostics.solver}, optimality gap {diagnostics.optimality_gap:.0e}."
+    )

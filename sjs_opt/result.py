@@ -1,0 +1,205 @@
+"""The result of an estimate."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sjs_opt.analysis.conclusion import Corrector
+from sjs_opt.analysis.run import Analysis
+from sjs_opt.arrays import Floats
+from sjs_opt.cells.rows import Rows
+from sjs_opt.errors import InputError, Note
+from sjs_opt.findings import Diagnostics, Findings, Shift
+from sjs_opt.options import Options
+from sjs_opt.posteriors.encoder import Encoder
+from sjs_opt.report.sentences import headline
+from sjs_opt.report.text import as_html, as_text
+from sjs_opt.tables import TABLE_FORMATS, Layout, Partitions, Records, Table, check_output, extract, load, write_table
+from sjs_opt.tables.extraction import column_numbers
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The tables behind a result, and how they were read."""
+
+    options: Options
+    layout: Layout
+    encoder: Encoder
+    source: Table
+    source_records: Records
+    target: tuple[Records, Rows] | Partitions
+    paths: tuple[Any, ...]  # never to be written over
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result:
+    """What an estimate found. It never changes: each table is handed out as a copy."""
+
+    _analysis: Analysis
+    _inputs: Inputs
+
+    @property
+    def findings(self) -> Findings:
+        """Everything that `to_dict()` holds, as tables."""
+        return deepcopy(self._analysis.findings)
+
+    @property
+    def headline(self) -> str:
+        """The finding in a few plain sentences."""
+        return headline(self._analysis.findings)
+
+    @property
+    def method(self) -> str:
+        return self._analysis.findings.method
+
+    @property
+    def priors(self) -> pd.DataFrame:
+        """Per class, as text: source, estimate, lower, upper, identified."""
+        return self._analysis.findings.priors.copy()
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """Per metric of the monitored model: source, estimate, lower, upper, identified."""
+        return self._analysis.findings.metrics.copy()
+
+    @property
+    def shift(self) -> Shift:
+        return deepcopy(self._analysis.findings.shift)
+
+    @property
+    def cells(self) -> pd.DataFrame:
+        """Per cell and class: the features' values, rows, rates and weight."""
+        table = self._analysis.findings.cells
+        values = pd.DataFrame(list(table["values"]), index=table.index)
+        values.columns = [f"{name} (feature)" if name in table else name for name in values]
+        return pd.concat([values, table.drop(columns="values")], axis=1)
+
+    @property
+    def candidates(self) -> pd.DataFrame:
+        """Every set of features tried, best first."""
+        return self._analysis.findings.candidates.copy()
+
+    @property
+    def alternatives(self) -> pd.DataFrame:
+        """What assuming no shift, label shift or covariate shift would have said."""
+        return self._analysis.findings.alternatives.copy()
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        return self._analysis.findings.diagnostics
+
+    @property
+    def warnings(self) -> tuple[Note, ...]:
+        return self._analysis.findings.warnings
+
+    @property
+    def weights(self) -> pd.Series:
+        """Importance weights with mean one, on the source's index. A row that was left out has weight zero."""
+        records = self._inputs.source_records
+        weights = np.zeros(len(records.index))
+        weights[records.positions] = self._analysis.weights
+        return pd.Series(weights, index=records.index, name="weight")
+
+    @property
+    def posteriors(self) -> pd.DataFrame:
+        """The target's class probabilities, corrected for the shift: Tasche (2024), eq. (9b)."""
+        return self._posteriors.copy()
+
+    @cached_property
+    def _posteriors(self) -> pd.DataFrame:
+        target = self._inputs.target
+        if isinstance(target, Partitions):
+            return pd.concat(target.map(partial(_numbered, self._correct_table), "Correcting posteriors"))
+        return _posterior_frame(self._inputs.layout, target[0], self._analysis.corrector(target[1]))
+
+    @property
+    def _correct_table(self) -> Callable[[Table], pd.DataFrame]:
+        return partial(_correct, self._inputs.layout, self._inputs.encoder, self._analysis.corrector)
+
+    def correct(self, table: Any) -> pd.DataFrame:
+        """Corrected class probabilities for new rows from the target's population."""
+        return self._correct_table(load(table, "table", self._inputs.options, self._inputs.source.columns))
+
+    def expect(self, values: Any, bounds: tuple[float, float] | None = None) -> pd.Series:
+        """The target's mean of a quantity known for each source row: source, estimate, lower, upper, identified.
+
+        `values` is a column's name, a function of the source table, a Series on its index, or an array in its order.
+        `bounds` are the least and most that a value could be on target rows unlike any in the source. They default to
+        0 and 1 if all values lie between those, else to the values' own range.
+        """
+        numbers = _source_values(self._inputs.source, self._inputs.source_records, values)
+        if bounds is not None and not bounds[0] <= numbers.min() <= numbers.max() <= bounds[1]:
+            raise InputError(
+                f"The values run from {numbers.min():g} to {numbers.max():g}, outside `bounds`. Widen them."
+            )
+        return pd.Series(self._analysis.expectation.of(numbers, bounds), dtype=object)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The findings in plain JSON types. docs/reference.md describes the format."""
+        return self._analysis.findings.to_dict()
+
+    def write_weights(self, path: str | Path) -> None:
+        """Write `weights` as CSV, TSV or Parquet: one line for each row of the source."""
+        check_output(path, self._inputs.paths, TABLE_FORMATS)
+        write_table(self.weights.to_frame(), path)
+
+    def write_posteriors(self, path: str | Path) -> None:
+        """Write `posteriors` as CSV, TSV or Parquet; for a partitioned target, as a new folder of Parquet files."""
+        target = self._inputs.target
+        check_output(path, self._inputs.paths, None if isinstance(target, Partitions) else TABLE_FORMATS)
+        if isinstance(target, Partitions):
+            target.write(self._correct_table, path)
+        else:
+            write_table(self._posteriors, path)
+
+    def __repr__(self) -> str:
+        return as_text(self._analysis.findings)
+
+    def _repr_html_(self) -> str:
+        return as_html(self._analysis.findings)
+
+
+def _correct(layout: Layout, encoder: Encoder, corrector: Corrector, table: Table) -> pd.DataFrame:
+    records = extract(table, layout, labelled=False, counted=False)
+    return _posterior_frame(layout, records, corrector(encoder.rows(records)))
+
+
+def _numbered(function: Callable[[Table], pd.DataFrame], table: Table, _: int) -> pd.DataFrame:
+    return function(table)
+
+
+def _posterior_frame(layout: Layout, records: Records, posteriors: Floats) -> pd.DataFrame:
+    values = np.full((len(records.index), len(layout.classes)), np.nan)
+    values[records.positions] = posteriors
+    return pd.DataFrame(values, index=records.index, columns=list(layout.class_values))
+
+
+def _source_values(source: Table, records: Records, values: Any) -> Floats:
+    if isinstance(values, str):
+        values = column_numbers(source, values)
+    elif callable(values):
+        values = values(source.frame.copy())
+    if isinstance(values, pd.Series) and not values.index.equals(records.index):
+        if not (values.index.is_unique and records.index.is_unique and values.index.isin(records.index).all()):
+            raise InputError(
+                "The values' index is not the source's. Pass a Series on its index, or an array in its order."
+            )
+        values = values.reindex(records.index)
+    try:
+        numbers = np.asarray(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The values must be numbers: {error}.") from error
+    if numbers.shape != (len(records.index),):
+        raise InputError(
+            f"There must be one value for each of the source's {len(records.index):,} rows, not {numbers.shape}."
+        )
+    numbers = numbers[records.positions]
+    if bad := int((~np.isfinite(numbers)).sum()):
+        raise InputError(f"{bad:,} of the values are missing or infinite. Give a number for every labelled source row.")
+    return numbers

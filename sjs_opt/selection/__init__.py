@@ -1,0 +1,1 @@
+"""Choosing the shifted features from the data."""

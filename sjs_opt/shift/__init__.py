@@ -1,0 +1,1 @@
+"""The default method: shrunk weights per cell, the test of fit, and the model of a diffuse drift."""

@@ -1,0 +1,86 @@
+"""Does a set of features explain the target? Compare it with the reweighted source on everything else."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse, special
+
+from sjs_opt.arrays import group_products, group_sums, row_sums
+from sjs_opt.cells.design import batches, one_hot
+from sjs_opt.cells.partition import FeatureSet
+from sjs_opt.ridge import gram
+from sjs_opt.shift.moments import integrate
+from sjs_opt.shift.pair import Pair
+
+# Standard deviations of a level's relative change in weight, under a drift of all features.
+DRIFT_SIZES = np.array([0.04, 0.08, 0.16, 0.32, 0.64])
+CELL_VARIANCE = 9.0  # of the set's own weights: so wide that they are as good as free
+SCORE_BINS = 5
+MOST_BINNED_SCORES = 4
+# A direction with less information than this has too few rows for a chi-squared law, or is absorbed by the cells.
+LEAST_INFORMATION = 0.3
+
+
+@dataclass(frozen=True)
+class FitTest:
+    p_value: float
+    log_bayes_factor: float  # for a drift of all the features, on top of the set's own shift
+    tested: bool  # False where the set leaves nothing that could disagree
+
+
+def check_fit(pair: Pair, features: FeatureSet) -> FitTest:
+    pilot = pair.pilot(features)
+    scores, roots = pilot.comparison.relative()
+    score, root = row_sums(scores), row_sums(roots)
+    if pair.mix_only:
+        scores, roots = score[:, None], root[:, None]
+    rank = scores.shape[1]
+    size = pilot.cells.size
+    sums = group_sums(pilot.cell, scores, size), group_products(pilot.cell, roots, roots, size)
+    cells = integrate(*sums, CELL_VARIANCE * np.eye(rank))
+    columns = (pilot.cell[:, None] * rank + np.arange(rank)).ravel()
+    by_cell = sparse.csc_array(
+        ((roots * root[:, None]).ravel(), columns, np.arange(len(root) + 1) * rank), (size * rank, len(root))
+    )
+
+    p_values, evidence = [], np.zeros(len(DRIFT_SIZES))
+    for number, batch in enumerate(batches(pair.levels, [j for j in pair.features if j not in features])):
+        design = _design(pair, batch, with_scores=number == 0)
+        residual, information = design.T @ score, gram(design, root**2)
+        cross = sparse.csr_array(by_cell @ design)
+        for start in range(0, size, 500):
+            block = slice(start, start + 500)
+            own = cross[start * rank : (start + 500) * rank].toarray()
+            residual -= own.T @ (CELL_VARIANCE * cells.score[block]).ravel()
+            information -= own.T @ (CELL_VARIANCE * cells.damping[block] @ own.reshape(-1, rank, own.shape[1])).reshape(
+                own.shape
+            )
+        values, vectors = np.linalg.eigh(information)
+        values, squares = np.maximum(values, 0), (residual @ vectors) ** 2
+        if (tested := values > LEAST_INFORMATION).any():
+            p_values.append(special.chdtrc(tested.sum(), (squares[tested] / values[tested]).sum()))
+        spread = 1 + DRIFT_SIZES[:, None] ** 2 * values
+        evidence += row_sums(DRIFT_SIZES[:, None] ** 2 * squares / spread - np.log(spread)) / 2
+    # Bonferroni over the batches of a wide table.
+    p_value = min(1.0, len(p_values) * min(p_values)) if p_values else 1.0
+    return FitTest(float(p_value), float(special.logsumexp(evidence) - np.log(len(DRIFT_SIZES))), bool(p_values))
+
+
+def _design(pair: Pair, features: list[int], with_scores: bool) -> sparse.csr_array:
+    """Each level, each numeric feature's rank, and bins of the posteriors of the commonest classes."""
+    parts = [one_hot(pair.levels, features).matrix(pair.codes), sparse.csr_array(pair.ranks(features))]
+    if with_scores:
+        source = pair.source
+        priors = (source.shares @ source.posteriors).round(9)
+        least = np.sort(priors)[-MOST_BINNED_SCORES - 1] if source.classes > MOST_BINNED_SCORES else -1
+        for label in np.flatnonzero(priors > least):
+            parts.append(_score_bins(pair, label))
+    return sparse.hstack(parts, format="csr")
+
+
+def _score_bins(pair: Pair, label: int) -> sparse.csr_array:
+    own = pair.posteriors[:, label].round(9)
+    wanted = np.arange(1, SCORE_BINS) / SCORE_BINS + 1e-9
+    edges = np.quantile(own[: len(pair.source)], wanted, weights=pair.source.counts, method="inverted_cdf")
+    rows = len(own)
+    return sparse.csr_array((np.ones(rows), np.searchsorted(edges, own), np.arange(rows + 1)), (rows, SCORE_BINS))

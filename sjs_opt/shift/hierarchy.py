@@ -1,0 +1,101 @@
+"""The prior on the weights: w(c, y) is a label shift common to all cells, plus the cell's own departure.
+
+Each part is Gaussian, with a size from a grid that includes zero. The data weigh the grid's points, which both
+sets the shrinkage and tells the kinds of shift apart.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy import special
+
+from sjs_opt.arrays import Floats
+from sjs_opt.shift.moments import Integrated, integrate, times
+
+# Standard deviations, as shares of the weight, with their prior probabilities.
+LABEL_SIZES = {0.0: 0.4, 0.15: 0.1, 0.4: 0.25, 1.0: 0.2, 4.0: 0.05}
+MIX_SIZES = {0.0: 0.25, 0.2: 0.25, 0.6: 0.3, 2.5: 0.2}
+RATE_SIZES = {0.0: 0.4, 0.1: 0.1, 0.25: 0.15, 0.6: 0.25, 1.5: 0.1}
+
+
+@dataclass(frozen=True)
+class Grid:
+    label: dict[float, float]  # the common label shift
+    cell: dict[tuple[float, float], float]  # a cell's change of share, and of its class rates
+
+
+def grid(has_cells: bool, shrink: bool) -> Grid:
+    if not shrink:
+        return Grid({3.0: 1.0}, {(3.0, 3.0) if has_cells else (0.0, 0.0): 1.0})
+    cell = {(mix, rate): MIX_SIZES[mix] * RATE_SIZES[rate] for mix, rate in product(MIX_SIZES, RATE_SIZES)}
+    return Grid(LABEL_SIZES, cell if has_cells else {(0.0, 0.0): 1.0})
+
+
+def pilot_grid(has_cells: bool) -> Grid:
+    """Loose enough to follow any real shift, tight enough to keep thin cells sane."""
+    return Grid({1.5: 1.0}, {(2.0, 0.6) if has_cells else (0.0, 0.0): 1.0})
+
+
+@dataclass(frozen=True)
+class Scales:
+    """What a departure of size one means for each cell and class."""
+
+    source_priors: Floats  # (classes,)
+    common: Floats  # (classes,) a pilot estimate of the label shift
+    mix: Floats  # (cells,) a pilot estimate of each cell's growth beyond it
+
+    def label_covariance(self, size: float) -> Floats:
+        keep_total = np.eye(len(self.common)) - self.source_priors
+        return size**2 * keep_total @ keep_total.T
+
+    def cell_covariance(self, mix: float, rate: float, label_shift: bool) -> Floats:
+        common = self.common if label_shift else np.ones_like(self.common)
+        own = self.mix[:, None, None] * np.diag(np.maximum(common, 0.1) ** 2)
+        return mix**2 * np.outer(common, common) + rate**2 * own
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """The posterior of the weights at one point of the grid."""
+
+    probability: float
+    sizes: tuple[float, float, float]  # label, mix, rate
+    common: Floats  # (classes,) mean of the label shift
+    common_covariance: Floats
+    cells: Integrated
+    cell_covariance: Floats  # (cells, classes, classes) the prior's
+
+    @property
+    def weights(self) -> Floats:
+        carried = times(self.cells.damping.swapaxes(1, 2), self.common - 1)
+        return 1 + carried + times(self.cell_covariance, self.cells.score)
+
+    def variance(self, gradients: Floats, summed: bool) -> Floats:
+        """Of linear functions of the weights, (cells, classes, functions): added over cells, or cell by cell."""
+        damped = self.cells.damping @ gradients
+        own = (gradients * (self.cell_covariance @ damped)).sum(axis=1)
+        if summed:
+            own, damped = own.sum(axis=0), damped.sum(axis=0)
+        return own + (damped * (self.common_covariance @ damped)).sum(axis=-2)
+
+
+def weigh(score: Floats, information: Floats, scales: Scales, prior: Grid) -> list[Hypothesis]:
+    """The grid's points that keep some probability. `score` (cells, classes) is taken at weights of one."""
+    kept: list[tuple[float, tuple]] = []
+    for ((mix, rate), probability), label_shift in product(prior.cell.items(), (False, True)):
+        if not (labels := [size for size in prior.label if (size > 0) == label_shift]):
+            continue
+        covariance = scales.cell_covariance(mix, rate, label_shift)
+        cells = integrate(score, information, covariance)
+        spreads = np.array([scales.label_covariance(size) for size in labels])
+        common = integrate(cells.score.sum(axis=0), cells.information.sum(axis=0), spreads)
+        log_posterior = np.log(probability) + cells.log_evidence.sum() + common.log_evidence
+        for point, label in enumerate(labels):
+            mean, spread = 1 + spreads[point] @ common.score[point], spreads[point] @ common.damping[point]
+            parts = ((label, mix, rate), mean, spread, cells, covariance)
+            kept.append((log_posterior[point] + np.log(prior.label[label]), parts))
+        best = max(log for log, _ in kept)
+        kept = [(log, parts) for log, parts in kept if log > best - 8]
+    probabilities = special.softmax([log for log, _ in kept])
+    return [Hypothesis(share, *parts) for share, (_, parts) in zip(probabilities, kept, strict=True)]

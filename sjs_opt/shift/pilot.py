@@ -1,0 +1,62 @@
+"""Quick, lightly shrunk weights for a set of cells: where tests are taken and the final fit starts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sjs_opt.arrays import Floats, Ints, group_sums, ratio, row_sums
+from sjs_opt.cells.partition import Cells
+from sjs_opt.cells.rows import Rows
+from sjs_opt.shift.hierarchy import Scales, pilot_grid, weigh
+from sjs_opt.shift.moments import Comparison, Sizes, compare, times
+
+# Instruments need positive weights; the final problems may still reach zero.
+LEAST_RELATIVE_WEIGHT = 0.02
+
+
+@dataclass(frozen=True)
+class Pilot:
+    cells: Cells
+    cell: Ints  # of the source's rows, then the target's
+    weights: Floats  # (cells, classes)
+    scales: Scales
+    comparison: Comparison  # at `weights`
+
+
+def fit_pilot(source: Rows, target: Rows, cells: Cells, common: Floats, rounds: int = 25) -> Pilot:
+    """Starts from the label shift `common`. With no rounds, only the cells' shares move."""
+    sizes = Sizes(source.total, target.total)
+    target_cell = cells.assign(target.codes)
+    cell = np.concatenate([cells.source_cell, target_cell])
+    unseen = np.flatnonzero(cell == cells.unseen)
+    source_shares = cells.source_rows / sizes.source
+    extra = 1 / min(sizes.source, sizes.target)
+    observed = group_sums(target_cell, target.shares, cells.size)
+
+    def scales_at(common: Floats) -> Scales:
+        common = np.maximum(common, LEAST_RELATIVE_WEIGHT)
+        common = common / (source_shares @ common).sum()
+        mix = (observed + extra) / (source_shares @ common + extra)
+        mix[cells.unseen] = 1
+        return Scales(source_shares.sum(axis=0), common, mix)
+
+    scales = scales_at(common)
+    weights = np.outer(scales.mix, scales.common)
+    comparison = compare(source, target, weights[cell], sizes, unseen)
+    for _ in range(rounds):
+        score, information = comparison.by_cell(cell, cells.size)
+        (fitted,) = weigh(
+            score + times(information, weights - 1), information, scales, pilot_grid(bool(cells.features))
+        )
+        step = (
+            np.maximum(fitted.weights, np.maximum(LEAST_RELATIVE_WEIGHT * scales.mix[:, None], weights / 5)) - weights
+        )
+        # Everything after is linear in the weights, so they need only be near enough to give the right variances.
+        if np.sum(step * times(information, step)) < 0.25 * cells.size:
+            break
+        weights = weights + step
+        # The label shift is what is left once each cell's growth is taken out.
+        grown = ratio(row_sums(source_shares * weights), row_sums(source_shares * scales.common))
+        scales = scales_at(ratio((source_shares * weights).sum(axis=0), grown @ source_shares, 1.0))
+        comparison = compare(source, target, weights[cell], sizes, unseen)
+    return Pilot(cells, cell, weights, scales, comparison)
