@@ -1,0 +1,5 @@
+import sys
+
+from sjs_opt.cli import main
+
+sys.exit(main())

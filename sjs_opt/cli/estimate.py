@@ -1,0 +1,61 @@
+"""sjs-opt estimate."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from sjs_opt.cli.flags import OUTPUT, Flags
+
+Output = Annotated[Path | None, Parameter(group=OUTPUT)]
+
+
+def estimate(
+    source: str,
+    target: str,
+    /,
+    *,
+    flags: Flags,
+    json: Annotated[bool, Parameter(group=OUTPUT)] = False,
+    report: Output = None,
+    weights: Output = None,
+    posteriors: Output = None,
+) -> None:
+    """Estimate the target's class priors, the model's metrics there, and what shifted.
+
+    Parameters
+    ----------
+    source
+        The labelled table: CSV, TSV, Parquet or xlsx.
+    target
+        The unlabelled table; also a folder or glob of Parquet files larger than memory.
+    json
+        Print the result as JSON.
+    report
+        Write a one-page HTML report.
+    weights
+        Write each source row's importance weight, as CSV, TSV or Parquet.
+    posteriors
+        Write each target row's corrected class probabilities; for a folder or glob, to a new folder.
+    """
+    from sjs_opt import estimator
+    from sjs_opt.cli.output import check_distinct, show
+    from sjs_opt.report import REPORT_FORMATS
+    from sjs_opt.report.text import as_text
+    from sjs_opt.tables import TABLE_FORMATS, check_output
+    from sjs_opt.tables.loading import parquet_files
+
+    check_distinct([report, weights, posteriors])
+    posterior_formats = None if parquet_files(Path(target).expanduser()) else TABLE_FORMATS
+    for path, formats in ((report, REPORT_FORMATS), (weights, TABLE_FORMATS), (posteriors, posterior_formats)):
+        if path:
+            check_output(path, (source, target), formats)
+
+    result = estimator.estimate(source, target, **flags.options(source))
+    if report:
+        result.report(report)
+    if weights:
+        result.write_weights(weights)
+    if posteriors:
+        result.write_posteriors(posteriors)
+    show(result.to_dict() if json else as_text(result.findings, warnings=False), result.warnings)
