@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -18,10 +18,14 @@ from sjs_opt.errors import InputError, Note
 from sjs_opt.findings import Diagnostics, Findings, Shift
 from sjs_opt.options import Options
 from sjs_opt.posteriors.encoder import Encoder
+from sjs_opt.report import REPORT_FORMATS
 from sjs_opt.report.sentences import headline
 from sjs_opt.report.text import as_html, as_text
 from sjs_opt.tables import TABLE_FORMATS, Layout, Partitions, Records, Table, check_output, extract, load, write_table
 from sjs_opt.tables.extraction import column_numbers
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -143,6 +147,19 @@ class Result:
     def to_dict(self) -> dict[str, Any]:
         """The findings in plain JSON types. docs/reference.md describes the format."""
         return self._analysis.findings.to_dict()
+
+    def report(self, path: str | Path) -> Path:
+        """Write the findings as one HTML page that needs no network."""
+        check_output(path, self._inputs.paths, REPORT_FORMATS)
+        from sjs_opt.report.page import report_page, write_page
+
+        return write_page(report_page(self._analysis.findings), path)
+
+    def figures(self) -> dict[str, "Figure"]:
+        """The report's figures by name, as new matplotlib objects."""
+        from sjs_opt.report.figures import figures
+
+        return figures(self._analysis.findings)
 
     def write_weights(self, path: str | Path) -> None:
         """Write `weights` as CSV, TSV or Parquet: one line for each row of the source."""

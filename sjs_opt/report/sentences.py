@@ -11,14 +11,30 @@ CANNOT_TELL = {
     "rival-sets": "two sets of features fit equally well and disagree",
     "inseparable-classes": "the scores and features hardly tell some classes apart",
 }
+METRIC_NAMES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "roc_auc": "ROC AUC",
+    "average_precision": "Average precision",
+    "log_loss": "Log loss",
+    "brier": "Brier score",
+}
+LOSSES = ("log_loss", "brier")
 
 
 def headline(findings: Findings) -> str:
+    return " ".join(headline_sentences(findings))
+
+
+def headline_sentences(findings: Findings) -> list[str]:
     """What happened to the model and the classes, then what shifted."""
     sentences = [] if findings.metrics.empty else [_change("Accuracy", findings.metrics.loc["accuracy"])]
     name = shown_class(findings)
     sentences.append(_change(f"The share of {findings.label} = {name}", findings.priors.loc[name]))
-    return " ".join([*sentences, _cause(findings)])
+    return [*sentences, _cause(findings)]
 
 
 def shown_class(findings: Findings) -> str:
@@ -42,6 +58,20 @@ def percents(*shares: float) -> list[str]:
     return texts
 
 
+def amounts(*values: float, share: bool = True) -> list[str]:
+    """Values for people, the last two being an interval: shares in per cent, others to three decimals."""
+    texts = [f"{text}%" for text in percents(*np.nan_to_num(values))] if share else [f"{own:.3f}" for own in values]
+    return ["?" if np.isnan(value) else text for value, text in zip(values, texts, strict=True)]
+
+
+def span(lower: str, upper: str) -> str:
+    return f"{lower.rstrip('%')} to {upper.rstrip('%')}"
+
+
+def p_text(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
+
+
 def _change(subject: str, row: pd.Series) -> str:
     if not row["identified"]:
         source, lower, upper = percents(row["source"], row["lower"], row["upper"])
@@ -55,21 +85,21 @@ def _change(subject: str, row: pd.Series) -> str:
 
 def _cause(findings: Findings) -> str:
     shift, codes = findings.shift, [note.code for note in findings.warnings]
-    features = _and(shift.features)
+    features = joined(shift.features)
     if not findings.priors["identified"].all() and (
         reasons := [CANNOT_TELL[code] for code in codes if code in CANNOT_TELL]
     ):
-        return f"The data cannot tell more, because {_and(reasons)}."
+        return f"The data cannot tell more, because {joined(reasons)}."
     if "labels-disagree" in codes:
         return "The target's labels show a change that its features do not explain."
     if "poor-fit" in codes:
         return "But the target does not fit this method's assumption, so do not rely on these figures."
     if shift.kind == "diffuse":
-        return "The shift is diffuse: no few features explain it." + (
+        return "The shift is diffuse: no small set of features explains it." + (
             f" It is clearest in {features}." if features else ""
         )
     if shift.kind == "joint":
-        return f"The label shifted together with {features}.{_most_moved_cell(findings)}"
+        return f"How {findings.label} shifted depends on {features}.{_most_moved_cell(findings)}"
     if shift.kind == "covariate":
         return f"The mix of {features} shifted, with no clear change of the class rates within it."
     return "Only the classes' shares shifted." if shift.kind == "label" else "No shift was found."
@@ -89,5 +119,5 @@ def _most_moved_cell(findings: Findings) -> str:
     return f" Where {row['cell']}, the share of {row['class']} {direction} from {before}% to {after}%."
 
 
-def _and(items: list[str]) -> str:
+def joined(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sjs_opt.findings import Findings
-from sjs_opt.report.sentences import headline, shown_class
+from sjs_opt.report.sentences import headline, p_text, shown_class
 
 WIDTH = 100
 MOST_CELL_ROWS = 8
@@ -37,7 +37,7 @@ def as_html(findings: Findings) -> str:
 
 def printable(text: str) -> str:
     """Users' text with its control characters spelt out, so that it cannot steer a terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: repr(found[0])[1:-1], text)
 
 
 def wrapped(text: str) -> str:
@@ -60,12 +60,9 @@ def _interval(row: pd.Series) -> str:
     return "-" if np.isnan(row["lower"]) else f"{number(row['lower'])} to {number(row['upper'])}"
 
 
-def _short(text: str) -> str:
-    return (
-        text
-        if len(text) <= MOST_NAME_LENGTH
-        else f"{text[: MOST_NAME_LENGTH // 2 - 2]}...{text[1 - MOST_NAME_LENGTH // 2 :]}"
-    )
+def shortened(text: str, most: int = MOST_NAME_LENGTH) -> str:
+    """Both ends are kept, since long names often differ at the end alone."""
+    return text if len(text) <= most else f"{text[: most // 2 - 2]}...{text[1 - most // 2 :]}"
 
 
 def _tables(findings: Findings) -> list[pd.DataFrame]:
@@ -74,7 +71,7 @@ def _tables(findings: Findings) -> list[pd.DataFrame]:
     for title, table in (("Class", findings.priors), ("Metric", findings.metrics)):
         rows = [
             (
-                _short(name),
+                shortened(name),
                 number(row["source"]),
                 number(row["estimate"]),
                 _interval(row),
@@ -98,7 +95,7 @@ def _cell_table(findings: Findings, interval: str) -> pd.DataFrame:
     moved = (after - before).abs() + (after * (cells["target_rate"] - cells["source_rate"]).abs()).fillna(0)
     rows = [
         (
-            _short(row["cell"]),
+            shortened(row["cell"]),
             f"{before[place]:.0%} -> {after[place]:.0%}",
             f"{number(row['source_rate'])} -> {number(row['target_rate'])}",
             _interval(row),
@@ -106,15 +103,14 @@ def _cell_table(findings: Findings, interval: str) -> pd.DataFrame:
         for place, row in cells.loc[moved.nlargest(MOST_CELL_ROWS).index].iterrows()
     ]
     title = "Cell" if len(cells) == len(rows) else f"Cell (the {len(rows)} of {len(cells):,} that moved most)"
-    return pd.DataFrame(rows, columns=[title, "rows", f"rate of {_short(name)}", interval])
+    return pd.DataFrame(rows, columns=[title, "rows", f"rate of {shortened(name)}", interval])
 
 
 def _footer(findings: Findings) -> str:
     shift, diagnostics = findings.shift, findings.diagnostics
     ties = "; ".join(", ".join(features) or "no feature" for features in shift.near_ties)
-    fit = "p < 0.001" if shift.fit_p_value < 0.001 else f"p = {shift.fit_p_value:.2g}"
     return (
-        f"Shift: {shift.kind} (test of fit: {fit})."
+        f"Shift: {shift.kind} (test of fit: {p_text(shift.fit_p_value)})."
         + (f" Fitting about as well: {ties}." if ties else "")
         + f" Rows: {diagnostics.source_rows:,.0f} source, {diagnostics.target_rows:,.0f} target"
         + (f", {diagnostics.target_labels:,.0f} of them labelled." if diagnostics.target_labels else ".")

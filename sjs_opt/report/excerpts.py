@@ -1,0 +1,85 @@
+"""The few rows of each table that a page has room for."""
+
+import pandas as pd
+
+from sjs_opt.findings import Findings
+from sjs_opt.report.sentences import amounts, shown_class
+from sjs_opt.report.text import shortened
+
+MOST_CLASSES = 20
+MOST_CELLS = 8
+MOST_LEVELS = 12
+ASSUMPTIONS = {
+    "no shift": "If nothing had shifted",
+    "label shift": "If only the classes' shares had shifted",
+    "covariate shift": "If only the features had shifted",
+}
+
+
+def moved_priors(findings: Findings) -> pd.DataFrame:
+    """All classes in their own order if they are few, else those that moved most."""
+    priors = findings.priors
+    if len(priors) <= 5:
+        return priors
+    return priors.loc[(priors["estimate"] - priors["source"]).abs().fillna(0).nlargest(MOST_CLASSES).index]
+
+
+def moved_cells(findings: Findings) -> pd.DataFrame:
+    """The cells where most rows changed class or came and went, each with the class that moved most there."""
+    cells, diagnostics, two = findings.cells, findings.diagnostics, len(findings.priors) == 2
+    if not findings.shift.features:
+        return cells.iloc[:0]
+    if two:
+        cells = cells[cells["class"] == shown_class(findings)]
+    cells = cells.assign(
+        before=cells["source_rows"] / diagnostics.source_rows, after=cells["target_rows"] / diagnostics.target_rows
+    )
+    moved = (cells["after"] - cells["before"]).abs() / 2
+    moved += (cells["after"] * (cells["target_rate"] - cells["source_rate"]).abs()).fillna(0)
+    cells = cells.loc[moved.sort_values(ascending=False, kind="stable").index].drop_duplicates("cell").head(MOST_CELLS)
+    remarks = [
+        f"{' → '.join(amounts(row['before'], row['after']))} of all rows"
+        + ("" if two else f"; share of {shortened(row['class'], 24)}")
+        for _, row in cells.iterrows()
+    ]
+    return (
+        cells.assign(remark=remarks)
+        .set_index("cell")
+        .rename(columns={"source_rate": "source", "target_rate": "estimate"})
+    )
+
+
+def accuracy_parts(findings: Findings) -> pd.DataFrame:
+    """The largest cells' parts, the sum of the others, and the total: the last row is the sum of those above."""
+    parts = findings.accuracy_change.set_index("cell")
+    if len(parts) < 2:
+        return parts.iloc[:0]
+    parts = parts.iloc[(-parts.abs().sum(axis=1)).to_numpy().argsort(kind="stable")]
+    shown = len(parts) if len(parts) <= MOST_CELLS else MOST_CELLS - 1
+    sums = {f"The other {len(parts) - shown:,} groups": parts[shown:].sum()} if shown < len(parts) else {}
+    return pd.concat([parts[:shown], pd.DataFrame({**sums, "All groups together": parts.sum()}).T])
+
+
+def shown_levels(table: pd.DataFrame) -> pd.DataFrame:
+    """One feature's largest levels in their own order, and the sum of the others."""
+    if len(table) <= MOST_LEVELS:
+        return table
+    shares = table[["source", "fitted", "target"]]
+    kept = table.index.isin(shares[table["level"] != "(others)"].max(axis=1).nlargest(MOST_LEVELS - 1).index)
+    return pd.concat([table[kept], pd.DataFrame([{"level": "(others)", **shares[~kept].sum()}])])
+
+
+def compared(findings: Findings) -> tuple[str, pd.Series, pd.Series]:
+    """The leading quantity: its name, its estimate, and its value under each simpler assumption."""
+    if findings.metrics.empty:
+        quantity, name, table = "prior", shown_class(findings), findings.priors
+    else:
+        quantity, name, table = "metric", "accuracy", findings.metrics
+    others = findings.alternatives
+    others = others[(others["quantity"] == quantity) & (others["name"] == name)].set_index("assumption")["estimate"]
+    subject = name if quantity == "metric" else f"the share of {findings.label} = {name}"
+    return subject, table.loc[name], others.rename(ASSUMPTIONS)
+
+
+def points(change: float) -> str:
+    return f"{round(100 * change, 1) + 0:+.1f} points".replace("-", "−").replace("+0.0", "0.0")

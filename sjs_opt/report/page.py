@@ -1,0 +1,71 @@
+"""The report as one HTML page, with no script and nothing to fetch."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from sjs_opt.findings import Findings
+from sjs_opt.report import story
+from sjs_opt.report.drawing import svg
+from sjs_opt.report.figures import figures
+from sjs_opt.report.sentences import METRIC_NAMES, headline_sentences
+from sjs_opt.report.text import number, printable
+from sjs_opt.tables import whole_file
+
+MOST_TABLE_ROWS = 500
+
+
+def report_page(findings: Findings) -> str:
+    drawn = figures(findings)
+    cells = findings.cells.sort_values("target_rows", ascending=False, kind="stable")
+    tables = {"Classes": _quantities(findings.priors), "Metrics": _quantities(findings.metrics.rename(METRIC_NAMES))}
+    if findings.shift.features:
+        cut = f" (the largest {MOST_TABLE_ROWS} of {len(cells):,} rows)" if len(cells) > MOST_TABLE_ROWS else ""
+        tables[f"Groups{cut}"] = _cells(cells.head(MOST_TABLE_ROWS))
+    return render(
+        "report.html.jinja",
+        findings=findings,
+        sentences=headline_sentences(findings),
+        tiles=story.tiles(findings),
+        verdict=story.verdict(findings),
+        checks=story.checks(findings),
+        captions=story.captions(findings),
+        figures=drawn,
+        distributions=[name for name in drawn if name.startswith("distribution: ")],
+        tables={title: table for title, table in tables.items() if len(table)},
+    )
+
+
+def render(template: str, **content: Any) -> str:
+    """Every value is escaped, except what the filter `svg` draws."""
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters |= {"svg": lambda figure: Markup(svg(figure)), "rows": "{:,.0f}".format}
+    return environment.get_template(template).render(content)
+
+
+def write_page(page: str, path: str | Path) -> Path:
+    with whole_file(path) as temporary:
+        temporary.write_bytes(page.encode(errors="backslashreplace"))
+    return Path(path).expanduser()
+
+
+def _quantities(table: pd.DataFrame) -> pd.DataFrame:
+    texts = table.drop(columns="identified").map(number)
+    return texts.assign(identified=table["identified"].map({True: "yes", False: "no"})).reset_index()
+
+
+def _cells(cells: pd.DataFrame) -> pd.DataFrame:
+    rows = cells[["source_rows", "target_rows"]].map("{:,.0f}".format)
+    rates = cells[["source_rate", "target_rate", "lower", "upper"]].map(number)
+    table = pd.concat([cells[["cell", "class"]], rows, rates], axis=1)
+    return table.rename(columns=lambda name: name.replace("_", " ").replace("cell", "group"))
