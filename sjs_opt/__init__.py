@@ -6,13 +6,30 @@ from typing import TYPE_CHECKING, Any
 from sjs_opt.errors import InputError, SJSError, SolverError
 
 if TYPE_CHECKING:
+    from sjs_opt.adapt import ShiftAdaptedClassifier
     from sjs_opt.estimator import ShiftEstimator, estimate
+    from sjs_opt.monitor.monitoring import Monitoring
     from sjs_opt.result import Result
 
-__all__ = ["InputError", "Result", "SJSError", "ShiftEstimator", "SolverError", "estimate"]
+__all__ = [
+    "InputError",
+    "Monitoring",
+    "Result",
+    "SJSError",
+    "ShiftAdaptedClassifier",
+    "ShiftEstimator",
+    "SolverError",
+    "estimate",
+]
 
 # Imported on first use, so that the command line starts quickly.
-_HOMES = {"estimate": "estimator", "ShiftEstimator": "estimator", "Result": "result"}
+_HOMES = {
+    "estimate": "estimator",
+    "ShiftEstimator": "estimator",
+    "Result": "result",
+    "Monitoring": "monitor.monitoring",
+    "ShiftAdaptedClassifier": "adapt",
+}
 _MODULES = ("datasets", "exact", "experiment", "simulate")
 
 

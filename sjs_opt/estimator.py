@@ -1,12 +1,18 @@
 """The entry points: `estimate()`, and `ShiftEstimator` for many targets."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from sjs_opt.analysis.run import analyse
 from sjs_opt.errors import InputError
 from sjs_opt.inference.assessment import Judge
+from sjs_opt.monitor.alerts import parse_alerts
+from sjs_opt.monitor.history import History
+from sjs_opt.monitor.monitoring import Monitoring
+from sjs_opt.monitor.periods import Cut
+from sjs_opt.monitor.run import estimate_periods, period_notes, without_column
 from sjs_opt.options import Options, parse_options
 from sjs_opt.posteriors.encoder import Encoder, learn_encoder
 from sjs_opt.result import Inputs, Result
@@ -31,9 +37,14 @@ def estimate(source: Any, target: Any, label: Any = None, **options: Any) -> Res
     - `use_target_labels`: read the labels that a random sample of the target's rows has.
     - `level`: of the intervals; 0.95 by default.
     """
+    return awaiting_target(source, label, **options).estimate(target)
+
+
+def awaiting_target(source: Any, label: Any = None, **options: Any) -> "ShiftEstimator":
+    """An estimator that fits its source once it has seen a target's columns, so that it need not fit twice."""
     estimator = ShiftEstimator(label, **options)
     estimator._take_source(source)
-    return estimator.estimate(target)
+    return estimator
 
 
 @dataclass(frozen=True)
@@ -62,9 +73,7 @@ class ShiftEstimator:
 
     def estimate(self, target: Any) -> Result:
         """The estimate for one target: a table, or a folder, glob or Dask DataFrame that may be larger than memory."""
-        source, options = self._source, self.options
-        if source is None:
-            raise InputError("This estimator has no source yet. Call `fit(source)` first.")
+        source, options = self._given_source(), self.options
         partitions = open_partitions(target, options)
         if partitions is None and options.scheduler:
             raise InputError(
@@ -83,6 +92,42 @@ class ShiftEstimator:
             kept, reduced = (records, rows), in_memory(records, rows, encoder, most, options.seed)
         inputs = Inputs(options, layout, encoder, source, fitted.records, kept, (*self._source_paths, *_paths(target)))
         return Result(analyse(fitted.judge, encoder, reduced, layout, options), inputs)
+
+    def monitor(
+        self,
+        target: Any,
+        *,
+        by: Any = None,
+        time: Any = None,
+        every: str | None = None,
+        alerts: str | Iterable[str] | None = None,
+        realised: bool = False,
+        day_first: bool | None = None,
+        timezone: str | None = None,
+    ) -> Monitoring:
+        """An estimate for each period of the target. docs/monitor.md has the details.
+
+        - `by`: a column whose values are the periods. Or `time`, a column of dates, with `every`: "week", "month", ...
+        - `alerts`: such as "accuracy<0.8" or "prior:yes>30%". One fires when the whole interval is past its threshold.
+        - `realised`: show what the target's labels give. This does not change the estimates.
+        - `day_first`: how to read 01/02/2024, if the column's other dates do not settle it.
+        - `timezone`: where to move times that have an offset. By default each is taken as it is written.
+        """
+        source, cut = self._given_source(), Cut.of(by, time, every, day_first, timezone)
+        options = without_column(self.options, source, cut)
+        table = load(target, "target", options, source.columns)
+        slices = cut.slices(table)
+        layout = plan(source, table, options)
+        parsed = parse_alerts(alerts, layout)
+        fitted = self._fit_for(source, layout)
+        periods = estimate_periods(table, slices, fitted.judge, fitted.encoder, layout, options, realised)
+        history = History(cut.column, periods, parsed, bool(realised), (*period_notes(periods), *layout.notes))
+        return Monitoring(history, (*self._source_paths, *_paths(target)))
+
+    def _given_source(self) -> Table:
+        if self._source is None:
+            raise InputError("This estimator has no source yet. Call `fit(source)` first.")
+        return self._source
 
     def _take_source(self, source: Any) -> Table:
         table = load(source, "source", self.options)

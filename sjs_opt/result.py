@@ -1,6 +1,6 @@
 """The result of an estimate."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -23,6 +23,7 @@ from sjs_opt.report.sentences import headline
 from sjs_opt.report.text import as_html, as_text
 from sjs_opt.tables import TABLE_FORMATS, Layout, Partitions, Records, Table, check_output, extract, load, write_table
 from sjs_opt.tables.extraction import column_numbers
+from sjs_opt.threshold import Goal, Threshold, best_threshold, candidates, expected_counts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -144,6 +145,23 @@ class Result:
             )
         return pd.Series(self._analysis.expectation.of(numbers, bounds), dtype=object)
 
+    def best_threshold(self, metric: str | None = None, costs: Mapping[str, float] | None = None) -> Threshold:
+        """For two classes: the cut of the monitored model's own score that is expected to do best on the target.
+
+        `metric` is "accuracy" (the default), "balanced_accuracy" or "f1". Or give the `costs` of the two errors, as
+        {"false_positive": 1, "false_negative": 5}.
+        """
+        inputs, analysis = self._inputs, self._analysis
+        goal = Goal.of(metric, costs, inputs.layout)
+        cuts = candidates(analysis.expectation.source, goal.positive)
+        count = partial(expected_counts, cuts, goal.positive, analysis.corrector)
+        if isinstance(inputs.target, Partitions):
+            of_piece = partial(_of_rows, inputs.layout, inputs.encoder, count)
+            counts = np.sum(inputs.target.map(of_piece, "Trying thresholds"), axis=0)
+        else:
+            counts = count(inputs.target[1])
+        return best_threshold(goal, cuts, counts, inputs.layout, bool(analysis.findings.priors["identified"].all()))
+
     def to_dict(self) -> dict[str, Any]:
         """The findings in plain JSON types. docs/reference.md describes the format."""
         return self._analysis.findings.to_dict()
@@ -185,6 +203,10 @@ class Result:
 def _correct(layout: Layout, encoder: Encoder, corrector: Corrector, table: Table) -> pd.DataFrame:
     records = extract(table, layout, labelled=False, counted=False)
     return _posterior_frame(layout, records, corrector(encoder.rows(records)))
+
+
+def _of_rows(layout: Layout, encoder: Encoder, function: Callable[[Rows], Floats], table: Table, _: int) -> Floats:
+    return function(encoder.rows(extract(table, layout, labelled=False)))
 
 
 def _numbered(function: Callable[[Table], pd.DataFrame], table: Table, _: int) -> pd.DataFrame:

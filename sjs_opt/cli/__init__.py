@@ -9,6 +9,7 @@ from cyclopts import App, CycloptsError, Parameter
 from sjs_opt.cli import experiment
 from sjs_opt.cli.demo import demo
 from sjs_opt.cli.estimate import estimate
+from sjs_opt.cli.monitor import monitor
 from sjs_opt.errors import InputError, SJSError
 
 
@@ -34,6 +35,7 @@ def _app() -> App:
     )
     app.command(demo, sort_key=0)
     app.command(estimate, sort_key=1)
+    app.command(monitor, sort_key=2)
     studies = App(name="experiment", help="Run reproducible studies.", sort_key=3)
     studies.command(experiment.run)
     studies.command(experiment.report)

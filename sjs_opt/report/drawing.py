@@ -17,7 +17,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from sjs_opt.report.text import printable, shortened
+from sjs_opt.report.sentences import shortened
+from sjs_opt.report.text import printable
 
 INK, MUTED, GRID = "#1c2430", "#5b6675", "#e3e7ec"
 SOURCE, TARGET, BAND = "#7b8594", "#1f5fbf", "#b9d0f2"
@@ -26,7 +27,6 @@ SECOND, DOUBT, ALARM = "#c8650f", "#f3dca6", "#b3261e"
 # Lengths are in points.
 WIDTH, MARGIN, LINE, FONT = 340, 14, 13, 10
 LETTERS = 58  # that fit across a chart
-MOST_LINES = 3
 
 Style = dict[str, Any]
 HOLLOW: Style = {"marker": "o", "markersize": 7.5, "color": SOURCE, "markerfacecolor": "white", "markeredgewidth": 1.6}
@@ -57,20 +57,21 @@ def svg(figure: Figure) -> str:
     return re.sub(r'<g id="[^"]*"', "<g", text[text.index("<svg") :])
 
 
-def frame(height: float, legend: dict[str, Style], left: float = MARGIN, width: float = WIDTH) -> Axes:
+def frame(height: float, legend: dict[str, Style], left: float = MARGIN) -> Axes:
     """Axes of this height in a figure of their own, with the legend above and room for ticks below."""
-    top, bottom = 24 if legend else 4, 20
+    lines = 1 if sum(len(name) + 5 for name in legend) <= LETTERS + 15 else 2
+    top, bottom = (10 + 14 * lines if legend else 4), 20
     whole = top + height + bottom
-    figure = Figure(figsize=(width / 72, whole / 72), dpi=144)
-    axes = figure.add_axes((left / width, bottom / whole, 1 - (left + MARGIN) / width, height / whole))
+    figure = Figure(figsize=(WIDTH / 72, whole / 72), dpi=144)
+    axes = figure.add_axes((left / WIDTH, bottom / whole, 1 - (left + MARGIN) / WIDTH, height / whole))
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0, labelsize=FONT - 1, labelcolor=MUTED)
     if legend:
         handles = [Line2D([], [], **{"linestyle": "", **own}) for own in legend.values()]
         spacing = {"handlelength": 1.1, "handletextpad": 0.4, "columnspacing": 1.1, "borderpad": 0}
         figure.legend(
-            handles, list(legend), loc="upper left", ncols=len(legend), frameon=False, fontsize=FONT - 1,
-            labelcolor=MUTED, borderaxespad=0, bbox_to_anchor=(MARGIN / width, 1 - 4 / whole), **spacing,
+            handles, list(legend), loc="upper left", ncols=-(-len(legend) // lines), frameon=False, fontsize=FONT - 1,
+            labelcolor=MUTED, borderaxespad=0, bbox_to_anchor=(MARGIN / WIDTH, 1 - 4 / whole), **spacing,
         )  # fmt: skip
     return axes
 
@@ -91,16 +92,16 @@ def row_chart(
     rows: Sequence[Row], limits: tuple[float, float], legend: dict[str, Style], percent: bool = True, track: float = 12
 ) -> tuple[Axes, np.ndarray]:
     """Axes with the rows' texts in place, and the height at which to draw each row's marks."""
-    names = [_lines(row.name, LETTERS - len(row.value) - 2) for row in rows]
-    heights = [LINE * (len(lines) + bool(row.remark)) + track + 9 for row, lines in zip(rows, names, strict=True)]
+    names = [_lines(row) for row in rows]
+    heights = [LINE * (len(lines) + bool(row.remark)) + track + 13 for row, lines in zip(rows, names, strict=True)]
     axes = frame(sum(heights), legend)
     axes.set(xlim=limits, ylim=(sum(heights), 0), yticks=[])
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(percent_tick if percent else plain_tick)
-    places = np.cumsum(heights) - track / 2 - 7
+    places = np.cumsum(heights) - track / 2 - 11
     across = axes.get_yaxis_transform()
     for row, lines, top in zip(rows, names, np.cumsum([0, *heights]), strict=False):
-        axes.text(1, top + FONT, row.value, transform=across, ha="right", color=INK)
+        axes.text(1, top + FONT + (len(lines) - 1) * LINE, row.value, transform=across, ha="right", color=INK)
         for number, line in enumerate(lines):
             axes.text(0, top + FONT + number * LINE, line, transform=across, color=INK)
         if row.remark:
@@ -110,17 +111,21 @@ def row_chart(
     return axes, places
 
 
-def percent_tick(value: float, _: int) -> str:
+def percent_tick(value: float, _: float) -> str:
     return f"{round(100 * value, 8) + 0:g}%"
 
 
-def plain_tick(value: float, _: int) -> str:
+def plain_tick(value: float, _: float) -> str:
     return f"{round(value, 8) + 0:g}"
 
 
-def _lines(name: str, room: int) -> list[str]:
+def _lines(row: Row) -> list[str]:
+    """A long name takes whole lines. The last line leaves room for the value."""
+    name, scale = printable(row.name), 1.0
     if any(unicodedata.east_asian_width(letter) in "WF" for letter in name):
-        room //= 2
+        scale = 1.9
     elif sum(map(str.isupper, name)) > len(name) / 3:
-        room = room * 3 // 4
-    return textwrap.wrap(shortened(printable(name), (MOST_LINES - 1) * room), room, max_lines=MOST_LINES) or [""]
+        scale = 1.3
+    room = int(LETTERS / scale)
+    lines = textwrap.wrap(shortened(name, 2 * room - 12), room) or [""]
+    return lines if scale * len(lines[-1]) + 1.15 * len(row.value) + 2 <= LETTERS else [*lines, ""]

@@ -3,8 +3,7 @@
 import pandas as pd
 
 from sjs_opt.findings import Findings
-from sjs_opt.report.sentences import amounts, shown_class
-from sjs_opt.report.text import shortened
+from sjs_opt.report.sentences import amounts, shortened, shown_class
 
 MOST_CLASSES = 20
 MOST_CELLS = 8

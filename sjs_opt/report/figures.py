@@ -8,8 +8,8 @@ from sjs_opt.findings import Findings
 from sjs_opt.report import drawing
 from sjs_opt.report.drawing import BAND, DOT, DOUBT, HOLLOW, INK, SECOND, SOURCE, TARGET, Row, figure_of, row_chart
 from sjs_opt.report.excerpts import accuracy_parts, compared, moved_cells, moved_priors, points, shown_levels
-from sjs_opt.report.sentences import LOSSES, METRIC_NAMES, amounts, joined, span
-from sjs_opt.report.text import printable, shortened
+from sjs_opt.report.sentences import LOSSES, METRIC_NAMES, amounts, joined, shortened, span
+from sjs_opt.report.text import printable
 
 MOST_CANDIDATES = 6
 
@@ -52,7 +52,7 @@ def _changes(table: pd.DataFrame, level: float, share: bool = True) -> Figure | 
     limits = _limits(values, share)
     axes, places = row_chart(rows, limits, legend, share)
     lower, upper = values[:, 2:].clip(*limits).T
-    axes.hlines(places, lower, upper, colors=np.where(known, BAND, DOUBT), linewidth=10, zorder=1)
+    axes.hlines(places, lower, upper, colors=list(np.where(known, BAND, DOUBT)), linewidth=10, zorder=1)
     axes.hlines(places, values[:, 0], values[:, 1], color=SOURCE, linewidth=1, zorder=2)
     for column, mark in enumerate((HOLLOW, DOT)):
         axes.plot(values[:, column], places, linestyle="", clip_on=False, zorder=3, **mark)
@@ -86,9 +86,9 @@ def _candidates(candidates: pd.DataFrame) -> Figure | None:
     shown = candidates.head(MOST_CANDIDATES)
     by_probability = bool(shown["probability"].notna().all())
     values = shown["probability" if by_probability else "score"].to_numpy(float)
-    texts = [("under 1%" if own < 0.01 else f"{own:.0%}") if by_probability else f"{own:.4g}" for own in values]
+    texts = [_probability(own) if by_probability else f"{own:.4g}" for own in values]
     rows = [
-        Row(joined(list(features)) or "no feature", f"chosen: {text}" if chosen else text)
+        Row(joined(list(features)) or "no feature", f"best: {text}" if chosen else text)
         for features, chosen, text in zip(shown["features"], shown["chosen"], texts, strict=True)
     ]
     values = np.where(np.isfinite(values), values, 0)
@@ -96,6 +96,10 @@ def _candidates(candidates: pd.DataFrame) -> Figure | None:
     axes, places = row_chart(rows, limits, {}, by_probability, track=8)
     axes.barh(places, values, height=7, color=np.where(shown["chosen"], TARGET, SOURCE))
     return figure_of(axes)
+
+
+def _probability(value: float) -> str:
+    return "under 1%" if value < 0.01 else "over 99%" if value > 0.99 else f"{value:.0%}"
 
 
 def _distribution(table: pd.DataFrame) -> Figure:

@@ -23,6 +23,7 @@ METRIC_NAMES = {
     "brier": "Brier score",
 }
 LOSSES = ("log_loss", "brier")
+MOST_NAME_LENGTH = 48
 
 
 def headline(findings: Findings) -> str:
@@ -33,7 +34,9 @@ def headline_sentences(findings: Findings) -> list[str]:
     """What happened to the model and the classes, then what shifted."""
     sentences = [] if findings.metrics.empty else [_change("Accuracy", findings.metrics.loc["accuracy"])]
     name = shown_class(findings)
-    sentences.append(_change(f"The share of {findings.label} = {name}", findings.priors.loc[name]))
+    sentences.append(
+        _change(f"The share of {shortened(findings.label)} = {shortened(name)}", findings.priors.loc[name])
+    )
     return [*sentences, _cause(findings)]
 
 
@@ -68,14 +71,19 @@ def span(lower: str, upper: str) -> str:
     return f"{lower.rstrip('%')} to {upper.rstrip('%')}"
 
 
+def shortened(text: str, most: int = MOST_NAME_LENGTH) -> str:
+    """Both ends are kept, since long names often differ at the end alone."""
+    return text if len(text) <= most else f"{text[: most // 2 - 2]}...{text[1 - most // 2 :]}"
+
+
 def p_text(p_value: float) -> str:
     return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
 
 
 def _change(subject: str, row: pd.Series) -> str:
-    if not row["identified"]:
+    if not row["identified"] or row["upper"] - row["lower"] > 0.5:
         source, lower, upper = percents(row["source"], row["lower"], row["upper"])
-        return f"{subject} cannot be told from these data: it was {source}% and now lies between {lower}% and {upper}%."
+        return f"{subject} is uncertain: it was {source}% and may now be anywhere between {lower}% and {upper}%."
     source, estimate, lower, upper = percents(*row[["source", "estimate", "lower", "upper"]])
     if row["lower"] <= row["source"] <= row["upper"]:
         return f"{subject} shows no clear change: it was {source}% and is now about {estimate}% ({lower} to {upper})."
@@ -85,7 +93,7 @@ def _change(subject: str, row: pd.Series) -> str:
 
 def _cause(findings: Findings) -> str:
     shift, codes = findings.shift, [note.code for note in findings.warnings]
-    features = joined(shift.features)
+    features = joined([shortened(name) for name in shift.features])
     if not findings.priors["identified"].all() and (
         reasons := [CANNOT_TELL[code] for code in codes if code in CANNOT_TELL]
     ):
@@ -99,7 +107,7 @@ def _cause(findings: Findings) -> str:
             f" It is clearest in {features}." if features else ""
         )
     if shift.kind == "joint":
-        return f"How {findings.label} shifted depends on {features}.{_most_moved_cell(findings)}"
+        return f"How {shortened(findings.label)} shifted depends on {features}.{_most_moved_cell(findings)}"
     if shift.kind == "covariate":
         return f"The mix of {features} shifted, with no clear change of the class rates within it."
     return "Only the classes' shares shifted." if shift.kind == "label" else "No shift was found."
@@ -116,7 +124,8 @@ def _most_moved_cell(findings: Findings) -> str:
     row = cells.iloc[np.argmax((cells["target_rate"] - cells["source_rate"]).abs() * cells["target_rows"])]
     before, after = percents(row["source_rate"], row["target_rate"])
     direction = "rose" if row["target_rate"] > row["source_rate"] else "fell"
-    return f" Where {row['cell']}, the share of {row['class']} {direction} from {before}% to {after}%."
+    cell, name = shortened(row["cell"], 2 * MOST_NAME_LENGTH), shortened(row["class"])
+    return f" Where {cell}, the share of {name} {direction} from {before}% to {after}%."
 
 
 def joined(items: list[str]) -> str:

@@ -7,9 +7,9 @@ import pandas as pd
 
 from sjs_opt.findings import Findings
 from sjs_opt.report.excerpts import MOST_CELLS, MOST_CLASSES, compared, points
-from sjs_opt.report.sentences import LOSSES, METRIC_NAMES, amounts, joined, p_text, shown_class, span
-from sjs_opt.report.text import shortened
+from sjs_opt.report.sentences import LOSSES, METRIC_NAMES, amounts, joined, p_text, shortened, shown_class, span
 
+FEW_TARGET_ROWS = 100
 KINDS = {
     "none": ("Nothing found", "The target looks like the source."),
     "label": ("The classes' shares", "Each class looks as it did."),
@@ -43,7 +43,7 @@ def tiles(findings: Findings) -> list[Tile]:
         if row["identified"]:
             shown.append(Tile(title, estimate, f"Was {source}. Likely {span(lower, upper)}%."))
         else:
-            shown.append(Tile(title, f"{span(lower, upper)}%", f"Was {source}. The data cannot narrow this."))
+            shown.append(Tile(title, f"{lower[:-1]}–{upper}", f"Was {source}. The data cannot narrow this."))
     value, detail = KINDS[findings.shift.kind]
     return [*shown, Tile("What shifted", value, detail.format(features=_features(findings)))]
 
@@ -51,12 +51,12 @@ def tiles(findings: Findings) -> list[Tile]:
 def verdict(findings: Findings) -> Check:
     """How far to trust the whole, in one line."""
     codes = {note.code for note in findings.warnings}
-    if codes & {"poor-fit"}:
+    if "poor-fit" in codes:
         return Check("bad", "Do not rely on these figures.", "The target does not fit this method's assumption.")
     if not findings.priors["identified"].all():
         return Check("bad", "Not identified.", "Go by the ranges: the data do not settle a single figure.")
     if findings.shift.kind == "diffuse":
-        return Check("caution", "Use with care.", "The shift is not sparse, so go by the intervals.")
+        return Check("caution", "Use with care.", "No simple explanation fits, so go by the intervals.")
     if any(check.state != "good" for check in checks(findings)):
         return Check("caution", "Use with care.", "A check at the end of this page gives cause for doubt.")
     return Check("good", "The checks pass.", "The figures still rest on an assumption that only labels can confirm.")
@@ -69,7 +69,7 @@ def checks(findings: Findings) -> list[Check]:
         state = "bad" if "poor-fit" in codes else "caution"
         found = [Check(state, "Part of the change is unexplained", f"The features moved in other ways too. {fit}")]
     else:
-        found = [Check("good", "The explanation fits", f"It accounts for how the target differs. {fit}")]
+        found = [Check("good", "The explanation fits", f"It matches the rows that the source covers. {fit}")]
     if (share := diagnostics.unsupported_share) > 0.01:
         found.append(Check("bad", "Part of the target is new", f"{share:.0%} of its rows are unlike any source row."))
     else:
@@ -88,6 +88,8 @@ def checks(findings: Findings) -> list[Check]:
         found.append(
             Check("caution" if few else "good", f"{'Little' if few else 'Enough'} of the source applies", detail)
         )
+    if diagnostics.target_rows < FEW_TARGET_ROWS:
+        found.append(Check("caution", "The target is small", "With so few rows, a shift or a poor fit can go unseen."))
     if codes & {"rival-sets", "near-tie"}:
         state = "bad" if "rival-sets" in codes else "caution"
         found.append(
@@ -150,7 +152,11 @@ def _metrics(findings: Findings) -> list[str]:
         if names
     ]
     unclear = "No metric has clearly changed." if metrics["identified"].any() else "The data leave a wide range open."
-    about = "are averages over the classes" if findings.positive is None else f"refer to {shortened(findings.positive)}"
+    about = (
+        "are averages over the classes"
+        if findings.positive is None
+        else f"refer to {shortened(findings.label)} = {shortened(findings.positive)}"
+    )
     losses = " For log loss and the Brier score, lower is better." if "log_loss" in metrics.index else ""
     return [" ".join(found) or unclear, f"Precision, recall and F1 {about}.{losses}"]
 
@@ -180,6 +186,7 @@ def _cells(findings: Findings) -> list[str]:
 
 def _accuracy_change(findings: Findings) -> list[str]:
     mix, rates = (findings.accuracy_change[part].sum() for part in ("mix", "rates"))
+    mix, rates = round(mix, 3), round(mix + rates, 3) - round(mix, 3)  # so that the printed figures add up
     inside = "the class rates inside the groups"
     if findings.shift.kind == "diffuse":
         inside = "changes inside the groups, of class rates and of other features"
@@ -218,7 +225,7 @@ def _distributions(findings: Findings) -> list[str]:
     worst = table.iloc[int(np.argmax(gaps))]
     return [
         f"The largest gap here is {100 * gaps.max():.1f} points, "
-        f"at {shortened(worst['feature'])}: {shortened(worst['level'])}.",
+        f"in {shortened(worst['feature'])} ({shortened(worst['level'])}).",
         "If the explanation is right, the source reweighted by it looks like the target: each blue mark sits at the "
         "end of its bar, up to chance.",
     ]

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from sjs_opt.findings import Findings
-from sjs_opt.report.sentences import headline, p_text, shown_class
+from sjs_opt.report.sentences import headline, p_text, shortened, shown_class
 
 WIDTH = 100
 MOST_CELL_ROWS = 8
-MOST_NAME_LENGTH = 48
 
 
 def as_text(findings: Findings, warnings: bool = True) -> str:
@@ -58,11 +57,6 @@ def number(value: float) -> str:
 
 def _interval(row: pd.Series) -> str:
     return "-" if np.isnan(row["lower"]) else f"{number(row['lower'])} to {number(row['upper'])}"
-
-
-def shortened(text: str, most: int = MOST_NAME_LENGTH) -> str:
-    """Both ends are kept, since long names often differ at the end alone."""
-    return text if len(text) <= most else f"{text[: most // 2 - 2]}...{text[1 - most // 2 :]}"
 
 
 def _tables(findings: Findings) -> list[pd.DataFrame]:
