@@ -72,6 +72,7 @@ def conclude(judge: Judge, target: Target, candidates: list[Candidate], cells: C
     parts = tuple((own.share, own.explanation.correction) for own in candidates if own.share > 0)
     blind = candidates[0].explanation.correction.blind | (np.arange(cells.size) == cells.unseen)
     variances = _rate_variances(accounts, candidates, cells, rates, target_shares, probabilities)
+    variances += ratio(0.5, target_shares * target.size)[:, None] ** 2
     conclusion = Conclusion(
         accounts, values, belief, _mean_one(source, weights), Corrector(parts, cells),
         target_shares, mass[:, classes], rates, variances, blind,

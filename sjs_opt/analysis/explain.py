@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from sjs_opt.cells.partition import FeatureSet
 from sjs_opt.methods.diffuse import explain_diffuse
@@ -97,17 +96,18 @@ def _choose(pair: Pair, options: Options, position: dict[str, int]) -> Choice:
 
 def _diffuse_probability(pair: Pair, choice: Choice, fit: FitTest) -> float:
     """A drift may show on top of the chosen features, or explain the target better than they do."""
-    if not fit.tested:
-        return 0.0
     best, evidence = choice.best, fit.log_bayes_factor
     if len(best) < 3 and any(pair.levels[feature].binned for feature in best) and evidence > 0:
         explained = choice.scores[best] if choice.log_odds else check_fit(pair, ()).log_bayes_factor
         evidence = max(evidence - BINNING_SLACK * max(explained, 0), 0)
-    if not choice.log_odds:
-        return float(special.expit(evidence + DIFFUSE_LOG_ODDS))
-    if len(best) > 1 and evidence < 10:
-        evidence = max(evidence, check_fit(pair, ()).log_bayes_factor - choice.scores[best])
-    return float(special.expit(evidence + DIFFUSE_LOG_ODDS + DIFFUSE_LOG_ODDS_PER_FEATURE * min(len(best), 3)))
+    if choice.log_odds and len(best) > 1 and evidence < 10:
+        # Both are score tests from label shift, which compare well only while the shift is small.
+        explained = choice.scores[best]
+        evidence = max(evidence, check_fit(pair, ()).log_bayes_factor - explained - (explained / 100) ** 2)
+    prior = DIFFUSE_LOG_ODDS + DIFFUSE_LOG_ODDS_PER_FEATURE * min(len(best), 3) * choice.log_odds
+    # Only evidence for a drift counts: a test without power must not leave the prior odds standing.
+    odds = np.exp(prior) * np.expm1(np.clip(evidence, 0, 50))
+    return float(odds / (1 + odds))
 
 
 def _sparse_kind(evidence: Evidence, chosen: bool, mix_only: bool) -> str:

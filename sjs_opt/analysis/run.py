@@ -83,7 +83,9 @@ def _shift(verdict: Verdict, conclusion: Conclusion, names: Names) -> Shift:
         features=names.features(choice.best),
         fit_p_value=verdict.fit.p_value,
         diffuse_probability=verdict.diffuse_probability,
-        near_ties=[names.features(features) for features in choice.contenders() if not set(features) >= set(choice.best)],
+        near_ties=[
+            names.features(features) for features in choice.contenders() if not set(features) >= set(choice.best)
+        ],
         labels_p_value=update.p_value if update else None,
     )
 

@@ -19,6 +19,8 @@ from sjs_opt.target import Target
 MOST_UNKNOWN_SHARE = 0.01
 # No event in n rows bounds its rate by 3 / n, which is about two of these standard deviations.
 UNSEEN_EVENTS = 1.5
+# Up to this size, the target's label noise is also taken from its own rows, which may be unusually hard ones.
+SMALL_TARGET = 1000
 
 
 @dataclass(frozen=True)
@@ -126,22 +128,36 @@ def _account(
     slopes = scorecard.influence(tally, target.size, judge.scored)
     residuals = label_residuals(source, slopes, posteriors)
     spread = explanation.spread(residuals)
+    row_variances = (source.shares * weights) @ residuals**2
     floor = np.full(len(values), (UNSEEN_EVENTS / max(effective_rows(source, weights), 1)) ** 2)
-    slack = (
-        _slack(scorecard, target, explanation.correction, tally, values) if lacking[1] else np.zeros((2, len(values)))
-    )
+    if target.size <= SMALL_TARGET:
+        floor += (
+            np.maximum(_label_noise(scorecard, target, explanation.correction, tally) - row_variances, 0) / target.size
+        )
+    slack = np.full((2, len(values)), 0.5 / target.size)  # the truth moves in whole rows
+    if lacking[1]:
+        slack += _slack(scorecard, target, explanation.correction, tally, values)
     return Account(
         explanation=explanation,
         tally=tally,
         values=values,
         spread=spread,
         belief=Belief.around(values, spread, 1.0, floor, slack),
-        row_variances=(source.shares * weights) @ residuals**2,
+        row_variances=row_variances,
         unsupported_share=min(float(lacking[0]), 1.0),
         unknown_share=min(float(lacking[1]), 1.0),
         by_cell=in_target + cell_sums(cells.source_cell, mass, source.predictions, cells.size),
         posteriors_by_cell=in_target[:, :-1],
     )
+
+
+def _label_noise(scorecard: Scorecard, target: Target, correction: Correction, tally: Floats) -> Floats:
+    """Each quantity's variance over one target row's label."""
+    rows = target.sample
+    posteriors = correction.posteriors(rows)
+    slopes = scorecard.influence(tally, target.size, scorecard.score(rows))
+    metrics = (row_sums(posteriors * slope**2) - row_sums(posteriors * slope) ** 2 for slope in slopes)
+    return (rows.shares * ~correction.unknown(rows.codes)) @ np.column_stack([posteriors * (1 - posteriors), *metrics])
 
 
 def _slack(scorecard: Scorecard, target: Target, correction: Correction, tally: Floats, values: Floats) -> Floats:

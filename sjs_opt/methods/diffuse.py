@@ -11,6 +11,7 @@ from sjs_opt.cells.rows import Rows
 from sjs_opt.methods.explanation import Correction, Explanation, Spread, sampling_terms
 from sjs_opt.methods.identification import blind_cells, posterior_singular_values
 from sjs_opt.shift.drift import LABEL_VARIANCE, RATE_VARIANCE, fit_drift, log_factors
+from sjs_opt.shift.hierarchy import sharpened
 from sjs_opt.shift.moments import integrate, times
 from sjs_opt.shift.pair import Pair
 
@@ -18,12 +19,12 @@ from sjs_opt.shift.pair import Pair
 # this much in log b, per squared size of the drift.
 MIMICRY = 0.57
 # Prior probabilities that the labels did not move beyond the drift, moved alike in all cells, or cell by cell.
-LABEL_PRIOR = (0.5, 0.45, 0.05)
+LABEL_PRIOR = (0.5, 0.49, 0.01)
 MOST_RATE_PARAMETERS = 120
 # A drift can also change P(y | x) in ways that leave no trace in x: by up to this much in log odds.
-UNSEEN_CHANGE = 0.3
+UNSEEN_CHANGE = 0.18
 # The weighted source's residuals count by half at this effective sample size.
-RESIDUAL_ROWS = 200
+RESIDUAL_ROWS = 500
 
 
 def explain_diffuse(
@@ -42,9 +43,8 @@ def explain_diffuse(
     priors = np.array([np.diag(scale * free) for free in (0, ~departure, 1)])
     fits = integrate(seen.score, seen.information, priors)
     means, covariances = times(priors, fits.score), priors @ fits.damping
-    probabilities = special.softmax(np.log(LABEL_PRIOR) + fits.log_evidence)
-    # Squaring leans towards the likeliest account, as a median would, and stays smooth in the data.
-    mean = probabilities**2 @ means / (probabilities**2).sum()
+    probabilities = sharpened(special.softmax(np.log(LABEL_PRIOR) + fits.log_evidence))
+    mean = probabilities @ means
 
     factors = np.exp(np.clip(log_factors(mean, cells.size, classes), -30, 30))
     # Whatever of the fitted density ratio is not credited to the labels is the features' own drift.
@@ -69,7 +69,7 @@ def explain_diffuse(
         weights,
         share,
         unseen,
-        probabilities**2 / (probabilities**2).sum(),
+        probabilities,
         means - mean,
         covariances,
     )

@@ -9,6 +9,8 @@ from sjs_opt.cells.rows import Rows
 RANK_TOLERANCE = 1e-7
 # A contrast between classes counts as visible if held-out posteriors follow it by this many standard errors.
 LEAST_SKILL = 2.5
+# The best contrast needs more, since fitting picks up chance patterns and every estimate rests on it.
+LEAST_BEST_SKILL = 3.5
 
 
 def smallest_singular_values(matrix: Floats, cell: Ints, present: Bools) -> Floats:
@@ -48,9 +50,12 @@ def inseparable_classes(source: Rows, cells: Cells) -> tuple[Bools, bool]:
     contrasts = whitening @ contrasts
     agreement = np.diag(contrasts.T @ (held_out.T @ labels) @ contrasts)
     skill = np.sqrt((root**2).sum()) * agreement / np.sqrt(np.maximum(scatter, 1e-14))
+    if source.scores is None:
+        # Cross-fitted rows vouch for each other in pairs, which doubles the variance of chance agreement.
+        skill /= np.sqrt(2)
     hidden = skill < LEAST_SKILL
     hidden_share = ratio(((label_scatter @ contrasts[:, hidden]) ** 2).sum(axis=1), np.diag(label_scatter))
-    return hidden_share > 0.25, bool(hidden.all())
+    return hidden_share > 0.25, bool(skill.max() < LEAST_BEST_SKILL)
 
 
 def blind_cells(source: Rows, cells: Cells, singular_values: Floats) -> tuple[Bools, Bools]:

@@ -11,14 +11,11 @@ from sjs_opt.cells.rows import Rows
 from sjs_opt.methods.explanation import Correction, Explanation, Spread, sampling_terms
 from sjs_opt.methods.identification import blind_cells, posterior_singular_values
 from sjs_opt.methods.quadratic import as_least_squares
-from sjs_opt.shift.hierarchy import Hypothesis, Scales, grid, weigh
+from sjs_opt.shift.hierarchy import Hypothesis, Scales, grid, sharpened, weigh
 from sjs_opt.shift.moments import Sizes, compare, integrate, times
 from sjs_opt.shift.pair import Pair
 from sjs_opt.solvers import Solution, solve
 from sjs_opt.target import Target
-
-# Stands for a size of zero in the final problems, which need a finite precision.
-LEAST_SIZE = 0.005
 
 
 @dataclass(frozen=True)
@@ -69,46 +66,23 @@ def _target_side(cells: Cells, weights: Floats, sizes: Sizes, rows: Rows) -> lis
 
 
 def _solve_cells(source: Rows, evidence: Evidence, solver: str) -> tuple[Floats, Solution]:
-    """With the label shift and the sizes of departures set by the evidence, the cells are separate convex problems."""
+    """Each cell's posterior is a quadratic in its class rates, to be minimised on the simplex."""
     cells, hypotheses = evidence.cells, evidence.hypotheses
-    probabilities = np.array([hypothesis.probability for hypothesis in hypotheses])
+    probabilities = sharpened(np.array([hypothesis.probability for hypothesis in hypotheses]))
+    mean = np.tensordot(probabilities, [hypothesis.weights for hypothesis in hypotheses], 1)
     common = probabilities @ np.array([hypothesis.common for hypothesis in hypotheses])
-    sizes = np.array([hypothesis.sizes for hypothesis in hypotheses])
-    _, mix, rate = np.exp(probabilities @ np.log(np.maximum(sizes, LEAST_SIZE)))
-    if cells.features:
-        shifted = probabilities @ (sizes[:, 0] > 0)
-        scales = replace(evidence.scales, common=1 + shifted * (evidence.scales.common - 1))
-        covariance = scales.cell_covariance(mix, rate, label_shift=True)
-        centre = common
-    else:
-        # One cell: its departure from no shift is the label shift itself.
-        size = _matching_size(evidence, common)
-        covariance = (evidence.scales.label_covariance(size) + 1e-8 * np.eye(len(common)))[None]
-        centre = np.ones(len(common))
-    precision = np.linalg.inv(covariance)
-    curvature = evidence.information + precision
-    slope = evidence.score + row_sums(evidence.information) + precision @ centre
+    curvature = evidence.information + np.eye(source.classes) / evidence.scales.mix[:, None, None] ** 2
+    slope = times(curvature, mean)
 
     # The weights are a cell's growth times q / s. The growth is set first, which leaves q on the simplex.
     rates = normalised(normalised(cells.source_rows) + 1e-4)
-    growth = np.maximum(row_sums(rates * np.linalg.solve(curvature, slope[..., None])[..., 0]), 1e-6)
-    unit = growth[:, None] / rates
+    unit = np.maximum(row_sums(rates * mean), 1e-6)[:, None] / rates
     everywhere = np.ones(rates.shape, dtype=bool)
-    solution = solve(
-        as_least_squares(curvature * unit[:, :, None] * unit[:, None, :], slope * unit, everywhere, rates), solver
-    )
+    problems = as_least_squares(curvature * unit[:, :, None] * unit[:, None, :], slope * unit, everywhere, rates)
+    solution = solve(problems, solver)
     table = solution.rates * unit
     table[cells.unseen] = np.maximum(common, 0)
     return table, solution
-
-
-def _matching_size(evidence: Evidence, common: Floats) -> float:
-    """The one prior size that shrinks the label shift as far as the whole grid does on average."""
-    score, information = evidence.score[0], evidence.information[0]
-    sizes = np.geomspace(1e-4, 5, 25)
-    covariances = sizes[:, None, None] ** 2 * evidence.scales.label_covariance(1.0)
-    reach = times(covariances, integrate(score, information, covariances).score) @ score
-    return float(np.exp(np.interp((common - 1) @ score, np.maximum.accumulate(reach), np.log(sizes))))
 
 
 def _spread(

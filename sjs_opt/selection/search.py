@@ -16,8 +16,8 @@ from sjs_opt.selection.evidence import MOST_DIRECTIONS, Refinements
 from sjs_opt.shift.pair import Pair
 
 DEFAULT_MOST_FEATURES = 3
-# Log prior odds against each further feature, on top of the number of ways to choose it.
-FEATURE_COST = 0.3
+# Log prior odds against each further feature, on top of the log of the number to choose from.
+FEATURE_COST = 1.0
 # Bins miss a little of a smooth shift. Another feature must explain more than this share of it to count.
 BINNING_SLACK = 0.03
 # All sets of several features are screened while sets times directions squared stay below this.
@@ -29,15 +29,11 @@ def choose_by_evidence(pair: Pair, most: int | None) -> Choice:
     return _Search(pair, DEFAULT_MOST_FEATURES if most is None else most).run()
 
 
-def set_cost(features: int, size: int) -> float:
-    """Minus the log prior odds of one set of `size` among `features`, against the empty set."""
-    return size * (log(max(features, 1)) + FEATURE_COST)
-
-
 class _Search:
     def __init__(self, pair: Pair, most: int) -> None:
         self.pair, self.most = pair, most
         self.features = [feature for feature in pair.features if np.ptp(pair.codes[:, feature]) > 0]
+        self.cost = log(max(len(self.features), 1)) + FEATURE_COST
         self.evidence: dict[FeatureSet, dict[FeatureSet, float]] = {}
         self._refinements: tuple[FeatureSet, Refinements] | None = None
 
@@ -52,7 +48,7 @@ class _Search:
             best = climbed
         else:
             scores = self._scores(best, screened)
-        return Choice(best, {features: min(score, scores[best]) for features, score in scores.items()}, log_odds=True)
+        return Choice(best, {features: min(score, scores[best]) for features, score in scores.items()}, self.cost)
 
     def _screen(self) -> dict[FeatureSet, float]:
         """All single features, and larger sets as far as that is cheap: they may shift with no trace in a margin."""
@@ -127,14 +123,10 @@ class _Search:
             added = [tuple(feature for feature in features if feature not in parent) for features in missing]
             for features, factor in zip(missing, self._refinements[1].log_bayes_factors(added), strict=True):
                 known[features] = float(factor) if factor < 0 or self._fits(features) else min(float(factor), 0.0)
-        cost = set_cost(len(self.features), len(parent))
         slack = BINNING_SLACK * sum(
             max(self.evidence[()].get((feature,), 0), 0) for feature in parent if self.pair.levels[feature].binned
         )
-        return {
-            features: known[features] - set_cost(len(self.features), len(features)) + cost - slack
-            for features in supersets
-        }
+        return {features: known[features] - self.cost * (len(features) - len(parent)) - slack for features in supersets}
 
     def _fits(self, features: FeatureSet) -> bool:
         """Whether the set's cells are within the limit, so that it could be fitted."""

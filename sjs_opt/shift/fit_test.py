@@ -25,7 +25,6 @@ LEAST_INFORMATION = 0.3
 class FitTest:
     p_value: float
     log_bayes_factor: float  # for a drift of all the features, on top of the set's own shift
-    tested: bool  # False where the set leaves nothing that could disagree
 
 
 def check_fit(pair: Pair, features: FeatureSet) -> FitTest:
@@ -63,7 +62,7 @@ def check_fit(pair: Pair, features: FeatureSet) -> FitTest:
         evidence += row_sums(DRIFT_SIZES[:, None] ** 2 * squares / spread - np.log(spread)) / 2
     # Bonferroni over the batches of a wide table.
     p_value = min(1.0, len(p_values) * min(p_values)) if p_values else 1.0
-    return FitTest(float(p_value), float(special.logsumexp(evidence) - np.log(len(DRIFT_SIZES))), bool(p_values))
+    return FitTest(float(p_value), float(special.logsumexp(evidence) - np.log(len(DRIFT_SIZES))))
 
 
 def _design(pair: Pair, features: list[int], with_scores: bool) -> sparse.csr_array:

@@ -99,3 +99,8 @@ def weigh(score: Floats, information: Floats, scales: Scales, prior: Grid) -> li
         kept = [(log, parts) for log, parts in kept if log > best - 8]
     probabilities = special.softmax([log for log, _ in kept])
     return [Hypothesis(share, *parts) for share, (_, parts) in zip(probabilities, kept, strict=True)]
+
+
+def sharpened(probabilities: Floats) -> Floats:
+    """Weights for a point estimate: they lean to the likeliest account, as a median would, yet move smoothly."""
+    return probabilities**2 / (probabilities**2).sum()
