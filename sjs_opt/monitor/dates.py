@@ -14,6 +14,8 @@ _YEAR_LAST = r"^(?:[A-Za-z]+,? +)?(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})\
 _OFFSET = r"(:\d\d(?:[.,]\d+)?(?: ?[AaPp][Mm])?) ?(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
 # The general parser would make up what a text leaves out, so it gets only those that give a year and a month.
 _WHOLE = r"(?i)^\d{4}[./-](?:\d|q[1-4])|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\b\d{4}\b"
+# pandas' formats, each with the texts to try it on. The last is general, and much slower than the others.
+_FORMS = {"ISO8601": r"^\d{4}", "%Y-%m-%d %I:%M:%S %p": "M$", "%Y-%m-%d %I:%M %p": "M$", "mixed": _WHOLE}
 _SHORT_YEAR = r"^(\d{1,2})[ -]([A-Za-z]{3,9})[ -](\d\d)\b"
 _EPOCH_DIGITS = {"s": r"\d{9,10}(?:\.\d+)?", "ms": r"\d{12,13}", "us": r"\d{15,16}", "ns": r"\d{18,19}"}
 
@@ -40,7 +42,7 @@ def read_times(values: Values, day_first: bool | None, timezone: str | None) -> 
         fill(which, pd.to_datetime(texts[which].astype(float), unit=unit, utc=True, errors="coerce"))
     bare = texts.str.replace(_OFFSET, r"\1", regex=True)
     moved = (bare != texts).to_numpy(bool) & (timezone is not None)
-    for form, fits in (("ISO8601", r"^\d{4}"), ("mixed", _WHOLE)):
+    for form, fits in _FORMS.items():
         which = np.isnat(times[:-1]) & texts.str.contains(fits).to_numpy(bool)
         # Offsets are gone from `bare`, so reading it as UTC keeps the clock as it was written.
         written = pd.to_datetime(bare[which & ~moved], format=form, errors="coerce", utc=True)

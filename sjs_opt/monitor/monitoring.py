@@ -71,7 +71,8 @@ class Monitoring:
         from sjs_opt.monitor.page import monitor_page
         from sjs_opt.report.page import report_page, write_page
 
-        return write_page(monitor_page(self._history) if period is None else report_page(self.findings(period)), path)
+        page = monitor_page(self._history) if period is None else report_page(self.findings(period), str(period))
+        return write_page(page, path)
 
     def figures(self) -> dict[str, "Figure"]:
         """The page's figures as new matplotlib objects, under names such as "accuracy" and "prior:yes"."""

@@ -80,7 +80,8 @@ def period_notes(periods: tuple[Period, ...]) -> list[Note]:
     for code, messages in by_code.items():
         name, message = next(iter(messages.items()))
         example = f" (here {name})" if len(set(messages.values())) > 1 else ""
-        notes.append(Note(code, f"In {listing(messages)}{example}: {message}"))
+        where = "every period" if len(messages) == len(periods) > 1 else listing(messages)
+        notes.append(Note(code, f"In {where}{example}: {message}"))
     return notes
 
 

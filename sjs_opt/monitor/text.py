@@ -5,7 +5,7 @@ import pandas as pd
 from sjs_opt.errors import listing
 from sjs_opt.monitor.alerts import FIRED, UNDECIDED, Alert
 from sjs_opt.monitor.history import History, Period
-from sjs_opt.report.sentences import LOSSES, METRIC_NAMES, amounts, shortened, shown_class
+from sjs_opt.report.sentences import LOSSES, METRIC_NAMES, amounts, class_text, shortened, shown_class
 from sjs_opt.report.text import number, text_table, wrapped
 
 Quantity = tuple[str, str]
@@ -20,9 +20,7 @@ def leading(history: History) -> list[Quantity]:
 
 def title(history: History, quantity: Quantity) -> str:
     kind, name = quantity
-    return (
-        METRIC_NAMES[name] if kind == "metric" else f"Share of {shortened(history.example.label)} = {shortened(name)}"
-    )
+    return METRIC_NAMES[name] if kind == "metric" else f"Share of {class_text(history.example.label, name)}"
 
 
 def is_share(quantity: Quantity) -> bool:
@@ -38,7 +36,9 @@ def headline(history: History) -> str:
     if fired:
         return f"An alert fired in {fired:,} of {periods_text(count)}."
     return (
-        f"No alert fired, but {undecided:,} of {periods_text(count)} left one undecided." if undecided else "All clear."
+        f"No alert fired, but {undecided:,} of {periods_text(count)} {'is' if undecided == 1 else 'are'} undecided."
+        if undecided
+        else "All clear."
     )
 
 

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from sjs_opt.findings import Findings
-from sjs_opt.report.sentences import amounts, shortened, shown_class
+from sjs_opt.report.sentences import amounts, class_text, shortened, shown_class
 
 MOST_CLASSES = 20
 MOST_CELLS = 8
@@ -76,7 +76,7 @@ def compared(findings: Findings) -> tuple[str, pd.Series, pd.Series]:
         quantity, name, table = "metric", "accuracy", findings.metrics
     others = findings.alternatives
     others = others[(others["quantity"] == quantity) & (others["name"] == name)].set_index("assumption")["estimate"]
-    subject = name if quantity == "metric" else f"the share of {findings.label} = {name}"
+    subject = name if quantity == "metric" else f"the share of {class_text(findings.label, name)}"
     return subject, table.loc[name], others.rename(ASSUMPTIONS)
 
 

@@ -18,7 +18,7 @@ from sjs_opt.tables import whole_file
 MOST_TABLE_ROWS = 500
 
 
-def report_page(findings: Findings) -> str:
+def report_page(findings: Findings, period: str | None = None) -> str:
     drawn = figures(findings)
     cells = findings.cells.sort_values("target_rows", ascending=False, kind="stable")
     tables = {"Classes": _quantities(findings.priors), "Metrics": _quantities(findings.metrics.rename(METRIC_NAMES))}
@@ -28,6 +28,7 @@ def report_page(findings: Findings) -> str:
     return render(
         "report.html.jinja",
         findings=findings,
+        subject=findings.label if period is None else f"{findings.label}, {period}",
         sentences=headline_sentences(findings),
         tiles=story.tiles(findings),
         verdict=story.verdict(findings),

@@ -34,9 +34,7 @@ def headline_sentences(findings: Findings) -> list[str]:
     """What happened to the model and the classes, then what shifted."""
     sentences = [] if findings.metrics.empty else [_change("Accuracy", findings.metrics.loc["accuracy"])]
     name = shown_class(findings)
-    sentences.append(
-        _change(f"The share of {shortened(findings.label)} = {shortened(name)}", findings.priors.loc[name])
-    )
+    sentences.append(_change(f"The share of {class_text(findings.label, name)}", findings.priors.loc[name]))
     return [*sentences, _cause(findings)]
 
 
@@ -76,6 +74,11 @@ def shortened(text: str, most: int = MOST_NAME_LENGTH) -> str:
     return text if len(text) <= most else f"{text[: most // 2 - 2]}...{text[1 - most // 2 :]}"
 
 
+def class_text(label: str, name: str, most: int = MOST_NAME_LENGTH) -> str:
+    """As in "churned = yes", but "income >50K"."""
+    return f"{shortened(label, most)} {'' if name.startswith(tuple('<>≤≥')) else '= '}{shortened(name, most)}"
+
+
 def p_text(p_value: float) -> str:
     return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
 
@@ -108,6 +111,8 @@ def _cause(findings: Findings) -> str:
         )
     if shift.kind == "joint":
         return f"How {shortened(findings.label)} shifted depends on {features}.{_most_moved_cell(findings)}"
+    if shift.kind == "covariate" and findings.method == "covariate":
+        return f"The mix of {features} shifted. This method assumes that the class rates within it did not."
     if shift.kind == "covariate":
         return f"The mix of {features} shifted, with no clear change of the class rates within it."
     return "Only the classes' shares shifted." if shift.kind == "label" else "No shift was found."

@@ -7,7 +7,17 @@ import pandas as pd
 
 from sjs_opt.findings import Findings
 from sjs_opt.report.excerpts import MOST_CELLS, MOST_CLASSES, compared, points
-from sjs_opt.report.sentences import LOSSES, METRIC_NAMES, amounts, joined, p_text, shortened, shown_class, span
+from sjs_opt.report.sentences import (
+    LOSSES,
+    METRIC_NAMES,
+    amounts,
+    class_text,
+    joined,
+    p_text,
+    shortened,
+    shown_class,
+    span,
+)
 
 FEW_TARGET_ROWS = 100
 KINDS = {
@@ -36,7 +46,7 @@ class Check:
 def tiles(findings: Findings) -> list[Tile]:
     name = shown_class(findings)
     rows = {} if findings.metrics.empty else {"Accuracy": findings.metrics.loc["accuracy"]}
-    rows[f"Share of {shortened(findings.label, 30)} = {shortened(name, 30)}"] = findings.priors.loc[name]
+    rows[f"Share of {class_text(findings.label, name, 30)}"] = findings.priors.loc[name]
     shown = []
     for title, row in rows.items():
         source, estimate, lower, upper = amounts(*row[["source", "estimate", "lower", "upper"]])
@@ -88,6 +98,8 @@ def checks(findings: Findings) -> list[Check]:
         found.append(
             Check("caution" if few else "good", f"{'Little' if few else 'Enough'} of the source applies", detail)
         )
+    if findings.method == "covariate":
+        found.append(Check("caution", "Class rates are taken as unchanged", "This method does not look for a change."))
     if diagnostics.target_rows < FEW_TARGET_ROWS:
         found.append(Check("caution", "The target is small", "With so few rows, a shift or a poor fit can go unseen."))
     if codes & {"rival-sets", "near-tie"}:
@@ -155,7 +167,7 @@ def _metrics(findings: Findings) -> list[str]:
     about = (
         "are averages over the classes"
         if findings.positive is None
-        else f"refer to {shortened(findings.label)} = {shortened(findings.positive)}"
+        else f"refer to {class_text(findings.label, findings.positive)}"
     )
     losses = " For log loss and the Brier score, lower is better." if "log_loss" in metrics.index else ""
     return [" ".join(found) or unclear, f"Precision, recall and F1 {about}.{losses}"]
@@ -175,11 +187,13 @@ def _cells(findings: Findings) -> list[str]:
             if not moved
             else "Mainly the groups' sizes changed."
         )
-    if not moved and not cells["identified"].all():
+    if findings.method == "covariate":
+        found = "The groups' sizes changed. This method takes their class rates as unchanged."
+    elif not moved and not cells["identified"].all():
         found = "In some groups the data cannot tell the class rates."
     rate = "the class that moved most there"
     if len(findings.priors) == 2:
-        rate = f"{shortened(findings.label)} = {shortened(shown_class(findings))}"
+        rate = class_text(findings.label, shown_class(findings))
     cut = f" These are the {MOST_CELLS} that moved most." if count > MOST_CELLS else ""
     return [found, f"The rows are grouped by {_features(findings)}. Each line is a group's share of {rate}.{cut}"]
 
@@ -190,8 +204,9 @@ def _accuracy_change(findings: Findings) -> list[str]:
     inside = "the class rates inside the groups"
     if findings.shift.kind == "diffuse":
         inside = "changes inside the groups, of class rates and of other features"
+    lead = "Accuracy" if findings.metrics["identified"].any() else "At a guess, accuracy"
     return [
-        f"Accuracy changes by {points(mix + rates)}: {points(mix)} from the mix of groups, "
+        f"{lead} changes by {points(mix + rates)}: {points(mix)} from the mix of groups, "
         f"and {points(rates)} from {inside}.",
         "Mix lowers accuracy when a group where the model is weak grows, or one where it is strong shrinks. "
         "The bars are best guesses, in percentage points, and add up to the total.",
