@@ -118,6 +118,8 @@ class Runs:
             for _, name, runs in self._panels(measure, columns):
                 values = runs._column(name).reindex(runs._frame.index.intersection(line.index)).astype(float)
                 cell = _cell(name, _summary(values, statistic), spread=describe(name).unit != "share")
+                if len(values) and not values.count() and runs._column("answered")[values.index].eq(0).all():
+                    cell = "not identified"
                 partial = 0 < values.count() < len(values)
                 cells.append(f"{cell} [{values.count()}/{len(values)}]" if partial else cell)
                 marked |= partial
@@ -160,7 +162,10 @@ class Runs:
         drawn = []
         for title, name, runs in self._panels(measure, panels):
             if baseline is None:
-                points = {key: _mean(runs.where(**{by: key})._column(name)) for key in self.values(by)}
+                # A mean over the few cases that a method answered would not compare with the others.
+                often = runs.ranking(name, by)
+                points = {key: _mean(runs.where(**{by: key})._column(name)) for key in often}
+                points = {key: points.get(key, (np.nan, np.nan)) for key in self.values(by)}
             else:
                 points = {key: runs.difference(name, key, baseline, by) for key in self.values(by) if key != baseline}
             drawn.append(figures.Panel(title if panels else "", describe(name), "", {"": points}))

@@ -18,7 +18,7 @@ from sjs_opt.experiment.imports import resolve
 from sjs_opt.experiment.measures import MEASURES, RUN_COLUMNS
 from sjs_opt.experiment.plan import Study, variants
 from sjs_opt.experiment.writing import template_faults
-from sjs_opt.options import SOLVERS, Options
+from sjs_opt.options import SOLVERS, Options, parse_options
 from sjs_opt.simulate import Population
 from sjs_opt.solvers import check_solver
 
@@ -120,11 +120,12 @@ def _method_faults(method: Method, study: Study) -> Iterator[str]:
     known = [field.name for field in fields(Options) if field.name not in SET_BY_RUNNER]
     yield from _unknown(given, [*known, *SET_BY_RUNNER])
     for variant, _ in variants(method):
-        options = {key: value for key, value in variant.options.items() if key in known}
-        # One at a time first, so that a faulty value does not hide the next.
-        alone = [fault for key, value in options.items() for fault in _tried(Options, label="", **{key: value})]
-        if together := list(_tried(Options, label="", **options)):
-            yield from alone or together
+        # Added one at a time, so that a faulty value does not hide the next.
+        sound: dict[str, Any] = {}
+        for key in sorted(set(variant.options) & set(known), key=lambda key: (key != "method", key)):
+            faults = list(_tried(parse_options, "label", sound | {key: variant.options[key]}))
+            sound |= {} if faults else {key: variant.options[key]}
+            yield from faults
 
 
 def _scenario_faults(scenario: Scenario, study: Study) -> Iterator[str]:
@@ -155,6 +156,8 @@ def _scenario_faults(scenario: Scenario, study: Study) -> Iterator[str]:
     for variant, _ in variants(scenario):
         # A draw of a few rows finds every fault of the options that a full draw would.
         options = {"rows": 20} | {key: value for key, value in variant.options.items() if key in known}
+        if (table := str(options.get("table"))) in scenarios.PUBLIC_TABLES:
+            options = scenarios.PUBLIC_TABLES[table][1] | options
         options |= {key: min(size, 20) for key, size in options.items() if key.endswith("rows") and type(size) is int}
         yield from _tried(scenarios.make, scenario.make, options, 0, study.path.parent)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-import sjs_opt
 from sjs_opt.errors import SJSError
+from sjs_opt.estimator import estimate
 from sjs_opt.exact import Law
 from sjs_opt.experiment.misfit import Misfits
 
@@ -56,7 +56,7 @@ def search(tries: int = 500, seed: int = 0) -> dict[str, Any]:
 
 
 def _scores(source: Law, target: Law, selection: str) -> dict[str, float]:
-    result = sjs_opt.estimate(
+    result = estimate(
         source.table(posteriors=source),
         target.table(labelled=False, posteriors=source),
         label=source.label,

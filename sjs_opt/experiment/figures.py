@@ -62,7 +62,7 @@ def lines(rows: list[list[Panel]], log: bool) -> bytes | None:
     if len(panels) > MAX_PANELS or all(panel.empty for panel in panels):
         return None
     figure = Figure((max(2.6 * len(rows[0]) + 0.6, 6), 2.6 * len(rows) + 0.7), layout="constrained")
-    grid = figure.subplots(len(rows), len(rows[0]), sharey="row", squeeze=False)
+    grid = figure.subplots(len(rows), len(rows[0]), sharey="row" if log else False, squeeze=False)
     handles = {}
     for axes, panel in zip(grid.ravel(), panels, strict=True):
         position = _axis(axes, list(dict.fromkeys(place for points in panel.series.values() for place in points)))
@@ -77,6 +77,9 @@ def lines(rows: list[list[Panel]], log: bool) -> bytes | None:
                 along = [position[place] for place in places]
                 axes.errorbar(along, values, 2 * errors, fmt="none", color=style["color"], alpha=0.35)
                 (handles[name],) = axes.plot(along, values, markersize=4, linewidth=1.3, **style)
+        if not log and not any(value < 0 for points in panel.series.values() for value, _ in points.values()):
+            top = 103 if panel.measure.unit == "share" else axes.get_ylim()[1]
+            axes.set_ylim(-0.03 * top, top)
         first = axes in grid[:, 0]
         _finish(axes, panel.title, panel.axis.replace("_", " "), fill(_heading(panel.measure), 28) if first else "")
     for axes, row in zip(grid[:, 0], rows, strict=True):
@@ -102,7 +105,7 @@ def _axis(axes: Axes, places: list[Any]) -> dict[Any, float]:
         axes.set_xscale("log")
         axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
     ticks = [_short(place) for place in places]
-    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, ticks)) > 22 else {}
+    slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, ticks)) > 30 else {}
     axes.set_xticks(list(position.values()), ticks, parse_math=False, **slant)
     return position
 

@@ -28,7 +28,7 @@ class Measure:
         if not np.isfinite(value):
             return "n/a"
         if self.unit == "share":
-            return f"{100 * value:.0f}%"
+            return f"{100 * value:z.0f}%"
         return f"{value:z.2f}" if self.unit == "points" else plain(value)
 
 
@@ -67,6 +67,7 @@ MEASURES = {
     "false_alarm": Measure("certified, not called optimal", "share"),
     "gap": Measure("certified gap"),
     "seconds": Measure("time", "s"),
+    "spent_seconds": Measure("time spent", "s"),
     "peak_memory": Measure("peak memory", "MiB"),
 }
 

@@ -94,7 +94,7 @@ def _shown(value: Any) -> Any:
     if isinstance(value, dict):
         return " to ".join(str(_shown(end)) for end in value.values())
     if isinstance(value, list):
-        return " ".join(str(_shown(item)) for item in value) or "none"
+        return "/".join(str(_shown(item)) for item in value) or "none"
     return value if isinstance(value, int | float | str) else str(value)
 
 

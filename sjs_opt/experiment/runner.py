@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 from joblib import Parallel, delayed, parallel_config
+from joblib.parallel import get_active_backend
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
@@ -108,6 +109,10 @@ def _workers(jobs: int, scheduler: str | None) -> Iterator[Parallel]:
         if scheduler:
             stack.enter_context(_client(scheduler))
             stack.enter_context(parallel_config(backend="dask"))
+            # Told of a single thread, joblib would run everything here instead of on the cluster.
+            backend, _ = get_active_backend()
+            threads = backend.effective_n_jobs
+            backend.effective_n_jobs = lambda n_jobs: max(threads(n_jobs), 2)
         yield Parallel(n_jobs=-1 if scheduler else jobs, return_as="generator_unordered", batch_size=1)
 
 

@@ -17,7 +17,7 @@ from sjs_opt.experiment import markdown, store
 from sjs_opt.experiment.analysis import Runs
 from sjs_opt.experiment.measures import describe, plain
 
-QUICK = "> This is a quick run. It shows that the study works; its numbers are too few to mean much.\n"
+QUICK = "> This is a quick run. Its tables are smaller than the text says, and its numbers mean little.\n"
 FOOTER = (
     "Every number comes from [runs.csv](runs.csv), which has {runs:,} runs on {draws:,} cases. "
     "A figure after ± is a standard error over cases, and a bar spans two on each side. "

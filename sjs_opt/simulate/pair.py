@@ -99,6 +99,7 @@ class Pair:
             "roc_auc": ranking(metrics.roc_auc_score),
             "average_precision": ranking(metrics.average_precision_score),
             "log_loss": np.average(-np.log((scores * is_class).sum(axis=1).clip(1e-15)), weights=weights),
-            "brier": np.average(((scores - is_class) ** 2)[:, judged].mean(axis=1), weights=weights),
+            "brier": np.average(((scores - is_class) ** 2).sum(axis=1), weights=weights)
+            / (2 if len(self.classes) == 2 else 1),
         }
         return {name: float(value) for name, value in values.items()}

@@ -10,6 +10,7 @@ from sjs_opt.errors import InputError, suggestion
 from sjs_opt.simulate.pair import Pair
 from sjs_opt.simulate.tilt import Tilt
 
+REFERENCE_ROWS = 20_000  # enough to set the scale of a shift
 Proba = Mapping[Hashable, str] | None
 Side = Sequence[Hashable] | Mapping[str, object]
 
@@ -44,7 +45,7 @@ def inject(
     if len(table) < 3:
         raise InputError(f"Only {len(table)} labelled rows are left after training. Use a larger table.")
     features = [column for column in table if column != label and column not in (proba or {}).values()]
-    tilt = Tilt(table, label, features, kind, shifted, strength, diffuse, rng)
+    tilt = Tilt(table[:REFERENCE_ROWS], label, features, kind, shifted, strength, diffuse, rng)
     weights = tilt(table)
     if replace:
         source = table.iloc[rng.choice(len(table), source_rows)]

@@ -1,0 +1,194 @@
+import json
+import socket
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from sjs_opt import datasets
+from sjs_opt.errors import InputError
+from sjs_opt.experiment import report, run
+from sjs_opt.simulate import synthetic
+
+
+def numbers(outcome):
+    return outcome.runs.drop(columns="seconds")
+
+
+def append(path, text):
+    path.write_text(path.read_text() + text)
+
+
+def interrupt(config):
+    (config.parent / "stop").touch()
+    with pytest.raises(KeyboardInterrupt):
+        run(config)
+    (config.parent / "stop").unlink()
+    (config.parent / "calls").unlink()
+
+
+def test_a_run_can_be_redone_from_its_row(config):
+    outcome = run(config)
+    assert (outcome.folder, len(outcome.runs), outcome.failed) == (Path("results/study"), 12, 0)
+    assert outcome.runs.groupby(["scenario", "repeat"])["seed"].nunique().eq(1).all()
+    assert outcome.runs["seed"].nunique() == 6
+    row = outcome.runs.query("method == 'mean score' and kind == 'label'").iloc[1]
+    pair = synthetic("label", source_rows=300, target_rows=300, seed=row["seed"])
+    assert row["prior_error"] == pytest.approx(100 * abs(pair.target["p_1"].mean() - pair.labels.mean()), rel=1e-3)
+    recorded = (outcome.folder / "environment.json").read_text()
+    assert "numpy" in json.loads(recorded)["packages"]
+    assert "/" not in recorded
+    assert f'"{socket.gethostname()}"' not in recorded
+
+
+def test_results_do_not_depend_on_workers_or_other_scenarios(config):
+    alone = numbers(run(config))
+    pd.testing.assert_frame_equal(numbers(run(config, jobs=2)), alone)
+    config.write_text(config.read_text().replace('"none", "label"', '"label"'))
+    pd.testing.assert_frame_equal(numbers(run(config)), alone[alone["kind"] == "label"].reset_index(drop=True))
+
+
+def test_a_dask_cluster_gives_the_same_table(config):
+    from distributed import LocalCluster
+
+    alone = numbers(run(config))
+    with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        spread = run(config, scheduler=cluster.scheduler_address)
+        assert int(Path("process").read_text()) == cluster.workers[0].pid
+    pd.testing.assert_frame_equal(numbers(spread), alone)
+
+
+def test_an_interrupted_study_resumes(config):
+    interrupt(config)
+    append(Path("results/study/.unfinished.jsonl"), '\n["cut sho')
+    resumed = run(config)
+    assert (resumed.resumed, Path("calls").read_text()) == (6, "xxx")
+    fresh = run(config)
+    assert fresh.resumed == 0
+    pd.testing.assert_frame_equal(numbers(resumed), numbers(fresh))
+
+
+@pytest.mark.parametrize("changed", ["study.toml", "mine.py"])
+def test_a_change_of_config_or_code_reuses_nothing(config, changed):
+    interrupt(config)
+    append(Path(changed), "# changed\n")
+    assert run(config).resumed == 0
+
+
+def test_a_failed_run_is_a_row_and_harms_no_other(config):
+    clean = run(config).runs
+    text = config.read_text().replace(
+        "[[methods]]", '[[methods]]\nname = "=bad|"\ncall = "mine:vandal"\n[[methods]]', 1
+    )
+    config.write_text(text)
+    outcome = run(config)
+    assert outcome.failed == 6
+    assert set(outcome.runs["error"].dropna()) == {"RuntimeError: no <b>luck</b>"}
+    assert outcome.runs["prior_error"].dropna().tolist() == clean["prior_error"].tolist()
+    assert r"| '=bad\| | RuntimeError: no \<b\>luck\</b\> |" in (outcome.folder / "report.md").read_text()
+
+
+def test_a_quick_run_never_replaces_a_full_one(config):
+    full = run(config)
+    before = (full.folder / "runs.csv").read_bytes()
+    quick = run(config, quick=True)
+    assert (quick.folder, len(quick.runs)) == (Path("results/study-quick"), 8)
+    with pytest.raises(InputError, match="holds a full study"):
+        run(config, out=full.folder, quick=True)
+    assert (full.folder / "runs.csv").read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["report.md", "runs.csv"])
+def test_other_files_are_not_replaced(config, name):
+    Path(name).write_text("mine\n1\n")
+    with pytest.raises(InputError, match="Choose another folder"):
+        run(config, out=".")
+    assert Path(name).read_text() == "mine\n1\n"
+
+
+def test_the_report_is_rebuilt_from_the_table_alone(config):
+    folder = run(config).folder
+    written = {name: (folder / name).read_bytes() for name in ("report.md", "figure-1.png")}
+    for file in folder.iterdir():
+        if file.name != "runs.csv":
+            file.unlink()
+    report(folder)
+    assert {name: (folder / name).read_bytes() for name in written} == written
+    assert b"lowest for *mean score* and highest for *no shift*" in written["report.md"]
+    pd.read_csv(folder / "runs.csv").assign(format=2).to_csv(folder / "runs.csv", index=False)
+    with pytest.raises(InputError, match="format 2"):
+        report(folder)
+
+
+def test_a_users_own_table(config):
+    datasets.adult()[:3000].drop(columns=["p_<=50K", "p_>50K"]).to_csv("people.csv", sep=";", index=False)
+    roles = 'table = "people.csv", label = "income", train_rows = 300'
+    append(
+        config,
+        f"""
+        [[scenarios]]
+        name = "injected"
+        make = "inject"
+        options = {{ {roles}, shifted = ["age"] }}
+        [[scenarios]]
+        name = "by age"
+        make = "split"
+        options = {{ {roles}, by = "age", source = {{ from = 0, to = 40 }}, target = {{ from = 41, to = 100 }} }}
+        """,
+    )
+    outcome = run(config)
+    assert outcome.failed == 0
+    assert set(outcome.runs.query("scenario == 'injected'")["true_features"]) == {"age"}
+    assert outcome.runs.query("scenario == 'by age' and method == 'no shift'")["prior_error"].min() > 10
+
+
+def test_solvers_are_an_axis(config):
+    config.write_text(
+        """
+        repeats = 1
+        solvers = ["newton", "clarabel"]
+        scenarios = [{ name = "joint", options = { rows = 500 } }]
+        methods = [{ name = "known", oracle = "true", options = { method = "sees-c" } }]
+        """
+    )
+    outcome = run(config)
+    assert outcome.runs["solver"].tolist() == ["newton", "clarabel"]
+    assert outcome.runs["right_features"].tolist() == [1, 1]
+    assert outcome.runs["prior_error"][0] == pytest.approx(outcome.runs["prior_error"][1], abs=0.02)
+    assert "known (clarabel)" in (outcome.folder / "report.md").read_text()
+
+
+def test_all_faults_are_listed_before_any_work(config):
+    config.write_text(
+        """
+        repeat = 3
+        seed = "one"
+        solvers = ["clarbel"]
+        report = "{{ runs.tabel('seconds') }}"
+        [[scenarios]]
+        name = "a"
+        repeats = 0
+        options = { kind = "jiont", rwos = 5 }
+        methods = ["nobody"]
+        [[scenarios]]
+        name = "a"
+        make = "inject"
+        options = { table = "missing.csv" }
+        [[methods]]
+        name = "m"
+        options = { metod = "sees-c", selection = "own-table", without = ["shrinkag"] }
+        [[methods]]
+        name = "n"
+        call = "mine:absent"
+        only = { kind = ["label"] }
+        """
+    )
+    with pytest.raises(InputError) as caught:
+        run(config)
+    message = str(caught.value)
+    meant = ("repeats", "clarabel", "table", "joint", "rows", "method", "own-tables", "shrinkage")
+    assert [name for name in meant if f"Did you mean {name!r}" not in message] == []
+    others = ("seed:", "repeats:", "'nobody'", "more than once", "missing.csv", "mine:absent", "no scenario has kind")
+    assert [part for part in others if part not in message] == []
+    assert "15 faults" in message
+    assert not Path("results").exists()
