@@ -1,10 +1,13 @@
 """Array types, and sums by group."""
 
+import math
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-Floats = NDArray[np.float64]
+Floats = NDArray[Any]  # float64; NumPy's stubs lose the precision in too many operations to insist on it
 Ints = NDArray[np.integer]
 Bools = NDArray[np.bool_]
 
@@ -14,9 +17,12 @@ def group_sums(group: Ints, values: Floats, size: int) -> Floats:
     rows = len(group)
     if values.ndim == 1:
         return np.bincount(group, values, size).astype(np.float64)
-    indicator = sparse.csc_array((np.ones(rows), group, np.arange(rows + 1)), shape=(size, rows))
-    width = int(np.prod(values.shape[1:]))
-    return (indicator @ values.reshape(rows, width)).reshape(size, *values.shape[1:])
+    flat = values.reshape(rows, math.prod(values.shape[1:]))
+    if 0 < flat.shape[1] <= 6 and flat.size <= 60_000:  # too small to repay building a sparse matrix
+        sums = np.array([np.bincount(group, column, size) for column in flat.T], dtype=np.float64).T
+    else:
+        sums = sparse.csc_array((np.ones(rows), group, np.arange(rows + 1)), shape=(size, rows)) @ flat
+    return sums.reshape(size, *values.shape[1:])
 
 
 def group_products(group: Ints, left: Floats, right: Floats, size: int) -> Floats:

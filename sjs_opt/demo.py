@@ -1,5 +1,7 @@
 """The demo: a known joint shift in the Adult census sample, and each assumption's estimate beside the truth."""
 
+from collections.abc import Hashable
+
 import numpy as np
 import pandas as pd
 
@@ -24,10 +26,10 @@ def demo_pair() -> Pair:
     source, rest = table[:SOURCE_ROWS], table[SOURCE_ROWS:]
     groups = zip(rest["marital_status"] == "Married-civ-spouse", rest["income"] == ">50K", strict=True)
     target = rest[rng.random(len(rest)) < [CHANCES[group] for group in groups]]
-    proba = {name: f"p_{name}" for name in ("<=50K", ">50K")}
+    proba: dict[Hashable, str] = {name: f"p_{name}" for name in ("<=50K", ">50K")}
     return Pair(
         source, target.drop(columns="income"), target["income"], "income", proba, ">50K", "joint", ("marital_status",)
-    )  # type: ignore[arg-type]
+    )
 
 
 def comparison(pair: Pair, result: Result) -> pd.DataFrame:

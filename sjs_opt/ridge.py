@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -10,6 +11,7 @@ from scipy.linalg import lapack
 from sjs_opt.arrays import Floats, Ints, ratio
 
 SMALLEST_VARIANCE = 1e-8
+BLOCK_ROWS = 5120
 
 
 @dataclass(frozen=True)
@@ -21,19 +23,61 @@ class Hierarchy:
     tail: float  # degrees of freedom of that scatter
 
 
-def dense_blocks(design: sparse.csr_array) -> Iterator[tuple[slice, Floats]]:
-    """Dense products are many times faster than sparse ones here; blocks keep the memory flat."""
-    step = 8192
-    for start in range(0, design.shape[0], step):
-        yield slice(start, start + step), (design[start : start + step] if design.shape[0] > step else design).toarray()
+@dataclass(frozen=True)
+class Design:
+    """A tall matrix in blocks of rows, each small enough for the processor's cache."""
+
+    blocks: tuple[tuple[slice, Any], ...]  # dense or sparse
+
+    @staticmethod
+    def build(rows: int, parts: Callable[[slice], list[Any]]) -> "Design":
+        """`parts(rows)` gives those rows' columns, as dense or sparse matrices side by side."""
+        blocks = []
+        for start in range(0, rows, BLOCK_ROWS):
+            own = parts(block := slice(start, start + BLOCK_ROWS))
+            if any(map(sparse.issparse, own)):
+                blocks.append((block, sparse.hstack([_as_sparse(part) for part in own], format="csr")))
+            else:
+                blocks.append((block, np.hstack(own)))
+        return Design(tuple(blocks))
+
+    def beside(self, parts: Callable[[slice], list[Any]]) -> "Design":
+        """With further columns."""
+        rows = sum(block.shape[0] for _, block in self.blocks)
+        return Design.build(rows, lambda own: [self.blocks[own.start // BLOCK_ROWS][1], *parts(own)])
+
+    @property
+    def width(self) -> int:
+        return self.blocks[0][1].shape[1]
+
+    def times(self, point: Floats) -> Floats:
+        return np.concatenate([block @ point for _, block in self.blocks])
+
+    def column_sums(self, weights: Floats) -> Floats:
+        return sum((weights[rows] @ block for rows, block in self.blocks), np.zeros(self.width))
+
+    def gram(self, weights: Floats) -> Floats:
+        total = np.zeros((self.width, self.width))
+        for rows, block in self._dense():
+            block *= np.sqrt(weights[rows])[:, None]
+            total += block.T @ block
+        return total
+
+    def quadratic_forms(self, matrix: Floats) -> Floats:
+        """row · matrix · row, for each row."""
+        return np.concatenate([np.einsum("ij,ij->i", block @ matrix, block) for _, block in self._dense()])
+
+    def _dense(self) -> Iterator[tuple[slice, Floats]]:
+        """Copies. Dense products are many times faster than sparse ones here."""
+        return ((rows, block.toarray() if sparse.issparse(block) else block.copy()) for rows, block in self.blocks)
 
 
-def gram(design: sparse.csr_array, weights: Floats) -> Floats:
-    total = np.zeros((design.shape[1],) * 2)
-    for rows, block in dense_blocks(design):
-        block *= np.sqrt(weights[rows])[:, None]
-        total += block.T @ block
-    return total
+def _as_sparse(part: Any) -> sparse.csr_array:
+    if sparse.issparse(part):
+        return part
+    rows, width = part.shape
+    columns = np.tile(np.arange(width, dtype=np.int32), rows)
+    return sparse.csr_array((part.ravel(), columns, np.arange(rows + 1, dtype=np.int32) * width), part.shape)
 
 
 def posterior(information: Floats, variances: Floats) -> tuple[Floats, float]:

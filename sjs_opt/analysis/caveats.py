@@ -7,10 +7,10 @@ import numpy as np
 from sjs_opt.analysis.conclusion import Conclusion
 from sjs_opt.analysis.explain import Verdict
 from sjs_opt.analysis.naming import Names, percent
-from sjs_opt.arrays import Bools, Floats, row_sums
+from sjs_opt.arrays import Bools, Floats
 from sjs_opt.cells.partition import FeatureSet
 from sjs_opt.errors import InputError, Note, listing
-from sjs_opt.inference.assessment import MOST_UNKNOWN_SHARE, effective_rows
+from sjs_opt.inference.assessment import MOST_UNKNOWN_SHARE
 from sjs_opt.methods.identification import blind_cells, posterior_singular_values
 from sjs_opt.shift.pair import Pair
 
@@ -67,11 +67,12 @@ def _unknown_rows(caveats: Caveats, features: FeatureSet, conclusion: Conclusion
             )
         )
     if caveats.blind_share > 1e-9:
-        blind = np.flatnonzero(conclusion.blind[:-1] & (conclusion.target_shares[:-1] > 0))
+        blind = np.flatnonzero(conclusion.blind[:-1] & (conclusion.target_shares[:-1] > 0)).tolist()
         where = f" ({listing((names.cell(cells, cell) for cell in blind), most=3)})" if features and len(blind) else ""
         message = (
-            f"For {percent(caveats.blind_share)} of the target{where}, nothing in the scores or features tells the classes "
-            f"apart, so the rank condition fails. {effect} Better scores, more features or a few target labels would help."
+            f"For {percent(caveats.blind_share)} of the target{where}, the scores and features do not tell the "
+            f"classes apart, so the rank condition fails. {effect} Better scores, more features or a few target "
+            "labels would help."
         )
         found.append(Note("rank-deficient", message))
     for note in found:
@@ -133,45 +134,34 @@ def _inseparable(caveats: Caveats, which: Bools, names: Names) -> None:
 
 
 def _remarks(pair: Pair, verdict: Verdict, conclusion: Conclusion, names: Names) -> list[Note]:
-    source, cells, best = pair.source, conclusion.corrector.cells, verdict.choice.best
-    notes = []
+    source, cells, update = pair.source, conclusion.corrector.cells, conclusion.update
+    remarks = {}
     if verdict.kind == "diffuse" and verdict.candidates[-1].features is None:
-        notes.append(
-            Note(
-                "diffuse",
-                "No small set of features explains the shift. A change of labels and a wide drift of the features can then look alike, so the intervals are wider. A hundred random target labels would narrow them.",
-            )
-        )
+        remarks["diffuse"] = (
+            "No small set of features explains the shift. A change of labels and a wide drift of the features can "
+            "then look alike, so the intervals are wider."
+        ) + ("" if update else " A hundred random target labels would narrow them.")
     elif verdict.kind == "diffuse":
-        notes.append(
-            Note(
-                "poor-fit",
-                "The target differs from the source beyond what this method assumes, so its estimates and intervals may be far off. The default method allows for that.",
-            )
+        remarks["poor-fit"] = (
+            "The target differs from the source beyond what this method assumes, so its estimates and intervals may "
+            "be far off. The default method allows for that."
         )
-    if conclusion.update and conclusion.update.doubt > 0.5:
-        notes.append(
-            Note(
-                "labels-disagree",
-                f"The target's labels contradict what its features suggest (p = {conclusion.update.p_value:.1g}), so the estimates rest mainly on the labels. They must be a random sample of the rows.",
-            )
+    if update and update.contradicts:
+        remarks["labels-disagree"] = (
+            f"The target's labels contradict what its features suggest (p = {max(update.p_value, 1e-15):.1g}), so the "
+            "estimates rest mainly on the labels. They must be a random sample of the rows."
         )
-    pooled = np.flatnonzero(names.pooled(cells))
-    if len(pooled):
-        share = row_sums(cells.source_rows)[pooled].sum() / source.total
-        notes.append(
-            Note(
-                "pooled",
-                f"Values of {names.features_text(best)} with fewer than {np.ceil(pair.min_rows):g} source rows are pooled: {percent(share)} of the source. `min_cell_rows` sets the limit.",
-            )
+    if (pooled := names.pooled(cells)).any():
+        remarks["pooled"] = (
+            f"Cells of {names.features_text(cells.features)} with fewer than {np.ceil(pair.min_rows):g} source rows "
+            f"are pooled: {percent(cells.source_rows[pooled].sum() / source.total)} of the source. "
+            "`min_cell_rows` sets the limit."
         )
-    effective = effective_rows(source, conclusion.weights)
-    if effective < LOW_EFFECTIVE_SHARE * source.total:
-        notes.append(
-            Note(
-                "few-effective-rows",
-                f"The weights are uneven: the source counts as about {effective:,.0f} rows of its {source.total:,.0f}.",
-            )
+    if (effective := source.effective_size(conclusion.weights)) < LOW_EFFECTIVE_SHARE * source.total:
+        remarks["few-effective-rows"] = (
+            f"The weights are uneven: the source counts as about {effective:,.0f} rows of its {source.total:,.0f}."
         )
-    fallbacks = (own.explanation.solution.fallback for own in verdict.candidates if own.explanation.solution)
-    return notes + [Note("solver-fallback", text) for text in dict.fromkeys(fallbacks) if text]
+    for candidate in reversed(verdict.candidates):
+        if (solution := candidate.explanation.solution) and solution.fallback:
+            remarks["solver-fallback"] = solution.fallback
+    return [Note(code, message) for code, message in remarks.items()]

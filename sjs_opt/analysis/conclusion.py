@@ -82,7 +82,8 @@ def conclude(judge: Judge, target: Target, candidates: list[Candidate], cells: C
     mean_posteriors = normalised(np.tensordot(shares, [own.posteriors_by_cell for own in accounts], 1))
     if target.labelled is not None:
         row_variances = shares @ np.array([own.row_variances for own in accounts])
-        conclusion = _with_labels(conclusion, judge.scorecard, target, target.labelled, mean_posteriors, row_variances)
+        diffuse = sum(own.probability for own in candidates if own.features is None)
+        conclusion = _with_labels(conclusion, judge.scorecard, target, mean_posteriors, row_variances, diffuse)
     return _reconciled(conclusion, source, target, mean_posteriors)
 
 
@@ -116,14 +117,20 @@ def _with_labels(
     before: Conclusion,
     scorecard: Scorecard,
     target: Target,
-    labelled: Rows,
     mean_posteriors: Floats,
     row_variances: Floats,
+    diffuse: float,
 ) -> Conclusion:
-    (tally,) = target.total(partial(_posterior_tally, scorecard, before.corrector, target.size))
+    labelled = target.labelled
+    assert labelled is not None
     posteriors = before.corrector(labelled)
+    # Posteriors tilted to the labels' own class shares leave the smallest residuals.
+    seen = labelled.counts @ labelled.indicators + TILT_ROWS * (labelled.shares @ posteriors)
+    tilt = matching_factors(posteriors, labelled.counts, np.zeros(len(labelled), dtype=np.intp), seen[None])
+    tilted = replace(before.corrector, tilt=np.repeat(tilt, before.corrector.cells.size, axis=0))
+    (tally,) = target.total(partial(_posterior_tally, scorecard, tilted, target.size))
     update = update_with_labels(
-        scorecard, labelled, posteriors, tally, target.size, before.values, before.belief, row_variances
+        scorecard, labelled, tilted(labelled), tally, target.size, before.values, before.belief, row_variances, diffuse
     )
     variances = before.rate_variances + update.doubt * 0.15**2 + before.blind[:, None] / 12
     rates, variances = update_cell_rates(

@@ -7,7 +7,7 @@ import numpy as np
 from sjs_opt.analysis.conclusion import Conclusion
 from sjs_opt.arrays import Floats, ratio
 from sjs_opt.cells.rows import Rows
-from sjs_opt.inference.assessment import UNSEEN_EVENTS, effective_rows
+from sjs_opt.inference.assessment import UNSEEN_EVENTS
 from sjs_opt.inference.belief import Belief
 
 
@@ -33,7 +33,7 @@ class Expectation:
             weights = source.at_label(explanation.weights)
             mass = source.shares * weights * ~explanation.correction.unknown(source.codes)
             mean = float(ratio(mass @ values, mass.sum(), estimate))
-            floor = (UNSEEN_EVENTS * np.ptp(values) / max(effective_rows(source, weights), 1)) ** 2
+            floor = (UNSEEN_EVENTS * np.ptp(values) / max(source.effective_size(weights), 1)) ** 2
             slack = account.unknown_share * np.array([[mean - least], [most - mean]])
             spread = explanation.spread((values - mean)[:, None])
             beliefs.append(Belief.around(np.array([mean]), spread, probability, floor, slack))

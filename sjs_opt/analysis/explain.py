@@ -1,6 +1,8 @@
 """Choose the features, test their fit, and gather the explanations of the target that deserve some belief."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
@@ -19,9 +21,10 @@ from sjs_opt.shift.pair import Pair
 from sjs_opt.tables.table import column_name
 from sjs_opt.target import Target
 
-# Log prior odds of a diffuse shift. Each chosen feature raises them, as it has taken the clearest drift out of the test.
+# Log prior odds of a diffuse shift. Each chosen feature raises them, having taken the clearest drift out of the test.
 DIFFUSE_LOG_ODDS = -2.5
 DIFFUSE_LOG_ODDS_PER_FEATURE = 1.0
+DECISIVE_EVIDENCE = 20.0
 # An explanation less likely than this is not fitted; above it, it fades in.
 LEAST_PROBABILITY = 0.04
 # The verdict names a kind of change once the data raise its odds by this factor.
@@ -49,8 +52,13 @@ def explain(pair: Pair, target: Target, options: Options) -> Verdict:
     position = {levels.name: feature for feature, levels in enumerate(pair.levels)}
     choice = _choose(pair, options, position)
     contenders = {choice.best: 1.0} if "averaging" in options.without else choice.contenders()
-    fit = check_fit(pair, choice.best)
-    diffuse = _diffuse_probability(pair, choice, fit)
+    fit_of = cache(partial(check_fit, pair))
+    fit, diffuse = fit_of(choice.best), _diffuse_probability(pair, choice, choice.best, fit_of)
+    if fit.log_bayes_factor < DECISIVE_EVIDENCE:
+        # Averaged, so that nothing jumps when one set overtakes another.
+        diffuse = sum(
+            own * _diffuse_probability(pair, choice, features, fit_of) for features, own in contenders.items()
+        )
     evidence = gather_evidence(pair, target, choice.best, shrink=True)
     kind = "diffuse" if diffuse > 0.5 else _sparse_kind(evidence, choice.log_odds, pair.mix_only)
 
@@ -94,17 +102,19 @@ def _choose(pair: Pair, options: Options, position: dict[str, int]) -> Choice:
     return choose_by_baseline(pair, options.selection, options.max_shifted, options.solver)
 
 
-def _diffuse_probability(pair: Pair, choice: Choice, fit: FitTest) -> float:
+def _diffuse_probability(
+    pair: Pair, choice: Choice, features: FeatureSet, fit_of: Callable[[FeatureSet], FitTest]
+) -> float:
     """A drift may show on top of the chosen features, or explain the target better than they do."""
-    best, evidence = choice.best, fit.log_bayes_factor
-    if len(best) < 3 and any(pair.levels[feature].binned for feature in best) and evidence > 0:
-        explained = choice.scores[best] if choice.log_odds else check_fit(pair, ()).log_bayes_factor
+    evidence = fit_of(features).log_bayes_factor
+    if len(features) < 3 and any(pair.levels[feature].binned for feature in features) and evidence > 0:
+        explained = choice.scores[features] if choice.log_odds else fit_of(()).log_bayes_factor
         evidence = max(evidence - BINNING_SLACK * max(explained, 0), 0)
-    if choice.log_odds and len(best) > 1 and evidence < 10:
+    if choice.log_odds and len(features) > 1 and evidence < DECISIVE_EVIDENCE:
         # Both are score tests from label shift, which compare well only while the shift is small.
-        explained = choice.scores[best]
-        evidence = max(evidence, check_fit(pair, ()).log_bayes_factor - explained - (explained / 100) ** 2)
-    prior = DIFFUSE_LOG_ODDS + DIFFUSE_LOG_ODDS_PER_FEATURE * min(len(best), 3) * choice.log_odds
+        explained = choice.scores[features]
+        evidence = max(evidence, fit_of(()).log_bayes_factor - explained - (explained / 100) ** 2)
+    prior = DIFFUSE_LOG_ODDS + DIFFUSE_LOG_ODDS_PER_FEATURE * min(len(features), 3) * choice.log_odds
     # Only evidence for a drift counts: a test without power must not leave the prior odds standing.
     odds = np.exp(prior) * np.expm1(np.clip(evidence, 0, 50))
     return float(odds / (1 + odds))

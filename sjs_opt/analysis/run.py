@@ -13,7 +13,7 @@ from sjs_opt.analysis.explain import Verdict, explain
 from sjs_opt.analysis.naming import Names
 from sjs_opt.arrays import Floats
 from sjs_opt.findings import Diagnostics, Findings, Shift
-from sjs_opt.inference.assessment import MOST_UNKNOWN_SHARE, Judge, effective_rows
+from sjs_opt.inference.assessment import MOST_UNKNOWN_SHARE, Judge
 from sjs_opt.options import Options
 from sjs_opt.posteriors.encoder import Encoder
 from sjs_opt.shift.pair import Pair
@@ -79,7 +79,7 @@ def _quantities(judge: Judge, values: Floats, caveats: Caveats, undefined: bool)
 def _shift(verdict: Verdict, conclusion: Conclusion, names: Names) -> Shift:
     update, choice = conclusion.update, verdict.choice
     return Shift(
-        kind="diffuse" if update and update.doubt > 0.5 else verdict.kind,
+        kind="diffuse" if update and update.contradicts else verdict.kind,
         features=names.features(choice.best),
         fit_p_value=verdict.fit.p_value,
         diffuse_probability=verdict.diffuse_probability,
@@ -106,7 +106,7 @@ def _diagnostics(
     occupied = conclusion.target_shares[:-1] > 0
     singular = np.empty(0) if best.singular_values is None else best.singular_values[:-1][occupied]
     return Diagnostics(
-        ess_fraction=None if no_weights else effective_rows(source, conclusion.weights) / source.total,
+        ess_fraction=None if no_weights else source.effective_size(conclusion.weights) / source.total,
         unsupported_share=caveats.unsupported_share,
         rank_deficient_share=caveats.blind_share,
         smallest_singular_value=float(singular.min()) if len(singular) else None,

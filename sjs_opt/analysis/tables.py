@@ -142,7 +142,7 @@ def distribution_table(pair: Pair, weights: Floats, best: FeatureSet, names: Nam
     for j in [*best, *others][:MOST_SHOWN_FEATURES]:
         table, size = tables[j], tables[j].max(axis=1)
         own = size > (np.sort(size)[-MOST_SHOWN_LEVELS] if np.count_nonzero(size) > MOST_SHOWN_LEVELS else 0)
-        rows += [(names.feature(j), names.level(j, code), *table[code]) for code in np.flatnonzero(own)]
+        rows += [(names.feature(j), names.level(j, code), *table[code]) for code in np.flatnonzero(own).tolist()]
         if size[~own].any():
             rows.append((names.feature(j), "(others)", *table[~own].sum(axis=0)))
     return pd.DataFrame(rows, columns=["feature", "level", "source", "fitted", "target"])

@@ -30,7 +30,7 @@ class OneHot:
         columns = np.empty((len(codes), len(self.features)), dtype=np.int32)
         for place, feature in enumerate(self.features):
             columns[:, place] = self.column_of[place][codes[:, feature]]
-        starts = np.arange(len(codes) + 1) * len(self.features)
+        starts = np.arange(len(codes) + 1, dtype=np.int32) * len(self.features)
         return sparse.csr_array((np.ones(columns.size), columns.ravel(), starts), shape=(len(codes), self.width))
 
     def apply(self, codes: Ints, coefficients: Floats) -> Floats:
@@ -63,6 +63,15 @@ def batches(levels: Sequence[Levels], features: Sequence[int]) -> list[list[int]
         runs[-1].append(feature)
         columns += width
     return runs
+
+
+def spread_by_cell(values: Floats, cell: Ints, cells: int) -> sparse.csr_array:
+    """(rows, cells * width): each row's `values` in the columns of its own cell."""
+    rows, width = values.shape
+    columns = (cell[:, None] * width + np.arange(width)).ravel().astype(np.int32)
+    return sparse.csr_array(
+        (values.ravel(), columns, np.arange(rows + 1, dtype=np.int32) * width), (rows, cells * width)
+    )
 
 
 def _own_columns(levels: Levels) -> Ints:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from sjs_opt.arrays import Bools, Floats, Ints
+from sjs_opt.arrays import Bools, Floats, Ints, ratio
 
 Keys = NDArray[np.uint64]
 
@@ -46,6 +46,10 @@ class Rows:
     def at_label(self, values: Floats) -> Floats:
         """Each row's entry of `values` (rows, classes) at its own label."""
         return values[np.arange(len(self)), self.labels]
+
+    def effective_size(self, weights: Floats) -> float:
+        """How many equally weighted rows these are worth under `weights`."""
+        return float(self.total * ratio((self.shares @ weights) ** 2, self.shares @ weights**2))
 
     def take(self, which: Ints | Bools | slice) -> "Rows":
         parts = {field.name: getattr(self, field.name) for field in fields(self)}

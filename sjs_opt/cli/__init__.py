@@ -1,6 +1,7 @@
 """The command line. Commands import the engine only when they run, so that `--help` is quick."""
 
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -19,6 +20,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return _app()(arguments, exit_on_error=False, print_error=False) or 0
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (CycloptsError, SJSError) as error:
         from sjs_opt.cli.output import warn
 

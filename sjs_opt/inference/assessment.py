@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, Ints, group_sums, ratio, row_sums
+from sjs_opt.arrays import Floats, Ints, group_sums, row_sums
 from sjs_opt.cells.partition import Cells
 from sjs_opt.cells.rows import Rows
 from sjs_opt.inference.belief import Belief
@@ -88,10 +88,6 @@ def cell_sums(cell: Ints, mass: Floats, predictions: Ints | None, size: int) -> 
     return np.column_stack([group_sums(cell, mass, size), group_sums(cell, right, size)])
 
 
-def effective_rows(source: Rows, weights: Floats) -> float:
-    return float(source.total * ratio((source.shares @ weights) ** 2, source.shares @ weights**2))
-
-
 def _target_sums(
     scorecard: Scorecard, recipes: list[tuple[Correction, bool]], cells: Cells, size: float, rows: Rows
 ) -> list[Floats]:
@@ -129,7 +125,7 @@ def _account(
     residuals = label_residuals(source, slopes, posteriors)
     spread = explanation.spread(residuals)
     row_variances = (source.shares * weights) @ residuals**2
-    floor = np.full(len(values), (UNSEEN_EVENTS / max(effective_rows(source, weights), 1)) ** 2)
+    floor = np.full(len(values), (UNSEEN_EVENTS / max(source.effective_size(weights), 1)) ** 2)
     if target.size <= SMALL_TARGET:
         floor += (
             np.maximum(_label_noise(scorecard, target, explanation.correction, tally) - row_variances, 0) / target.size

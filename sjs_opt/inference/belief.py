@@ -22,7 +22,7 @@ class Belief:
     up: Floats
 
     @staticmethod
-    def around(values: Floats, spread: Spread, probability: float, floor: Floats, slack: Floats) -> "Belief":
+    def around(values: Floats, spread: Spread, probability: float, floor: Floats | float, slack: Floats) -> "Belief":
         """`floor` is a variance added to all; `slack` (2, quantities) is how far down and up."""
         means = values + spread.offsets
         shares = np.broadcast_to(probability * spread.probabilities[:, None], means.shape)

@@ -12,9 +12,11 @@ from sjs_opt.inference.assessment import label_residuals
 from sjs_opt.inference.belief import Belief
 from sjs_opt.inference.metrics import Scorecard
 
-# The prior chance that every explanation is wrong, and then by how much, in standard deviations of one row's label.
-DOUBT = 0.05
-DOUBT_SIZE = 0.5
+# The prior chance that the estimate without labels is wrong beyond its interval: where SJS fits, and where it does not.
+DOUBT = (0.05, 0.6)
+# The chance that any one quantity is then off, and if not; and by how much, in standard deviations of one row's label.
+SPOILT = np.array([0.7, 0.01])
+DOUBT_SIZES = np.array([0.12, 0.5])
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,10 @@ class Update:
     belief: Belief
     p_value: float  # that the labels agree with the estimate made without them
     doubt: float  # the posterior chance that they do not
+
+    @property
+    def contradicts(self) -> bool:
+        return self.doubt > 0.5 and self.p_value < 0.05
 
 
 def update_with_labels(
@@ -34,6 +40,7 @@ def update_with_labels(
     values: Floats,
     belief: Belief,
     row_variances: Floats,
+    diffuse_probability: float,
 ) -> Update:
     """`posteriors` are the labelled rows' corrected ones, and `posterior_tally` is of those over the whole target.
 
@@ -51,25 +58,34 @@ def update_with_labels(
     observed = np.where(np.isnan(observed), values, observed)
     noise = np.minimum(noise, 1e6)
 
-    probabilities = np.vstack([(1 - DOUBT) * belief.probabilities, np.full(len(values), DOUBT)])
+    trusted = len(belief.means)
     variances = belief.variances + (belief.down**2 - belief.down * belief.up + belief.up**2) / 3
-    widest = (belief.probabilities * variances).sum(axis=0) + DOUBT_SIZE**2 * (own + 0.01)
-    means = np.vstack([belief.means, values])
-    means, variances = np.where(np.isnan(means), observed, means), np.vstack([variances, widest])
+    wider = (belief.probabilities * variances).sum(axis=0) + DOUBT_SIZES[:, None] ** 2 * (own + 0.01)
+    means = np.vstack([belief.means, np.broadcast_to(values, wider.shape)])
+    means, variances = np.where(np.isnan(means), observed, means), np.vstack([variances, wider])
     distance = (observed - means) / np.sqrt(variances + noise)
 
-    tested = slice(0, scorecard.classes + bool(scorecard.metrics))
-    below = (belief.probabilities * special.ndtr(distance[:-1])).sum(axis=0)[tested]
-    p_value = min(1.0, 2 * np.minimum(below, 1 - below).min() * (len(below) - (scorecard.classes == 2)))
-    with np.errstate(divide="ignore"):
-        probabilities = special.softmax(np.log(probabilities) - (distance**2 + np.log(variances + noise)) / 2, axis=0)
+    # The priors, of which two are one number, and the accuracy.
+    tested = slice(int(scorecard.classes == 2), scorecard.classes + bool(scorecard.metrics))
+    below = (belief.probabilities * special.ndtr(distance[:trusted])).sum(axis=0)[tested]
+    p_value = min(1.0, 2 * np.minimum(below, 1 - below).min() * len(below))
+    log_likelihoods = -(distance**2 + np.log(variances + noise)) / 2
+    likelihoods = np.exp(log_likelihoods - log_likelihoods.max(axis=0))
+    likelihoods *= np.vstack([belief.probabilities, np.full(wider.shape, 1 / len(wider))])
+    if_right, if_wrong = likelihoods[:trusted].sum(axis=0), likelihoods[trusted:].sum(axis=0)
+    prior = np.interp(diffuse_probability, (0, 1), DOUBT)
+    evidence = np.log(np.outer(SPOILT, if_wrong) + np.outer(1 - SPOILT, if_right) + 1e-300)[:, tested].sum(axis=1)
+    doubt = special.softmax(evidence + np.log([prior, 1 - prior]))
+    spoilt = doubt @ SPOILT
+    likelihoods *= np.where(np.arange(len(means)) < trusted, 1 - spoilt, spoilt)[:, None]
+    probabilities = ratio(likelihoods, likelihoods.sum(axis=0))
     trust = variances / (variances + noise)
     means = means + trust * (observed - means)
     updated = np.clip((probabilities * means).sum(axis=0), 0, scorecard.ceilings)
     updated[: scorecard.classes] = normalised(updated[: scorecard.classes])
     none = np.zeros_like(means)
     after = Belief(probabilities, means, trust * noise, none, none)
-    return Update(updated, after, max(float(p_value), 0.0), float(probabilities[-1, tested].max()))
+    return Update(updated, after, max(float(p_value), 0.0), float(doubt[0]))
 
 
 def update_cell_rates(

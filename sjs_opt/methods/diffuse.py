@@ -53,7 +53,7 @@ def explain_diffuse(
         weights * (np.exp(drift.log_ratio - drift.log_ratio.max()) / row_sums(weights * source.posteriors))[:, None]
     )
     weights = _tamed(source, _tamed(source, weights))
-    effective = source.total / (source.shares @ source.at_label(weights) ** 2)
+    effective = source.effective_size(source.at_label(weights))
 
     whole = pair.cells(())
     blind, inseparable = blind_cells(source, whole, posterior_singular_values(source, whole))

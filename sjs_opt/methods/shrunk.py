@@ -1,6 +1,6 @@
 """The default method for one set of cells: the efficient moment equations, shrunk by the evidence."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,10 +12,12 @@ from sjs_opt.methods.explanation import Correction, Explanation, Spread, samplin
 from sjs_opt.methods.identification import blind_cells, posterior_singular_values
 from sjs_opt.methods.quadratic import as_least_squares
 from sjs_opt.shift.hierarchy import Hypothesis, Scales, grid, sharpened, weigh
-from sjs_opt.shift.moments import Sizes, compare, integrate, times
+from sjs_opt.shift.moments import Sizes, compare, times
 from sjs_opt.shift.pair import Pair
 from sjs_opt.solvers import Solution, solve
 from sjs_opt.target import Target
+
+LEAST_DEVIATIONS = 0.25
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,10 @@ def _solve_cells(source: Rows, evidence: Evidence, solver: str) -> tuple[Floats,
     solution = solve(problems, solver)
     table = solution.rates * unit
     table[cells.unseen] = np.maximum(common, 0)
-    return table, solution
+    # A weight of zero would claim certainty that a class is gone, and make its posteriors zero.
+    deviations = np.sqrt(np.tensordot(probabilities, [hypothesis.weight_variances for hypothesis in hypotheses], 1))
+    least = np.clip(LEAST_DEVIATIONS * deviations, 1e-12, 0.1 * evidence.scales.mix[:, None])
+    return np.maximum(table, least), solution
 
 
 def _spread(

@@ -1,15 +1,15 @@
 """Recalibrate scores on the source: for each class, a ridge logistic regression on the score and the features."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse, special, stats
+from scipy import special
 
-from sjs_opt.arrays import Floats, Ints, group_sums, normalised, ratio, row_sums
+from sjs_opt.arrays import Floats, Ints, group_sums, normalised, ratio
 from sjs_opt.cells.design import OneHot, batches, one_hot
 from sjs_opt.cells.levels import Levels
-from sjs_opt.ridge import Hierarchy, ascend, dense_blocks, gram, learn_variances, posterior
+from sjs_opt.ridge import Design, Hierarchy, ascend, learn_variances, posterior
 
 # The curve from a score's logit to the calibrated logit is linear between these.
 KNOTS = np.array([-20, -7, -4.5, -3, -2, -1, 0, 1, 2, 3, 4.5, 7, 20])
@@ -39,18 +39,22 @@ def calibrate(
     """Returns the calibration, and the source's leave-one-out posteriors. Exact scores come back unchanged."""
     own, crossed = _own_logits(scores), _crossed(scores)
     outcomes = indicators[:, -own.shape[1] :]
-    shapes = [_Logistic(_curve_basis(own[:, k]), own[:, k], outcomes[:, k], counts) for k in range(own.shape[1])]
-    starts = [shape.fit_curve() for shape in shapes]
-    fitted = np.column_stack([shape.fitted(start) for shape, (start, _) in zip(shapes, starts, strict=True)])
-    design = one_hot(levels, _useful_features(codes, outcomes, fitted, counts, levels))
-    shared = sparse.hstack([sparse.csr_array(crossed), design.matrix(codes)], format="csr")
 
-    curve_width, shared_width = len(KNOTS) + 1, shared.shape[1]
+    def curve_model(model: int) -> _Logistic:
+        basis = Design.build(len(own), lambda rows: [_curve_basis(own[rows, model])])
+        return _Logistic(basis, own[:, model], outcomes[:, model], counts)
+
+    starts = [curve_model(model).fit_curve() for model in range(own.shape[1])]
+    fitted = np.column_stack([curve_model(model).fitted(start) for model, (start, _) in enumerate(starts)])
+    design = one_hot(levels, _useful_features(codes, outcomes, fitted, counts, levels))
+
+    curve_width, shared_width = len(KNOTS) + 1, crossed.shape[1] + design.width
     groups = np.concatenate([[-1, -1], np.zeros(len(KNOTS) - 1), np.ones(crossed.shape[1]), design.owner + 2])
     hierarchy = Hierarchy(groups.astype(np.intp), np.array([0, 1] + [2] * len(design.features)), tail=4.0)
     coefficients, held_out = [], []
-    for shape, (start, variances) in zip(shapes, starts, strict=True):
-        full = _Logistic(sparse.hstack([shape.design, shared], format="csr"), shape.offset, shape.outcomes, counts)
+    for model, (start, variances) in enumerate(starts):
+        curve = curve_model(model)
+        full = replace(curve, design=curve.design.beside(lambda rows: [crossed[rows], design.matrix(codes[rows])]))
         point, covariance = full.fit(
             np.pad(start, (0, shared_width)), np.pad(variances, (0, shared_width), constant_values=0.02), hierarchy
         )
@@ -64,13 +68,13 @@ def calibrate(
 
 @dataclass(frozen=True)
 class _Logistic:
-    design: sparse.csr_array
+    design: Design
     offset: Floats
     outcomes: Floats
     counts: Floats
 
     def fitted(self, point: Floats) -> Floats:
-        return special.expit(self.offset + self.design @ point)
+        return special.expit(self.offset + self.design.times(point))
 
     def fit_curve(self) -> tuple[Floats, Floats]:
         """From a flat curve, since the scores may be wildly overconfident."""
@@ -79,7 +83,7 @@ class _Logistic:
         point[:2] = special.logit(np.average(self.outcomes, weights=self.counts).clip(1e-6, 1 - 1e-6)), -1
         for _ in range(30):
             point, gain = self._step(point, variances, posterior(self._information(point), variances)[0])
-            if gain < 1e-9:
+            if gain < 1e-6:
                 break
         return point, variances
 
@@ -90,7 +94,9 @@ class _Logistic:
             variances = learn_variances(score, information, variances, hierarchy, rounds=8)
             covariance, _ = posterior(information, variances)
             for _ in range(4):
-                point, _ = self._step(point, variances, covariance)
+                point, gain = self._step(point, variances, covariance)
+                if gain < 1e-3:
+                    break
             # Once the fit hardly moves, the information is still right and another round is wasted.
             if np.average(np.abs(self.fitted(point) - before), weights=self.counts) < 0.02:
                 break
@@ -98,22 +104,24 @@ class _Logistic:
 
     def held_out_logits(self, point: Floats, covariance: Floats) -> Floats:
         """One Newton step away from each row's own label."""
-        reach = np.concatenate([row_sums((block @ covariance) * block) for _, block in dense_blocks(self.design)])
+        reach = self.design.quadratic_forms(covariance)
         fitted = self.fitted(point)
         leverage = np.minimum(reach * fitted * (1 - fitted), 0.8)
         # One step overshoots for a row that alone decides a coefficient.
-        return self.offset + self.design @ point - np.clip(reach * (self.outcomes - fitted) / (1 - leverage), -3, 3)
+        return (
+            self.offset + self.design.times(point) - np.clip(reach * (self.outcomes - fitted) / (1 - leverage), -3, 3)
+        )
 
     def _score(self, point: Floats) -> Floats:
-        return self.design.T @ (self.counts * (self.outcomes - self.fitted(point)))
+        return self.design.column_sums(self.counts * (self.outcomes - self.fitted(point)))
 
     def _information(self, point: Floats) -> Floats:
         fitted = self.fitted(point)
-        return gram(self.design, self.counts * fitted * (1 - fitted))
+        return self.design.gram(self.counts * fitted * (1 - fitted))
 
     def _step(self, point: Floats, variances: Floats, covariance: Floats) -> tuple[Floats, float]:
         def objective(trial: Floats) -> float:
-            logits = self.offset + self.design @ trial
+            logits = self.offset + self.design.times(trial)
             return float(
                 self.counts @ special.log_expit((2 * self.outcomes - 1) * logits) - trial**2 @ (0.5 / variances)
             )
@@ -132,10 +140,10 @@ def _crossed(scores: Floats) -> Floats:
     return np.log(scores + 0.01)
 
 
-def _curve_basis(logits: Floats) -> sparse.csr_array:
+def _curve_basis(logits: Floats) -> Floats:
     """Intercept, slope, and a change of slope for each stretch between knots."""
     ramps = np.clip(logits[:, None], KNOTS[:-1], KNOTS[1:]) - np.clip(0, KNOTS[:-1], KNOTS[1:])
-    return sparse.csr_array(np.column_stack([np.ones(len(logits)), logits, ramps]))
+    return np.column_stack([np.ones(len(logits)), logits, ramps])
 
 
 def _to_posteriors(logits: Floats) -> Floats:
@@ -156,6 +164,6 @@ def _useful_features(
     for feature in varying:
         residual, variance = np.hsplit(group_sums(codes[:, feature], moments, levels[feature].size), 2)
         statistic = ratio(residual**2, variance + 1).sum()
-        if stats.chi2.sf(statistic, residual.size) < 0.05 / len(varying):
+        if special.chdtrc(residual.size, statistic) < 0.05 / len(varying):
             surprise[feature] = statistic - residual.size
     return batches(levels, sorted(surprise, key=surprise.__getitem__, reverse=True))[0]

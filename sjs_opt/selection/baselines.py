@@ -5,7 +5,7 @@ from math import comb
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, group_sums, ratio, row_sums
+from sjs_opt.arrays import Floats, group_sums, ratio
 from sjs_opt.cells.partition import FeatureSet
 from sjs_opt.cells.rows import row_keys
 from sjs_opt.errors import InputError
@@ -66,4 +66,4 @@ def _misfit(pair: Pair, weights: Floats, features: FeatureSet) -> float:
         predictions = np.concatenate([source.predictions, target.predictions])
     keys = row_keys([predictions, *(pair.codes[:, feature] for feature in features)], len(predictions))
     _, entry = np.unique(keys, return_inverse=True)
-    return float(row_sums(np.bincount(entry, np.concatenate([-source.shares * weights, target.shares])) ** 2))
+    return float((np.bincount(entry, np.concatenate([-source.shares * weights, target.shares])) ** 2).sum())

@@ -6,10 +6,11 @@ footing that Tasche (2024), Remark 5.2, asks for.
 
 from collections.abc import Sequence
 from itertools import combinations
-from math import comb, log
+from math import comb, log, prod
 
 import numpy as np
 
+from sjs_opt.arrays import Ints
 from sjs_opt.cells.partition import FeatureSet, most_cells, renumber
 from sjs_opt.selection.choice import Choice
 from sjs_opt.selection.evidence import MOST_DIRECTIONS, Refinements
@@ -131,11 +132,11 @@ class _Search:
     def _fits(self, features: FeatureSet) -> bool:
         """Whether the set's cells are within the limit, so that it could be fitted."""
         source, limit = self.pair.source, most_cells(self.pair.source.classes)
-        if min(np.prod([float(self.pair.widths[feature]) for feature in features]), len(source)) <= limit:
+        if min(prod(self.pair.widths[feature] for feature in features), len(source)) <= limit:
             return True
-        cell = np.zeros(len(source), dtype=np.intp)
+        cell: Ints = np.zeros(len(source), dtype=np.intp)
         for feature in features:
-            _, cell = renumber(cell * self.pair.widths[feature] + source.codes[:, feature])  # type: ignore[assignment]
+            _, cell = renumber(cell * self.pair.widths[feature] + source.codes[:, feature])
         return bool((np.bincount(cell, source.counts) >= self.pair.min_rows).sum() < limit)
 
 

@@ -6,14 +6,15 @@ the a_j are independent and heavy-tailed, so they explain such a pattern badly, 
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from sjs_opt.arrays import Floats, Ints, group_sums, normalised, ratio, row_sums
-from sjs_opt.cells.design import batches, one_hot
+from sjs_opt.cells.design import batches, one_hot, spread_by_cell
 from sjs_opt.cells.partition import Cells
-from sjs_opt.ridge import Hierarchy, ascend, gram, learn_variances, posterior
+from sjs_opt.ridge import Hierarchy, ascend, learn_variances, posterior
 from sjs_opt.shift.pair import Pair
 
 TAIL = 3.0
@@ -38,8 +39,8 @@ def fit_drift(pair: Pair, cells: Cells) -> Drift:
     source, target = pair.source, pair.target
     features = _most_moved(pair)
     levels, ordered = one_hot(pair.levels, features), pair.ordered(features)
-    drift = sparse.hstack([levels.matrix(pair.codes), sparse.csr_array(pair.ranks(features))], format="csr")
-    width, classes = drift.shape[1], source.classes
+    drift = pair.drift_columns(features)
+    width, classes = drift.width, source.classes
     cell = np.concatenate([cells.source_cell, cells.assign(target.codes)])
     departures = cells.size * classes if cells.features else 0
 
@@ -58,25 +59,26 @@ def fit_drift(pair: Pair, cells: Cells) -> Drift:
         return pair.posteriors * np.exp(np.clip(log_factors(point[labels], cells.size, classes), -30, 30))[cell]
 
     def log_ratio(point: Floats) -> Floats:
-        return drift @ point[:width] + point[width] + bend * point[width + 1] + np.log(row_sums(tilted(point)))
+        return drift.times(point[:width]) + point[width] + bend * point[width + 1] + np.log(row_sums(tilted(point)))
 
     def objective(point: Floats) -> float:
         logits = np.where(in_target, 1, -1) * (offset + log_ratio(point))
         return float(counts @ special.log_expit(logits) - point**2 @ (0.5 / variances))
 
     def centred_drift(point: Floats) -> Floats:
-        values = drift @ point[:width]
+        values = drift.times(point[:width])
         return values - np.average(values, weights=counts)
 
     point = np.zeros(len(variances))
     for number in range(ROUNDS):
         if number == ROUNDS_BEFORE_BEND:
             bend = np.minimum(centred_drift(point) ** 2, 9)
-        slopes = normalised(tilted(point))
-        parts = [drift, sparse.csr_array(np.column_stack([np.ones(len(cell)), bend, slopes]))]
-        design = sparse.hstack([*parts, _by_cell(slopes, cell, cells.size)] if departures else parts, format="csr")
+        design = drift.beside(partial(_other_columns, bend, normalised(tilted(point)), cell, cells))
         fitted = special.expit(offset + log_ratio(point))
-        score, information = design.T @ (counts * (in_target - fitted)), gram(design, counts * fitted * (1 - fitted))
+        score, information = (
+            design.column_sums(counts * (in_target - fitted)),
+            design.gram(counts * fitted * (1 - fitted)),
+        )
         centre = score + information @ point
         if number:
             variances = learn_variances(centre, information, variances, hierarchy, rounds=4)
@@ -98,10 +100,10 @@ def log_factors(parameters: Floats, cells: int, classes: int) -> Floats:
     return table + parameters[classes:].reshape(cells, classes) if len(parameters) > classes else table
 
 
-def _by_cell(slopes: Floats, cell: Ints, cells: int) -> sparse.csr_array:
-    rows, classes = slopes.shape
-    columns = (cell[:, None] * classes + np.arange(classes)).ravel()
-    return sparse.csr_array((slopes.ravel(), columns, np.arange(rows + 1) * classes), (rows, cells * classes))
+def _other_columns(bend: Floats, posteriors: Floats, cell: Ints, cells: Cells, rows: slice) -> list:
+    """The derivatives of log h in the intercept, the bend and log b."""
+    common = np.column_stack([np.ones(len(bend[rows])), bend[rows], posteriors[rows]])
+    return [common, spread_by_cell(posteriors[rows], cell[rows], cells.size)] if cells.features else [common]
 
 
 def _most_moved(pair: Pair) -> list[int]:

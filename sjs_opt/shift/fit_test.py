@@ -1,14 +1,14 @@
 """Does a set of features explain the target? Compare it with the reweighted source on everything else."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse, special
 
 from sjs_opt.arrays import group_products, group_sums, row_sums
-from sjs_opt.cells.design import batches, one_hot
+from sjs_opt.cells.design import batches, spread_by_cell
 from sjs_opt.cells.partition import FeatureSet
-from sjs_opt.ridge import gram
 from sjs_opt.shift.moments import integrate
 from sjs_opt.shift.pair import Pair
 
@@ -37,16 +37,17 @@ def check_fit(pair: Pair, features: FeatureSet) -> FitTest:
     size = pilot.cells.size
     sums = group_sums(pilot.cell, scores, size), group_products(pilot.cell, roots, roots, size)
     cells = integrate(*sums, CELL_VARIANCE * np.eye(rank))
-    columns = (pilot.cell[:, None] * rank + np.arange(rank)).ravel()
-    by_cell = sparse.csc_array(
-        ((roots * root[:, None]).ravel(), columns, np.arange(len(root) + 1) * rank), (size * rank, len(root))
-    )
+    shared = roots * root[:, None]
 
     p_values, evidence = [], np.zeros(len(DRIFT_SIZES))
     for number, batch in enumerate(batches(pair.levels, [j for j in pair.features if j not in features])):
-        design = _design(pair, batch, with_scores=number == 0)
-        residual, information = design.T @ score, gram(design, root**2)
-        cross = sparse.csr_array(by_cell @ design)
+        design = pair.drift_columns(batch)
+        if number == 0:
+            design = design.beside(_score_bins(pair))
+        residual, information = design.column_sums(score), design.gram(root**2)
+        cross: sparse.csr_array = sum(
+            spread_by_cell(shared[rows], pilot.cell[rows], size).T.tocsr() @ own for rows, own in design.blocks
+        )
         for start in range(0, size, 500):
             block = slice(start, start + 500)
             own = cross[start * rank : (start + 500) * rank].toarray()
@@ -65,21 +66,14 @@ def check_fit(pair: Pair, features: FeatureSet) -> FitTest:
     return FitTest(float(p_value), float(special.logsumexp(evidence) - np.log(len(DRIFT_SIZES))))
 
 
-def _design(pair: Pair, features: list[int], with_scores: bool) -> sparse.csr_array:
-    """Each level, each numeric feature's rank, and bins of the posteriors of the commonest classes."""
-    parts = [one_hot(pair.levels, features).matrix(pair.codes), sparse.csr_array(pair.ranks(features))]
-    if with_scores:
-        source = pair.source
-        priors = (source.shares @ source.posteriors).round(9)
-        least = np.sort(priors)[-MOST_BINNED_SCORES - 1] if source.classes > MOST_BINNED_SCORES else -1
-        for label in np.flatnonzero(priors > least):
-            parts.append(_score_bins(pair, label))
-    return sparse.hstack(parts, format="csr")
-
-
-def _score_bins(pair: Pair, label: int) -> sparse.csr_array:
-    own = pair.posteriors[:, label].round(9)
-    wanted = np.arange(1, SCORE_BINS) / SCORE_BINS + 1e-9
-    edges = np.quantile(own[: len(pair.source)], wanted, weights=pair.source.counts, method="inverted_cdf")
-    rows = len(own)
-    return sparse.csr_array((np.ones(rows), np.searchsorted(edges, own), np.arange(rows + 1)), (rows, SCORE_BINS))
+def _score_bins(pair: Pair) -> Callable[[slice], list[sparse.csr_array]]:
+    """Columns for bins of the posteriors of the commonest classes."""
+    source = pair.source
+    priors = (source.shares @ source.posteriors).round(9)
+    least = np.sort(priors)[-MOST_BINNED_SCORES - 1] if source.classes > MOST_BINNED_SCORES else -1
+    bins = []
+    for own in pair.posteriors[:, priors > least].round(9).T:
+        wanted = np.arange(1, SCORE_BINS) / SCORE_BINS + 1e-9
+        edges = np.quantile(own[: len(source)], wanted, weights=source.counts, method="inverted_cdf")
+        bins.append(np.searchsorted(edges, own))
+    return lambda rows: [spread_by_cell(np.ones((len(own[rows]), 1)), own[rows], SCORE_BINS) for own in bins]

@@ -5,6 +5,7 @@ sets the shrinkage and tells the kinds of shift apart.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -66,10 +67,16 @@ class Hypothesis:
     cells: Integrated
     cell_covariance: Floats  # (cells, classes, classes) the prior's
 
-    @property
+    @cached_property
     def weights(self) -> Floats:
         carried = times(self.cells.damping.swapaxes(1, 2), self.common - 1)
         return 1 + carried + times(self.cell_covariance, self.cells.score)
+
+    @property
+    def weight_variances(self) -> Floats:
+        damping = self.cells.damping
+        own = np.einsum("cij,cji->ci", self.cell_covariance, damping)
+        return np.maximum(own + (damping * (self.common_covariance @ damping)).sum(axis=1), 0)
 
     def variance(self, gradients: Floats, summed: bool) -> Floats:
         """Of linear functions of the weights, (cells, classes, functions): added over cells, or cell by cell."""

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sjs_opt.arrays import Floats
+from sjs_opt.cells.design import one_hot
 from sjs_opt.cells.levels import Levels
 from sjs_opt.cells.partition import Cells, FeatureSet, cut
 from sjs_opt.cells.rows import Rows
+from sjs_opt.ridge import Design
 from sjs_opt.shift.pilot import Pilot, fit_pilot
 
 
@@ -29,10 +30,16 @@ class Pair:
         """The numeric ones with enough levels to show a trend."""
         return [feature for feature in features if self.levels[feature].ranks is not None and self.widths[feature] > 3]
 
-    def ranks(self, features: Sequence[int]) -> Floats:
-        """(rows, ordered features) standardised ranks."""
-        columns = [np.asarray(self.levels[feature].ranks)[self.codes[:, feature]] for feature in self.ordered(features)]
-        return np.array(columns).reshape(len(columns), len(self.codes)).T
+    def drift_columns(self, features: Sequence[int]) -> Design:
+        """For both tables' rows: an indicator of each level, then each ordered feature's standardised rank."""
+        levels, ordered = one_hot(self.levels, features), self.ordered(features)
+
+        def parts(rows: slice) -> list:
+            codes = self.codes[rows]
+            ranks = [np.asarray(self.levels[feature].ranks)[codes[:, feature]] for feature in ordered]
+            return [levels.matrix(codes), np.array(ranks).reshape(len(ordered), len(codes)).T]
+
+        return Design.build(len(self.codes), parts)
 
     def cells(self, features: FeatureSet) -> Cells:
         if features not in self._cells:
