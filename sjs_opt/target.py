@@ -45,10 +45,13 @@ class Target:
 
 @dataclass(frozen=True)
 class _Piece:
-    sample: Rows
+    """Part of the target, reduced."""
+
+    sample: Rows  # its counts are scaled up for the rows that were not drawn
+    own_counts: Floats  # before that scaling
     size: float
-    sampling_variance: float  # of the sample's total, were it a sum of independent draws
-    labelled: Rows | None
+    sampled: bool
+    labelled: list[Rows]
     new_values: list[set[str]]
 
 
@@ -59,26 +62,27 @@ def sample_size(source: Rows) -> int:
 
 def in_memory(records: Records, rows: Rows, encoder: Encoder, most: int, seed: int) -> Target:
     counted = rows if rows.counts.all() else rows.take(rows.counts > 0)
-    return _join([_reduce(records, rows, encoder, most, seed)], counted, None)
+    return _target(_reduce(records, rows, encoder, most, seed), counted, None)
 
 
 def partitioned(partitions: Partitions, layout: Layout, encoder: Encoder, most: int, seed: int) -> Target:
+    """Rows are drawn by their content, so the sample is the one that the whole table in memory would give."""
     share = most / partitions.rows
-    # One seed for all pieces draws the sample that the whole table in memory would give. But it keeps or drops a row
-    # that recurs in many pieces in all of them, and the sample may then have few distinct rows.
-    for own_seeds in (False, True):
-        pieces = partitions.map(partial(_reduce_table, layout, encoder, share, seed, own_seeds), "Sampling the target")
-        target = _join(pieces, None, partial(_sum_partitions, partitions, layout, encoder))
-        if not target.sampled or len(target.sample) > 0.8 * sum(len(piece.sample) for piece in pieces):
-            break
-    return target
+    pieces = partitions.map(partial(_reduce_table, layout, encoder, share, seed), "Sampling the target")
+    whole = _join(pieces)
+    if whole.sampled and len(whole.sample) <= 0.8 * sum(len(piece.sample) for piece in pieces):
+        # Rows recur across the pieces, so too few distinct ones were drawn. Draw more, and merge them as they come.
+        draw = partial(_reduce_table, layout, encoder, share * most / (len(whole.sample) + 1), seed)
+        pieces = []
+        for batch in partitions.batches():
+            pieces = [_join(found)] if (found := [*pieces, *batch.map(draw, "Sampling the target again")]) else []
+        (whole,) = pieces
+    return _target(whole, None, partial(_sum_partitions, partitions, layout, encoder))
 
 
-def _reduce_table(
-    layout: Layout, encoder: Encoder, share: float, seed: int, own_seeds: bool, table: Table, number: int
-) -> _Piece:
+def _reduce_table(layout: Layout, encoder: Encoder, share: float, seed: int, table: Table, _: int) -> _Piece:
     records = extract(table, layout, labelled=False)
-    return _reduce(records, encoder.rows(records), encoder, share * len(table), seed + own_seeds * (number + 1))
+    return _reduce(records, encoder.rows(records), encoder, share * len(table), seed)
 
 
 def _sum_partitions(
@@ -92,46 +96,50 @@ def _sum_table(layout: Layout, encoder: Encoder, function: Callable[[Rows], Sums
 
 
 def _reduce(records: Records, rows: Rows, encoder: Encoder, most: float, seed: int) -> _Piece:
+    """Keep about `most` distinct rows, with chances in proportion to their counts."""
     new_values = [
-        own.new_values(records.features[own.name], rows.codes[:, feature])
-        if rows.codes[:, feature].max() == own.size
-        else set()
-        for feature, own in enumerate(encoder.levels)
+        own.new_values(records.features[own.name], codes) if codes.max() == own.size else set()
+        for own, codes in zip(encoder.levels, rows.codes.T, strict=True)
     ]
     if not rows.counts.all():
         rows = rows.take(rows.counts > 0)
-    labelled = None if rows.labels is None else rows.take(rows.labels >= 0)
-    sample, variance = _thin(replace(rows, labels=None), most, seed)
-    return _Piece(sample, rows.total, variance, labelled, new_values)
+    labelled = [] if rows.labels is None else [rows.take(rows.labels >= 0)]
+    sample, threshold = replace(rows, labels=None), 0.0
+    if len(rows) > most:
+        first, counts, keys = merge_equal(sample)
+        if len(first) > most:
+            threshold = counts.sum() / most
+            for _ in range(10):
+                certain = counts >= threshold
+                threshold = counts[~certain].sum() / (most - certain.sum())
+        kept = scramble(keys + np.uint64(seed % 2**64)) / 2.0**64 * threshold < counts
+        sample = replace(sample.take(first[kept]), counts=counts[kept])
+    scaled = replace(sample, counts=np.maximum(sample.counts, threshold))
+    return _Piece(scaled, sample.counts, rows.total, threshold > 0, labelled, new_values)
 
 
-def _thin(rows: Rows, most: float, seed: int) -> tuple[Rows, float]:
-    """About `most` distinct rows, drawn by their content with chances in proportion to their counts."""
-    if len(rows) <= most:
-        return rows, 0.0
-    first, counts, keys = merge_equal(rows)
-    if len(first) <= most:
-        return replace(rows.take(first), counts=counts), 0.0
-    threshold = counts.sum() / most
-    for _ in range(10):
-        certain = counts >= threshold
-        threshold = counts[~certain].sum() / (most - certain.sum())
-    kept = scramble(keys + np.uint64(seed % 2**64)) / 2.0**64 < counts / threshold
-    weights = np.maximum(counts[kept], threshold)
-    return replace(rows.take(first[kept]), counts=weights), float(weights @ (weights - counts[kept]))
+def _join(pieces: Sequence[_Piece]) -> _Piece:
+    sample = stack([piece.sample for piece in pieces])
+    first, counts, _ = merge_equal(sample)
+    _, own_counts, _ = merge_equal(replace(sample, counts=np.concatenate([piece.own_counts for piece in pieces])))
+    return _Piece(
+        sample=replace(sample.take(first), counts=counts),
+        own_counts=own_counts,
+        size=sum(piece.size for piece in pieces),
+        sampled=any(piece.sampled for piece in pieces),
+        labelled=[rows for piece in pieces for rows in piece.labelled],
+        new_values=[set().union(*sets) for sets in zip(*(piece.new_values for piece in pieces), strict=True)],
+    )
 
 
-def _join(pieces: Sequence[_Piece], rows: Rows | None, sum_pieces: Callable | None) -> Target:
-    size, variance = sum(piece.size for piece in pieces), sum(piece.sampling_variance for piece in pieces)
-    if size == 0:
+def _target(whole: _Piece, rows: Rows | None, sum_pieces: Callable | None) -> Target:
+    if whole.size == 0:
         raise InputError("Every row of the target has a count of zero. It needs at least one row that counts.")
-    sample = pieces[0].sample
-    if len(pieces) > 1:
-        sample = stack([piece.sample for piece in pieces])
-        first, counts, _ = merge_equal(sample)
-        sample = replace(sample.take(first), counts=counts)
-    if variance > 0:
-        sample = replace(sample, counts=sample.shares / (1 / size + variance / size**2))
-    known = [piece.labelled for piece in pieces if piece.labelled is not None and len(piece.labelled)]
-    new_values = tuple(frozenset().union(*sets) for sets in zip(*(piece.new_values for piece in pieces), strict=True))
-    return Target(size, sample, variance > 0, stack(known) if known else None, new_values, rows, sum_pieces)
+    sample = whole.sample
+    if whole.sampled:
+        variance = sample.shares @ (sample.counts - whole.own_counts) / sample.total
+        sample = replace(sample, counts=sample.shares / (1 / whole.size + variance))
+    labelled = stack(whole.labelled) if any(map(len, whole.labelled)) else None
+    return Target(
+        whole.size, sample, whole.sampled, labelled, tuple(map(frozenset, whole.new_values)), rows, sum_pieces
+    )

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, Ints, group_sums, row_sums
+from sjs_opt.arrays import Floats, Ints, group_sums, ratio, row_sums
 from sjs_opt.cells.partition import Cells
 from sjs_opt.cells.rows import Rows
 from sjs_opt.inference.belief import Belief
@@ -126,6 +126,7 @@ def _account(
     spread = explanation.spread(residuals)
     row_variances = (source.shares * weights) @ residuals**2
     floor = np.full(len(values), (UNSEEN_EVENTS / max(source.effective_size(weights), 1)) ** 2)
+    floor += _thin_cell_bias(source, explanation, spread) ** 2
     if target.size <= SMALL_TARGET:
         floor += (
             np.maximum(_label_noise(scorecard, target, explanation.correction, tally) - row_variances, 0) / target.size
@@ -144,6 +145,20 @@ def _account(
         unknown_share=min(float(lacking[1]), 1.0),
         by_cell=in_target + cell_sums(cells.source_cell, mass, source.predictions, cells.size),
         posteriors_by_cell=in_target[:, :-1],
+    )
+
+
+def _thin_cell_bias(source: Rows, explanation: Explanation, spread: Spread) -> Floats | float:
+    """A cell's estimated rates have a bias of the order of their variance, which many cells do not average away."""
+    if explanation.singular_values is None:  # no rates were solved for
+        return 0.0
+    cells = explanation.correction.cells
+    shares = group_sums(cells.source_cell, source.shares * source.at_label(explanation.weights), cells.size)
+    of_rates = spread.by_cell[:, : source.classes].mean(axis=1, keepdims=True)
+    by_cell = ratio(np.sqrt(spread.by_cell * of_rates), shares[:, None])
+    # Cell by cell it cannot exceed the error itself; shrinkage removes most of it.
+    return np.minimum(by_cell, np.sqrt(spread.by_cell)).sum(axis=0) * (
+        1.0 if explanation.residual_share is None else 0.3
     )
 
 

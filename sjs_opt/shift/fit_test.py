@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse, special
@@ -14,6 +15,7 @@ from sjs_opt.shift.pair import Pair
 
 # Standard deviations of a level's relative change in weight, under a drift of all features.
 DRIFT_SIZES = np.array([0.04, 0.08, 0.16, 0.32, 0.64])
+DRIFT_FEATURES = 25  # in a wider table, the same drift is shared among more features
 CELL_VARIANCE = 9.0  # of the set's own weights: so wide that they are as good as free
 SCORE_BINS = 5
 MOST_BINNED_SCORES = 4
@@ -39,6 +41,7 @@ def check_fit(pair: Pair, features: FeatureSet) -> FitTest:
     cells = integrate(*sums, CELL_VARIANCE * np.eye(rank))
     shared = roots * root[:, None]
 
+    variances = DRIFT_SIZES[:, None] ** 2 * min(1, DRIFT_FEATURES / max(len(pair.features), 1))
     p_values, evidence = [], np.zeros(len(DRIFT_SIZES))
     for number, batch in enumerate(batches(pair.levels, [j for j in pair.features if j not in features])):
         design = pair.drift_columns(batch)
@@ -59,8 +62,8 @@ def check_fit(pair: Pair, features: FeatureSet) -> FitTest:
         values, squares = np.maximum(values, 0), (residual @ vectors) ** 2
         if (tested := values > LEAST_INFORMATION).any():
             p_values.append(special.chdtrc(tested.sum(), (squares[tested] / values[tested]).sum()))
-        spread = 1 + DRIFT_SIZES[:, None] ** 2 * values
-        evidence += row_sums(DRIFT_SIZES[:, None] ** 2 * squares / spread - np.log(spread)) / 2
+        spread = 1 + variances * values
+        evidence += row_sums(variances * squares / spread - np.log(spread)) / 2
     # Bonferroni over the batches of a wide table.
     p_value = min(1.0, len(p_values) * min(p_values)) if p_values else 1.0
     return FitTest(float(p_value), float(special.logsumexp(evidence) - np.log(len(DRIFT_SIZES))))
@@ -71,7 +74,7 @@ def _score_bins(pair: Pair) -> Callable[[slice], list[sparse.csr_array]]:
     source = pair.source
     priors = (source.shares @ source.posteriors).round(9)
     least = np.sort(priors)[-MOST_BINNED_SCORES - 1] if source.classes > MOST_BINNED_SCORES else -1
-    bins = []
+    bins: list[Any] = []
     for own in pair.posteriors[:, priors > least].round(9).T:
         wanted = np.arange(1, SCORE_BINS) / SCORE_BINS + 1e-9
         edges = np.quantile(own[: len(source)], wanted, weights=source.counts, method="inverted_cdf")

@@ -106,7 +106,7 @@ def labelled_rows(table: Table, label: str, weight: str | None, classes: tuple[s
         return (table.take(rows) if len(rows) < len(table) else None), rows, labels[rows], counts[rows]
 
     part, *rest = table.once(("labelled", label, weight, classes), work)
-    return Labelled(table if part is None else part, *rest)  # type: ignore[arg-type]
+    return Labelled(table if part is None else part, *rest)
 
 
 def own_values(rows: Labelled, label: str, classes: tuple[str, ...]) -> tuple[Hashable, ...]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -24,6 +25,7 @@ T = TypeVar("T")
 PIECE_ROWS = 100_000
 PIECE_VALUES = 2_500_000
 PIECE_BYTES = 32 << 20
+BATCH_PARTS = 16
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,13 @@ class Partitions:
         """`function(table, number)` of every piece that has rows. If a worker is lost, it may run twice for some."""
         done = scheduling.run(partial(_apply, function, self._reading), self._parts, self._cluster, description)
         return [result for results in done for result in results]
+
+    def batches(self) -> Iterator["Partitions"]:
+        """A few parts at a time, for results too large to hold all at once."""
+        for start in range(0, len(self._parts), BATCH_PARTS):
+            batch = copy(self)
+            batch._parts = self._parts[start : start + BATCH_PARTS]
+            yield batch
 
     def write(self, function: Callable[[Table], pd.DataFrame], folder: PathLike) -> None:
         """Write `function(table)` of every piece into a new folder, as Parquet files whose names sort in order."""

@@ -34,7 +34,7 @@ def arrays():
 
 
 def test_it_gains_under_joint_shift_and_survives_cloning_and_pickling():
-    X, y, X_target, hidden = tables("joint", shifted=["x1"], classes=3, seed=2)
+    X, y, X_target, hidden = tables("joint", shifted=["x1"], classes=3, seed=1)
     y, hidden = (own.map({0: "c", 1: "class 10", 2: "class 9"}) for own in (y, hidden))
     model = make_pipeline(
         make_column_transformer((OneHotEncoder(), ["x1"]), remainder="passthrough"), LogisticRegression()

@@ -18,7 +18,7 @@ def write_parts(target, folder, parts=5):
     folder.mkdir()
     for number, rows in enumerate(np.array_split(np.arange(len(target)), parts)):
         target.iloc[rows].to_parquet(folder / f"{number}.parquet", index=False)
-    target[:0].to_parquet(folder / "9.parquet", index=False)
+    target[:0].to_parquet(folder / "99.parquet", index=False)
     return folder
 
 
@@ -56,7 +56,7 @@ def test_rows_that_recur_in_every_partition_are_sampled_well(tmp_path):
     pair = simulate.synthetic("joint", source_rows=2000, target_rows=3000, seed=3)
     target = pd.concat([pair.target] * 20)
     fitted = sjs_opt.ShiftEstimator(**pair.options).fit(pair.source)
-    assert_agrees(fitted.estimate(write_parts(target, tmp_path / "target", parts=20)), fitted.estimate(target))
+    assert_agrees(fitted.estimate(write_parts(target, tmp_path / "target", parts=20)), fitted.estimate(target), 1e-6)
 
 
 @pytest.mark.usefixtures("small_sample")
