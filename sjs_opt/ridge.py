@@ -65,11 +65,20 @@ class Design:
 
     def quadratic_forms(self, matrix: Floats) -> Floats:
         """row · matrix · row, for each row."""
-        return np.concatenate([np.einsum("ij,ij->i", block @ matrix, block) for _, block in self._dense()])
+        scratch = np.empty(self.blocks[0][1].shape)
+        products = ((np.matmul(block, matrix, out=scratch[: len(block)]), block) for _, block in self._dense())
+        return np.concatenate([np.einsum("ij,ij->i", *pair) for pair in products])
 
     def _dense(self) -> Iterator[tuple[slice, Floats]]:
-        """Copies. Dense products are many times faster than sparse ones here."""
-        return ((rows, block.toarray() if sparse.issparse(block) else block.copy()) for rows, block in self.blocks)
+        """Each block in turn, in one scratch array. Dense products are many times faster than sparse ones here."""
+        scratch = np.empty(self.blocks[0][1].shape)
+        for rows, block in self.blocks:
+            dense = scratch[: block.shape[0]]
+            if sparse.issparse(block):
+                block.toarray(out=dense)
+            else:
+                dense[:] = block
+            yield rows, dense
 
 
 def _as_sparse(part: Any) -> sparse.csr_array:

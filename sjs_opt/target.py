@@ -1,8 +1,8 @@
 """The target as the engine sees it: a sample to search on, and sums over all of its rows, wherever they lie."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from sjs_opt.tables import Layout, Partitions, Records, Table, extract
 
 Sums = list[Floats]
 BLOCK = 100_000
+# Bounds on what comes back from the partitions at once.
+PARTS_PER_DRAW = 16
+BYTES_PER_BATCH = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -24,23 +27,13 @@ class Target:
     labelled: Rows | None  # the rows whose labels the user lets us read
     new_values: tuple[frozenset[str], ...]  # per feature, some values that the source never had
     rows: Rows | None  # None if they are not in memory
-    _sum_pieces: Callable[[Callable[[Rows], Sums]], list[Sums]] | None = None
+    by_piece: Callable[[Callable[[Rows], Sums]], Iterator[Sums]]
 
     def total(self, function: Callable[[Rows], Sums]) -> Sums:
         """Add up `function` of each piece of the target, array by array."""
         if not self.sampled:
             return function(self.sample)
-        if self.rows is not None:
-            pieces = (
-                function(self.rows.take(slice(start, start + BLOCK))) for start in range(0, len(self.rows), BLOCK)
-            )
-        else:
-            assert self._sum_pieces is not None
-            pieces = (piece for piece in self._sum_pieces(function))
-        sums = next(pieces)
-        for piece in pieces:
-            sums = [so_far + more for so_far, more in zip(sums, piece, strict=True)]
-        return sums
+        return reduce(lambda so_far, more: list(map(np.add, so_far, more)), self.by_piece(function))
 
 
 @dataclass(frozen=True)
@@ -62,7 +55,7 @@ def sample_size(source: Rows) -> int:
 
 def in_memory(records: Records, rows: Rows, encoder: Encoder, most: int, seed: int) -> Target:
     counted = rows if rows.counts.all() else rows.take(rows.counts > 0)
-    return _target(_reduce(records, rows, encoder, most, seed), counted, None)
+    return _target(_reduce(records, rows, encoder, most, seed), counted, partial(_by_block, counted))
 
 
 def partitioned(partitions: Partitions, layout: Layout, encoder: Encoder, most: int, seed: int) -> Target:
@@ -74,10 +67,10 @@ def partitioned(partitions: Partitions, layout: Layout, encoder: Encoder, most: 
         # Rows recur across the pieces, so too few distinct ones were drawn. Draw more, and merge them as they come.
         draw = partial(_reduce_table, layout, encoder, share * most / (len(whole.sample) + 1), seed)
         pieces = []
-        for batch in partitions.batches():
+        for batch in partitions.batches(PARTS_PER_DRAW):
             pieces = [_join(found)] if (found := [*pieces, *batch.map(draw, "Sampling the target again")]) else []
         (whole,) = pieces
-    return _target(whole, None, partial(_sum_partitions, partitions, layout, encoder))
+    return _target(whole, None, partial(_by_partition, partitions, layout, encoder, whole.sample.take(slice(1))))
 
 
 def _reduce_table(layout: Layout, encoder: Encoder, share: float, seed: int, table: Table, _: int) -> _Piece:
@@ -85,10 +78,16 @@ def _reduce_table(layout: Layout, encoder: Encoder, share: float, seed: int, tab
     return _reduce(records, encoder.rows(records), encoder, share * len(table), seed)
 
 
-def _sum_partitions(
-    partitions: Partitions, layout: Layout, encoder: Encoder, function: Callable[[Rows], Sums]
-) -> list[Sums]:
-    return partitions.map(partial(_sum_table, layout, encoder, function), "Summing over the target")
+def _by_block(rows: Rows, function: Callable[[Rows], Sums]) -> Iterator[Sums]:
+    return (function(rows.take(slice(start, start + BLOCK))) for start in range(0, len(rows), BLOCK))
+
+
+def _by_partition(
+    partitions: Partitions, layout: Layout, encoder: Encoder, example: Rows, function: Callable[[Rows], Sums]
+) -> Iterator[Sums]:
+    each = sum(array.nbytes for array in function(example))
+    for batch in partitions.batches(max(4, BYTES_PER_BATCH // each)):
+        yield from batch.map(partial(_sum_table, layout, encoder, function), "Summing over the target")
 
 
 def _sum_table(layout: Layout, encoder: Encoder, function: Callable[[Rows], Sums], table: Table, _: int) -> Sums:
@@ -132,7 +131,7 @@ def _join(pieces: Sequence[_Piece]) -> _Piece:
     )
 
 
-def _target(whole: _Piece, rows: Rows | None, sum_pieces: Callable | None) -> Target:
+def _target(whole: _Piece, rows: Rows | None, by_piece: Callable) -> Target:
     if whole.size == 0:
         raise InputError("Every row of the target has a count of zero. It needs at least one row that counts.")
     sample = whole.sample
@@ -140,6 +139,4 @@ def _target(whole: _Piece, rows: Rows | None, sum_pieces: Callable | None) -> Ta
         variance = sample.shares @ (sample.counts - whole.own_counts) / sample.total
         sample = replace(sample, counts=sample.shares / (1 / whole.size + variance))
     labelled = stack(whole.labelled) if any(map(len, whole.labelled)) else None
-    return Target(
-        whole.size, sample, whole.sampled, labelled, tuple(map(frozenset, whole.new_values)), rows, sum_pieces
-    )
+    return Target(whole.size, sample, whole.sampled, labelled, tuple(map(frozenset, whole.new_values)), rows, by_piece)

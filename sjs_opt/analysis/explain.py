@@ -55,10 +55,9 @@ def explain(pair: Pair, target: Target, options: Options) -> Verdict:
     fit_of = cache(partial(check_fit, pair))
     fit, diffuse = fit_of(choice.best), _diffuse_probability(pair, choice, choice.best, fit_of)
     if fit.log_bayes_factor < DECISIVE_EVIDENCE:
-        # Averaged, so that nothing jumps when one set overtakes another.
-        diffuse = sum(
-            own * _diffuse_probability(pair, choice, features, fit_of) for features, own in contenders.items()
-        )
+        # Averaged, so that nothing jumps when one set overtakes another. A larger set fits wherever the best does.
+        open_sets = [features for features in contenders if diffuse > 0 or not set(features) > set(choice.best)]
+        diffuse = sum(contenders[own] * _diffuse_probability(pair, choice, own, fit_of) for own in open_sets)
     evidence = gather_evidence(pair, target, choice.best, shrink=True)
     kind = "diffuse" if diffuse > 0.5 else _sparse_kind(evidence, choice.log_odds, pair.mix_only)
 

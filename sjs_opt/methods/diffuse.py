@@ -17,9 +17,9 @@ from sjs_opt.shift.pair import Pair
 
 # The model is first-order in the drift. What it misses is of second order, and may mimic a change of labels: by
 # this much in log b, per squared size of the drift.
-MIMICRY = 0.57
+MIMICRY = 0.53
 # Prior probabilities that the labels did not move beyond the drift, moved alike in all cells, or cell by cell.
-LABEL_PRIOR = (0.5, 0.49, 0.01)
+LABEL_PRIOR = (0.57, 0.42, 0.01)
 MOST_RATE_PARAMETERS = 120
 # A drift can also change P(y | x) in ways that leave no trace in x: by up to this much in log odds.
 UNSEEN_CHANGE = 0.18

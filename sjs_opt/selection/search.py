@@ -18,7 +18,7 @@ from sjs_opt.shift.pair import Pair
 
 DEFAULT_MOST_FEATURES = 3
 # Log prior odds against each further feature, on top of the log of the number to choose from.
-FEATURE_COST = 1.0
+FEATURE_COST = 1.25
 # Bins miss a little of a smooth shift. Another feature must explain more than this share of it to count.
 BINNING_SLACK = 0.03
 # All sets of several features are screened while sets times directions squared stay below this.

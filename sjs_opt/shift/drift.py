@@ -21,7 +21,7 @@ TAIL = 3.0
 ROUNDS = 7
 # The square of the drift joins after this many rounds: selection saturates, so large drifts are not additive.
 ROUNDS_BEFORE_BEND = 3
-LABEL_VARIANCE = 0.7
+LABEL_VARIANCE = 0.85
 RATE_VARIANCE = 0.25
 
 

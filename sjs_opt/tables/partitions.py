@@ -25,7 +25,6 @@ T = TypeVar("T")
 PIECE_ROWS = 100_000
 PIECE_VALUES = 2_500_000
 PIECE_BYTES = 32 << 20
-BATCH_PARTS = 16
 
 
 @dataclass(frozen=True)
@@ -81,11 +80,11 @@ class Partitions:
         done = scheduling.run(partial(_apply, function, self._reading), self._parts, self._cluster, description)
         return [result for results in done for result in results]
 
-    def batches(self) -> Iterator["Partitions"]:
-        """A few parts at a time, for results too large to hold all at once."""
-        for start in range(0, len(self._parts), BATCH_PARTS):
+    def batches(self, size: int) -> Iterator["Partitions"]:
+        """`size` parts at a time, for results too large to hold all at once."""
+        for start in range(0, len(self._parts), size):
             batch = copy(self)
-            batch._parts = self._parts[start : start + BATCH_PARTS]
+            batch._parts = self._parts[start : start + size]
             yield batch
 
     def write(self, function: Callable[[Table], pd.DataFrame], folder: PathLike) -> None:
