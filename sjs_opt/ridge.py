@@ -12,6 +12,7 @@ from sjs_opt.arrays import Floats, Ints, ratio
 
 SMALLEST_VARIANCE = 1e-8
 BLOCK_ROWS = 5120
+MOST_EXACT_BLOCKS = 16
 
 
 @dataclass(frozen=True)
@@ -59,23 +60,24 @@ class Design:
     def gram(self, weights: Floats) -> Floats:
         total = np.zeros((self.width, self.width))
         for rows, block in self._dense():
-            block *= np.sqrt(weights[rows])[:, None]
+            block *= np.sqrt(weights[rows], dtype=block.dtype)[:, None]
             total += block.T @ block
         return total
 
     def quadratic_forms(self, matrix: Floats) -> Floats:
         """row · matrix · row, for each row."""
-        scratch = np.empty(self.blocks[0][1].shape)
-        products = ((np.matmul(block, matrix, out=scratch[: len(block)]), block) for _, block in self._dense())
-        return np.concatenate([np.einsum("ij,ij->i", *pair) for pair in products])
+        forms = (np.einsum("ij,ij->i", block @ matrix.astype(block.dtype), block) for _, block in self._dense())
+        return np.concatenate(list(forms), dtype=float)
 
     def _dense(self) -> Iterator[tuple[slice, Floats]]:
         """Each block in turn, in one scratch array. Dense products are many times faster than sparse ones here."""
-        scratch = np.empty(self.blocks[0][1].shape)
+        # These products only give curvatures, so a tall design can afford single precision, at twice the speed.
+        scratch = np.empty(self.blocks[0][1].shape, np.float32 if len(self.blocks) > MOST_EXACT_BLOCKS else float)
         for rows, block in self.blocks:
             dense = scratch[: block.shape[0]]
             if sparse.issparse(block):
-                block.toarray(out=dense)
+                entries = (block.data.astype(dense.dtype, copy=False), block.indices, block.indptr)
+                sparse.csr_array(entries, block.shape).toarray(out=dense)
             else:
                 dense[:] = block
             yield rows, dense

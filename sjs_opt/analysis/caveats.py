@@ -7,16 +7,18 @@ import numpy as np
 from sjs_opt.analysis.conclusion import Conclusion
 from sjs_opt.analysis.explain import Verdict
 from sjs_opt.analysis.naming import Names, percent
-from sjs_opt.arrays import Bools, Floats
+from sjs_opt.arrays import Bools, Floats, group_sums, ratio
 from sjs_opt.cells.partition import FeatureSet
+from sjs_opt.cells.rows import row_keys, visible_columns
 from sjs_opt.errors import InputError, Note, listing
-from sjs_opt.inference.assessment import MOST_UNKNOWN_SHARE
+from sjs_opt.inference.assessment import MOST_UNKNOWN_SHARE, Judge
 from sjs_opt.methods.identification import blind_cells, posterior_singular_values
 from sjs_opt.shift.pair import Pair
 
 LOW_EFFECTIVE_SHARE = 0.1
 # With this many target labels, the answer no longer rests on the assumption alone.
 ENOUGH_LABELS = 30
+LARGEST_LOSS = -np.log(np.finfo(float).eps)
 
 
 @dataclass
@@ -35,7 +37,14 @@ class Caveats:
 
 
 def find_caveats(
-    pair: Pair, verdict: Verdict, conclusion: Conclusion, names: Names, level: float, labels: float
+    judge: Judge,
+    pair: Pair,
+    verdict: Verdict,
+    conclusion: Conclusion,
+    names: Names,
+    level: float,
+    labels: float,
+    broken: list[Note],
 ) -> Caveats:
     shares = [own.share for own in verdict.candidates]
     lead = conclusion.accounts[int(np.argmax(shares)) if verdict.kind == "diffuse" else 0]
@@ -46,8 +55,16 @@ def find_caveats(
         _unknown_rows(caveats, verdict.choice.best, conclusion, names, labels >= ENOUGH_LABELS)
     if labels < ENOUGH_LABELS:
         _rival_sets(caveats, pair, verdict, conclusion, names, level)
+        if verdict.choice.log_odds and verdict.kind == "label":
+            _untestable(caveats, pair, conclusion, judge, names)
         if lead.explanation.inseparable is not None and lead.explanation.inseparable.any():
             _inseparable(caveats, lead.explanation.inseparable, names)
+    for note in broken:
+        if labels < ENOUGH_LABELS:
+            caveats.cannot_tell(note.code, note.message)
+            caveats.lower, caveats.upper = np.zeros(len(lower)), np.minimum(judge.scorecard.ceilings, LARGEST_LOSS)
+        else:
+            caveats.notes.append(note)
     caveats.notes.extend(_remarks(pair, verdict, conclusion, names))
     return caveats
 
@@ -71,8 +88,8 @@ def _unknown_rows(caveats: Caveats, features: FeatureSet, conclusion: Conclusion
         where = f" ({listing((names.cell(cells, cell) for cell in blind), most=3)})" if features and len(blind) else ""
         message = (
             f"For {percent(caveats.blind_share)} of the target{where}, the scores and features do not tell the "
-            f"classes apart, so the rank condition fails. {effect} Better scores, more features or a few target "
-            "labels would help."
+            f"classes apart beyond chance, so the rank condition fails. {effect} More source rows, better scores or a "
+            "few target labels would help."
         )
         found.append(Note("rank-deficient", message))
     for note in found:
@@ -90,6 +107,11 @@ def _rival_sets(
     lead = conclusion.accounts[0]
     for candidate, account in zip(verdict.candidates[1:], conclusion.accounts[1:], strict=True):
         if candidate.features is None or verdict.kind == "diffuse":
+            continue
+        if account.unknown_share > lead.unknown_share + 0.5 and candidate.probability > 0.2:
+            sets = f"{{{names.features_text(best)}}} and {{{names.features_text(candidate.features)}}}"
+            message = f"Two sets of features fit about equally well, {sets}, and the second fails the rank condition."
+            caveats.cannot_tell("rival-sets", f"{message} If you know which one shifted, name it in `shifted`.")
             continue
         (low, high), (rival_low, rival_high) = lead.belief.interval(level), account.belief.interval(level)
         if not ((high < rival_low) | (rival_high < low)).any():
@@ -109,6 +131,35 @@ def _rival_sets(
             )
         else:
             caveats.notes.append(Note("near-tie", f"{message}. The intervals span both; more rows would settle it."))
+
+
+def _untestable(caveats: Caveats, pair: Pair, conclusion: Conclusion, judge: Judge, names: Names) -> None:
+    """With no more patterns of features than classes, label shift fits whatever happened. So does covariate shift."""
+    source, target = pair.source, pair.target
+    varying = tuple(feature for feature in pair.features if pair.levels[feature].size > 1)
+    if not varying or max(pair.levels[feature].size for feature in varying) > source.classes:
+        return
+    patterns = row_keys(visible_columns(source.codes, source.scores, source.predictions), len(source))
+    if len(np.unique(patterns)) > source.classes:
+        return
+    cells = pair.cells(varying)
+    shares = group_sums(cells.assign(target.codes), target.shares, cells.size)
+    rival = judge.weighted(ratio(shares, cells.source_rows.sum(axis=1) / source.total)[cells.source_cell] + 1e-12)
+    if not ((rival < caveats.lower) | (rival > caveats.upper))[: source.classes].any():
+        return
+    half_width = (caveats.upper - caveats.lower) / 2
+    caveats.lower, caveats.upper = (
+        np.fmin(caveats.lower, rival - half_width),
+        np.fmax(caveats.upper, rival + half_width),
+    )
+    caveats.identified[:] = False
+    shown = names.shown_class(np.abs(rival - conclusion.values)[: source.classes])
+    message = (
+        f"Label shift and a changed mix of {names.features_text(varying)} fit equally well, and they disagree: the "
+        f"prior of {names.classes[shown]} is {conclusion.values[shown]:.2f} by the first and {rival[shown]:.2f} by the "
+        'second. If you know which it was, pass `shifted=[]` or `method="covariate"`.'
+    )
+    caveats.notes.append(Note("rival-sets", message))
 
 
 def _union_is_blind(pair: Pair, union: FeatureSet) -> bool:

@@ -14,6 +14,7 @@ from sjs_opt.methods.shrunk import Evidence, explain_shrunk, gather_evidence
 from sjs_opt.options import Options
 from sjs_opt.selection.baselines import choose_by_baseline
 from sjs_opt.selection.choice import Choice
+from sjs_opt.selection.evidence import Refinements
 from sjs_opt.selection.search import BINNING_SLACK, choose_by_evidence
 from sjs_opt.shift.fit_test import FitTest, check_fit
 from sjs_opt.shift.hierarchy import grid
@@ -59,7 +60,7 @@ def explain(pair: Pair, target: Target, options: Options) -> Verdict:
         open_sets = [features for features in contenders if diffuse > 0 or not set(features) > set(choice.best)]
         diffuse = sum(contenders[own] * _diffuse_probability(pair, choice, own, fit_of) for own in open_sets)
     evidence = gather_evidence(pair, target, choice.best, shrink=True)
-    kind = "diffuse" if diffuse > 0.5 else _sparse_kind(evidence, choice.log_odds, pair.mix_only)
+    kind = "diffuse" if diffuse > 0.5 else _sparse_kind(pair, evidence, choice.log_odds)
 
     if options.method != "auto":
         further = tuple(position[column_name(name)] for name in options.subcells)
@@ -119,9 +120,12 @@ def _diffuse_probability(
     return float(odds / (1 + odds))
 
 
-def _sparse_kind(evidence: Evidence, chosen: bool, mix_only: bool) -> str:
+def _sparse_kind(pair: Pair, evidence: Evidence, chosen: bool) -> str:
     """`chosen`: the cells came from a search, which has already shown that they moved."""
     has_cells = bool(evidence.cells.features)
+    if pair.mix_only:
+        grew = has_cells and (chosen or Refinements(pair, ()).log_bayes_factors([evidence.cells.features])[0] > 1)
+        return "covariate" if grew else "none"
     prior = grid(has_cells, shrink=True)
 
     def moved(label: bool, mix: bool, rate: bool) -> bool:
@@ -135,7 +139,7 @@ def _sparse_kind(evidence: Evidence, chosen: bool, mix_only: bool) -> str:
         )
         return (1 - still) * before > CLEAR_EVIDENCE * still * (1 - before)
 
-    rates_moved = not mix_only and moved(True, False, True)
+    rates_moved = moved(True, False, True)
     if has_cells and (chosen or moved(False, True, True)):
         return "joint" if rates_moved else "covariate"
     return "label" if rates_moved else "none"

@@ -11,6 +11,7 @@ from sjs_opt.analysis.conclusion import Conclusion, Corrector, conclude
 from sjs_opt.analysis.expectation import Expectation
 from sjs_opt.analysis.explain import Verdict, explain
 from sjs_opt.analysis.naming import Names
+from sjs_opt.analysis.sanity import broken_columns
 from sjs_opt.arrays import Floats
 from sjs_opt.findings import Diagnostics, Findings, Shift
 from sjs_opt.inference.assessment import MOST_UNKNOWN_SHARE, Judge
@@ -37,7 +38,8 @@ def analyse(judge: Judge, encoder: Encoder, target: Target, layout: Layout, opti
 
     verdict = explain(pair, target, options)
     conclusion = conclude(judge, target, verdict.candidates, pair.cells(verdict.choice.best), plain)
-    caveats = find_caveats(pair, verdict, conclusion, names, options.level, labels)
+    broken = broken_columns(pair, encoder.revealing)
+    caveats = find_caveats(judge, pair, verdict, conclusion, names, options.level, labels, broken)
     undefined = plain and caveats.undefined
     quantities = _quantities(judge, conclusion.values, caveats, undefined)
     priors, metrics = quantities[: source.classes], quantities[source.classes :]
@@ -56,10 +58,12 @@ def analyse(judge: Judge, encoder: Encoder, target: Target, layout: Layout, opti
         accuracy_change=tables.accuracy_table(source, conclusion, names, accuracy),
         distributions=tables.distribution_table(pair, conclusion.weights, verdict.choice.best, names),
         diagnostics=_diagnostics(judge, verdict, conclusion, caveats, plain, target.size, labels),
-        warnings=(*caveats.notes, *layout.notes),
+        warnings=(*caveats.notes, *encoder.notes, *layout.notes),
     )
     probabilities = [own.probability for own in verdict.candidates]
-    expectation = Expectation(source, conclusion, probabilities, options.level, not caveats.undefined, undefined)
+    expectation = Expectation(
+        source, conclusion, probabilities, options.level, bool(caveats.identified.any()), undefined
+    )
     return Analysis(findings, conclusion.weights, conclusion.corrector, expectation)
 
 

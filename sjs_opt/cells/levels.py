@@ -11,6 +11,8 @@ from sjs_opt.tables.records import Categories, Column
 
 MISSING = "(missing)"
 MOST_NUMERIC_CATEGORIES = 20
+MOST_UNSEEN_SHARE = 0.003
+FEWEST_COMPARABLE_ROWS = 5
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,16 @@ class Levels:
     @property
     def binned(self) -> bool:
         return self.known is None
+
+    @property
+    def comparable(self) -> Ints:
+        """Each code for comparing the tables, in which the rarest levels join the new values.
+
+        Apart, they would differ by construction: the source's rarest values are in the source, and new ones are not.
+        """
+        rare = np.append(self.counts < FEWEST_COMPARABLE_ROWS, True)
+        rare[-2] |= self.pooled > 0
+        return np.where(rare & (not self.binned), self.size, np.arange(self.size + 1))
 
     def encode(self, column: Column) -> Ints:
         return self.level_of[_slots(column, self.known, self.edges, self.reach)]
@@ -78,7 +90,9 @@ def learn_levels(
         values, inverse = np.unique(column[present], return_inverse=True)
         mass = group_sums(inverse, counts[present], len(values))
         few = 0 if always_bin else min(MOST_NUMERIC_CATEGORIES, counts.sum() / 10)
-        if isinstance(bins, int) and len(values) <= max(bins, few):
+        # Many values seen once show that the target will bring others: an amount that is mostly zero, not a code.
+        complete = mass[mass == 1].sum() <= MOST_UNSEEN_SHARE * counts.sum() or len(values) <= 1
+        if isinstance(bins, int) and len(values) <= max(bins, few) and (complete or np.all(np.diff(values) == 1)):
             known, names = values, [_number(value) for value in values]
         elif isinstance(bins, int):
             known, edges = None, _equal_mass_edges(values, mass, bins)

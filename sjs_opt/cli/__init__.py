@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, MissingArgumentError, Parameter
 
 from sjs_opt.cli import experiment
 from sjs_opt.cli.demo import demo
@@ -26,7 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (CycloptsError, SJSError) as error:
         from sjs_opt.cli.output import warn
 
-        warn(f"Error: {error}")
+        late = isinstance(error, MissingArgumentError) and any(name in str(error) for name in ("SOURCE", "TARGET"))
+        warn(f"Error: {error}" + (" Give both tables before the options." if late else ""))
         return 2 if isinstance(error, CycloptsError | InputError) else 1
 
 

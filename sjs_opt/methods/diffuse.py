@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from sjs_opt.arrays import Floats, group_products, group_sums, row_sums
+from sjs_opt.arrays import Floats, group_products, group_sums, normalised, row_sums
 from sjs_opt.cells.partition import Cells, FeatureSet
 from sjs_opt.cells.rows import Rows
 from sjs_opt.methods.explanation import Correction, Explanation, Spread, sampling_terms
@@ -17,9 +17,11 @@ from sjs_opt.shift.pair import Pair
 
 # The model is first-order in the drift. What it misses is of second order, and may mimic a change of labels: by
 # this much in log b, per squared size of the drift.
-MIMICRY = 0.53
+MIMICRY = 0.45
 # Prior probabilities that the labels did not move beyond the drift, moved alike in all cells, or cell by cell.
 LABEL_PRIOR = (0.57, 0.42, 0.01)
+# The point estimate favours no change by this further factor, since a false change is the costlier error.
+CAUTION = 3.0
 MOST_RATE_PARAMETERS = 120
 # A drift can also change P(y | x) in ways that leave no trace in x: by up to this much in log odds.
 UNSEEN_CHANGE = 0.18
@@ -44,7 +46,7 @@ def explain_diffuse(
     fits = integrate(seen.score, seen.information, priors)
     means, covariances = times(priors, fits.score), priors @ fits.damping
     probabilities = sharpened(special.softmax(np.log(LABEL_PRIOR) + fits.log_evidence))
-    mean = probabilities @ means
+    mean = normalised(probabilities * [CAUTION, 1, 1]) @ means
 
     factors = np.exp(np.clip(log_factors(mean, cells.size, classes), -30, 30))
     # Whatever of the fitted density ratio is not credited to the labels is the features' own drift.

@@ -51,8 +51,8 @@ def inseparable_classes(source: Rows, cells: Cells) -> tuple[Bools, bool]:
     agreement = np.diag(contrasts.T @ (held_out.T @ labels) @ contrasts)
     skill = np.sqrt((root**2).sum()) * agreement / np.sqrt(np.maximum(scatter, 1e-14))
     if source.scores is None:
-        # Cross-fitted rows vouch for each other in pairs, which doubles the variance of chance agreement.
-        skill /= np.sqrt(2)
+        # Cross-fitted rows vouch for each other in pairs, which up to doubles the variance of chance agreement.
+        skill /= np.sqrt(1 + min(source.total / 1000, 1))
     hidden = skill < LEAST_SKILL
     hidden_share = ratio(((label_scatter @ contrasts[:, hidden]) ** 2).sum(axis=1), np.diag(label_scatter))
     return hidden_share > 0.25, bool(skill.max() < LEAST_BEST_SKILL)

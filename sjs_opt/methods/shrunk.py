@@ -1,6 +1,6 @@
 """The default method for one set of cells: the efficient moment equations, shrunk by the evidence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,7 +11,7 @@ from sjs_opt.cells.rows import Rows
 from sjs_opt.methods.explanation import Correction, Explanation, Spread, sampling_terms
 from sjs_opt.methods.identification import blind_cells, posterior_singular_values
 from sjs_opt.methods.quadratic import as_least_squares
-from sjs_opt.shift.hierarchy import Hypothesis, Scales, grid, sharpened, weigh
+from sjs_opt.shift.hierarchy import Hypothesis, Scales, grid, open_grid, sharpened, weigh
 from sjs_opt.shift.moments import Sizes, compare, times
 from sjs_opt.shift.pair import Pair
 from sjs_opt.solvers import Solution, solve
@@ -30,6 +30,7 @@ class Evidence:
     score: Floats  # (cells, classes) at weights of one
     information: Floats  # (cells, classes, classes)
     hypotheses: list[Hypothesis]
+    shrink: bool
 
 
 def gather_evidence(pair: Pair, target: Target, features: FeatureSet, shrink: bool) -> Evidence:
@@ -46,7 +47,7 @@ def gather_evidence(pair: Pair, target: Target, features: FeatureSet, shrink: bo
         score[cells.unseen] = 0
     score = score + times(information, weights - 1)
     hypotheses = weigh(score, information, pilot.scales, grid(bool(features), shrink))
-    return Evidence(cells, pilot.scales, weights, score, information, hypotheses)
+    return Evidence(cells, pilot.scales, weights, score, information, hypotheses, shrink)
 
 
 def explain_shrunk(source: Rows, target_size: float, evidence: Evidence, solver: str, residuals: bool) -> Explanation:
@@ -54,7 +55,9 @@ def explain_shrunk(source: Rows, target_size: float, evidence: Evidence, solver:
     table, solution = _solve_cells(source, evidence, solver)
     singular_values = posterior_singular_values(source, cells)
     blind, inseparable = blind_cells(source, cells, singular_values)
-    spread = partial(_spread, source, target_size, evidence, table, ~blind)
+    prior = open_grid(bool(cells.features), evidence.shrink)
+    unshrunk = replace(evidence, hypotheses=weigh(evidence.score, evidence.information, evidence.scales, prior))
+    spread = partial(_spread, source, target_size, unshrunk, table, ~blind)
     correction = Correction(cells, table, blind)
     return Explanation(
         correction, table[cells.source_cell], spread, solution, float(residuals), inseparable, singular_values
@@ -96,7 +99,11 @@ def _spread(
     """The posterior of the weights carried to each quantity, plus the noise of both tables' labels."""
     cells, cell = evidence.cells, evidence.cells.source_cell
     residuals = residuals * known[cell, None]
-    terms = sampling_terms(source, source.at_label(table[cell]), target_size)
+    probabilities = np.array([hypothesis.probability for hypothesis in evidence.hypotheses])
+    # The noise grows with the weights, and shrinkage must not hide it.
+    unshrunk = np.tensordot(probabilities, [hypothesis.weights for hypothesis in evidence.hypotheses], 1)
+    largest = np.clip(unshrunk, table, 2 * np.maximum(table, evidence.pilot_weights))
+    terms = sampling_terms(source, source.at_label(largest[cell]), target_size)
     gradients = group_products(cell, source.indicators * source.shares[:, None], residuals, cells.size)
     # The same rows set the weights and the residuals, so the two errors are correlated.
     instruments = Sizes(source.total, target_size).instruments(source.posteriors, evidence.pilot_weights[cell])
@@ -108,7 +115,6 @@ def _spread(
         left = np.maximum(own - hypothesis.variance(shared, summed), 0)
         return hypothesis.variance(gradients + shared, summed) + left
 
-    probabilities = np.array([hypothesis.probability for hypothesis in evidence.hypotheses])
     offsets, variances, by_cell = [], [], np.zeros_like(noise)
     for hypothesis in evidence.hypotheses:
         moved = np.einsum("cy,cyq->cq", hypothesis.weights - table, gradients)

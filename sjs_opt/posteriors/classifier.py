@@ -20,6 +20,7 @@ from sjs_opt.tables.records import Categories, Records
 
 FOLDS = 4
 MOST_INDICATORS = 32
+FEWEST_BOOSTED_ROWS = 500
 MOST_BOOSTED_CLASSES = 10
 MOST_BOOSTED_COLUMNS = 400
 MOST_REPEATED_ROWS = 5_000_000
@@ -86,7 +87,7 @@ def cross_fit(
     labels = np.argsort(class_order)[records.labels]
     _, first, inverse = np.unique(row_keys([*matrix.T, labels], len(matrix)), return_index=True, return_inverse=True)
     matrix, labels, counts = matrix[first], labels[first], np.bincount(inverse, records.counts)
-    template = _default_classifier(classes, matrix.shape[1]) if classifier is None else classifier
+    template = _default_classifier(counts.sum(), classes, matrix.shape[1]) if classifier is None else classifier
     fold = _folds(matrix, seed)
     models = []
     for number in range(FOLDS):
@@ -119,8 +120,8 @@ def _choose_inputs(records: Records, codes: Ints, levels: Sequence[Levels], clas
     return Inputs(tuple(numbers), tuple(indicators), np.arange(len(numbers) + len(indicators)))
 
 
-def _default_classifier(classes: int, columns: int) -> Any:
-    if classes > MOST_BOOSTED_CLASSES or columns > MOST_BOOSTED_COLUMNS:
+def _default_classifier(rows: float, classes: int, columns: int) -> Any:
+    if rows < FEWEST_BOOSTED_ROWS or classes > MOST_BOOSTED_CLASSES or columns > MOST_BOOSTED_COLUMNS:
         return LogisticRegression(C=0.1, max_iter=500)
     return HistGradientBoostingClassifier(
         max_iter=60, max_depth=4, learning_rate=0.12, l2_regularization=5.0, max_bins=63, early_stopping=False

@@ -9,18 +9,19 @@ import numpy as np
 from sjs_opt.arrays import Floats, Ints, normalised
 from sjs_opt.cells.levels import Levels, default_bins, default_min_rows, learn_levels
 from sjs_opt.cells.rows import Keys, Rows, row_keys, visible_columns
-from sjs_opt.errors import InputError, suggestion
+from sjs_opt.errors import InputError, Note, suggestion
 from sjs_opt.options import Options
 from sjs_opt.posteriors.calibration import SMALLEST_POSTERIOR, Calibration, calibrate
 from sjs_opt.posteriors.frequencies import Frequencies, tabulate
+from sjs_opt.posteriors.leaks import revealing_features
 from sjs_opt.tables.records import Records
 from sjs_opt.tables.table import column_name
 
 if TYPE_CHECKING:
     from sjs_opt.posteriors.classifier import CrossFitted
 
-# Below this, trees find nothing that the calibration's own regression on the features misses.
-FEWEST_ROWS_FOR_TREES = 300
+# Below this, folds are too small to learn from; the calibration's own regression on the features stands in.
+FEWEST_CLASSIFIER_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Encoder:
     classifier: "CrossFitted | None" = None
     calibration: Calibration | None = None
     frequencies: Frequencies | None = None
+    revealing: tuple[int, ...] = ()  # features that nearly settle the label, and were kept
+    notes: tuple[Note, ...] = ()
 
     def rows(self, records: Records) -> Rows:
         codes = self.codes(records)
@@ -65,14 +68,15 @@ def learn_encoder(source: Records, classes: int, options: Options) -> tuple[Enco
     total = float(source.counts.sum())
     min_rows = default_min_rows(total) if options.min_cell_rows is None else options.min_cell_rows
     encoder = Encoder(_learn_all_levels(source, options, min_rows), classes, min_rows)
-    codes, indicators = encoder.codes(source), np.eye(classes)[source.labels]
+    encoder, codes = _check_for_leaks(encoder, source, options)
+    indicators = np.eye(classes)[source.labels]
     recalibrate = "recalibration" not in options.without
 
     keys = frequencies = None
     if recalibrate and not any(own.binned for own in encoder.levels):
         keys = _pattern_keys(source, codes)
         frequencies = tabulate(keys, indicators, source.counts)
-    wanted = options.classifier is not None or not recalibrate or (not frequencies and total >= FEWEST_ROWS_FOR_TREES)
+    wanted = options.classifier is not None or not recalibrate or (not frequencies and total >= FEWEST_CLASSIFIER_ROWS)
     if source.scores is None and wanted:
         from sjs_opt.posteriors.classifier import cross_fit  # scikit-learn is slow to import
 
@@ -90,6 +94,34 @@ def learn_encoder(source: Records, classes: int, options: Options) -> tuple[Enco
         held_out = frequencies.override(held_out, keys, without=indicators)
     rows = Rows(codes, source.counts, posteriors, source.labels, source.scores, source.predictions, held_out)
     return replace(encoder, calibration=calibration, frequencies=frequencies), rows
+
+
+def _check_for_leaks(encoder: Encoder, source: Records, options: Options) -> tuple[Encoder, Ints]:
+    """With a model to compare it with, a feature that gives the label away is set aside. Returns the codes too."""
+    assert source.labels is not None
+    codes, levels = encoder.codes(source), encoder.levels
+    asked_for = {
+        column_name(name) for name in (*(options.features or ()), *(options.fixed_features or ()), *options.subcells)
+    }
+    found = revealing_features(codes, levels, source.labels, source.counts, source.predictions, encoder.classes)
+    found = [feature for feature in found if levels[feature].name not in asked_for]
+    if not found:
+        return encoder, codes
+    outcome = (
+        "If it is only known once the outcome is, `ignore` it."
+        if source.predictions is None
+        else "It beats the model by far, as an outcome would, so it was set aside. To keep it, list it in `features`."
+    )
+    notes = tuple(
+        Note("label-copy", f"The feature {levels[own].name!r} nearly settles the source's label. {outcome}")
+        for own in found
+    )
+    if source.predictions is None:
+        return replace(encoder, revealing=tuple(found), notes=notes), codes
+    encoder = replace(
+        encoder, levels=tuple(own for feature, own in enumerate(levels) if feature not in found), notes=notes
+    )
+    return encoder, encoder.codes(source)
 
 
 def _learn_all_levels(source: Records, options: Options, min_rows: float) -> tuple[Levels, ...]:

@@ -8,6 +8,8 @@ from sjs_opt.findings import Findings
 CANNOT_TELL = {
     "unsupported": "part of the target is unlike any source row",
     "rank-deficient": "the scores and features do not tell the classes apart",
+    "outcome-feature": "a feature looks like an outcome that has not yet arrived",
+    "scores-changed": "the target's scores do not follow its features",
     "rival-sets": "two sets of features fit equally well and disagree",
     "inseparable-classes": "the scores and features hardly tell some classes apart",
 }
@@ -115,7 +117,11 @@ def _cause(findings: Findings) -> str:
         return f"The mix of {features} shifted. This method assumes that the class rates within it did not."
     if shift.kind == "covariate":
         return f"The mix of {features} shifted, with no clear change of the class rates within it."
-    return "Only the classes' shares shifted." if shift.kind == "label" else "No shift was found."
+    if shift.kind == "label":
+        return "Only the classes' shares shifted."
+    shown = pd.concat([findings.priors.loc[[shown_class(findings)]], findings.metrics[:1]])
+    moved = ((shown["source"] < shown["lower"]) | (shown["source"] > shown["upper"])).any()
+    return "But the evidence for any shift is weak." if moved else "No shift was found."
 
 
 def _most_moved_cell(findings: Findings) -> str:

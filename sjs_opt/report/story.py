@@ -102,6 +102,8 @@ def checks(findings: Findings) -> list[Check]:
         found.append(Check("caution", "Class rates are taken as unchanged", "This method does not look for a change."))
     if diagnostics.target_rows < FEW_TARGET_ROWS:
         found.append(Check("caution", "The target is small", "With so few rows, a shift or a poor fit can go unseen."))
+    if codes & {"outcome-feature", "scores-changed"}:
+        found.append(Check("bad", "A column has changed its meaning", "The notes say which. Check the target's data."))
     if codes & {"rival-sets", "near-tie"}:
         state = "bad" if "rival-sets" in codes else "caution"
         found.append(

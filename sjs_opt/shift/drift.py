@@ -17,11 +17,11 @@ from sjs_opt.cells.partition import Cells
 from sjs_opt.ridge import Hierarchy, ascend, learn_variances, posterior
 from sjs_opt.shift.pair import Pair
 
-TAIL = 3.0
+TAIL = 6.0
 ROUNDS = 7
 # The square of the drift joins after this many rounds: selection saturates, so large drifts are not additive.
 ROUNDS_BEFORE_BEND = 3
-LABEL_VARIANCE = 0.85
+LABEL_VARIANCE = 1.0
 RATE_VARIANCE = 0.25
 
 

@@ -33,6 +33,11 @@ def grid(has_cells: bool, shrink: bool) -> Grid:
     return Grid(LABEL_SIZES, cell if has_cells else {(0.0, 0.0): 1.0})
 
 
+def open_grid(has_cells: bool, shrink: bool) -> Grid:
+    """For intervals. They do not lean on the labels having stayed put, or they would miss a small change."""
+    return Grid({8.0: 1.0}, grid(has_cells, shrink).cell)
+
+
 def pilot_grid(has_cells: bool) -> Grid:
     """Loose enough to follow any real shift, tight enough to keep thin cells sane."""
     return Grid({1.5: 1.0}, {(2.0, 0.6) if has_cells else (0.0, 0.0): 1.0})

@@ -19,6 +19,8 @@ class Pair:
         self.source, self.target, self.levels, self.min_rows = source, target, levels, min_rows
         self.mix_only = mix_only  # the covariate method lets no class rate move
         self.codes = np.asfortranarray(np.concatenate([source.codes, target.codes]))
+        for feature, own in enumerate(levels):
+            self.codes[:, feature] = own.comparable[self.codes[:, feature]]
         self.posteriors = np.concatenate([source.posteriors, target.posteriors])
         self.widths = [own.size + 1 for own in levels]
         # In the order of their names, so that exact ties do not depend on the order of the columns.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+TRUTH = {"1": True, "true": True, "yes": True, "y": True, "n": False, "0": False, "false": False, "no": False}
 # What programs print for a missing value. "NA" and "None" are absent: they are real categories too.
 BLANKS = frozenset({"", "nan", "NaN", "NaT", "<NA>", "null", "NULL", "#N/A", "\\N"})
 _WHOLE = re.compile(r"(-?\d+)[.,]00?")

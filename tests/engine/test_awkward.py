@@ -6,7 +6,7 @@ import pytest
 from outcomes import assert_valid, codes, covers, numbers, prior_error, run
 
 import sjs_opt
-from sjs_opt import simulate
+from sjs_opt import datasets, simulate
 from sjs_opt.options import METHODS
 
 RANKED = ["auto", "sees-c", "sees-d", "confusion"]
@@ -202,3 +202,49 @@ def test_too_many_cells_are_refused():
     )
     with pytest.raises(sjs_opt.InputError, match=r"30,000 cells.*limit is 20,000"):
         sjs_opt.estimate(table, table, label="y", proba="p", shifted=["a", "b"], min_cell_rows=1)
+
+
+def outcome_column(pair):
+    reasons = np.random.default_rng(0).choice(["price", "moved"], len(pair.source))
+    return pair.source.assign(reason=np.where(pair.source[pair.label] == 1, reasons, None)), pair.target.assign(
+        reason=None
+    )
+
+
+def test_an_outcome_that_beats_the_model_is_set_aside(pair):
+    result = estimate(pair, *outcome_column(pair))
+    np.testing.assert_allclose(numbers(result), numbers(run(pair)))
+    assert any(note.code == "label-copy" and "'reason'" in note.message for note in result.warnings)
+
+
+def test_without_a_model_an_outcome_that_has_not_arrived_voids_the_estimate(pair):
+    result = estimate(pair, *outcome_column(pair), proba=None, ignore=list(pair.proba.values()))
+    assert "outcome-feature" in codes(result)
+    assert not result.priors["identified"].any()
+    assert covers(result.priors.loc["1"], pair.priors["1"])
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda p: 0 * p + 0.5, lambda p: 1 - p, lambda p: p / 1000, lambda p: p.to_numpy()[::-1]],
+    ids=["constant", "swapped", "rescaled", "other rows"],
+)
+def test_scores_that_broke_in_the_target_void_the_estimate(spoil):
+    pair = simulate.synthetic("none", seed=2)
+    scores = spoil(pair.target["p_1"])
+    result = estimate(pair, target=pair.target.assign(p_1=scores, p_0=1 - scores))
+    assert "scores-changed" in codes(result)
+    assert not result.metrics["identified"].any()
+    assert_valid(result)
+
+
+@pytest.mark.parametrize("rows", [100, 300])
+def test_rare_values_that_a_small_source_happens_to_lack_are_no_shift(rows):
+    table = datasets.adult()
+    for seed in range(5):
+        drawn = table.sample(rows + 3000, random_state=seed)
+        result = sjs_opt.estimate(
+            drawn[:rows], drawn[rows:], label="income", proba={"<=50K": "p_<=50K", ">50K": "p_>50K"}
+        )
+        assert result.shift.features == []
+        assert result.priors["identified"].all()

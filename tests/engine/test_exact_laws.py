@@ -166,3 +166,18 @@ def test_a_group_that_neither_table_has_does_no_harm():
     assert expected["identified"]
     assert expected["estimate"] == pytest.approx(0.1)
     assert result.weights.tolist() == pytest.approx([1, 1, 0, 0])
+
+
+def test_one_binary_feature_cannot_tell_label_shift_from_covariate_shift():
+    source = exact.Law(("g",), np.array([[0.9, 0.1], [0.1, 0.9]]))
+    target = source.reweighted(np.array([[0.2], [0.8]]))
+    prior = estimate_law(source, target, rows=1e5)[0].priors.loc["1"]
+    assert not prior["identified"]
+    assert 0.72 < prior["lower"] < 0.74 < 0.875 < prior["upper"] < 0.9
+    assert estimate_law(source, target, rows=1e5, method="covariate", shifted=["g"])[0].shift.kind == "covariate"
+
+
+def test_example_4_14_is_not_identified_by_the_confusion_matrix_either():
+    result, *_ = estimate_law(*exact.example_4_14(), method="confusion")
+    assert not result.priors["identified"].any()
+    assert result.priors.loc["1", "lower"] <= 0.5 < 0.6 <= result.priors.loc["1", "upper"]
