@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
 
 from sjs_opt.arrays import Floats, Ints, ratio
 
@@ -91,13 +90,11 @@ def _as_sparse(part: Any) -> sparse.csr_array:
     return sparse.csr_array((part.ravel(), columns, np.arange(rows + 1, dtype=np.int32) * width), part.shape)
 
 
-def posterior(information: Floats, variances: Floats) -> tuple[Floats, float]:
-    """The coefficients' covariance, and the log determinant of identity + information · prior covariance."""
-    scales = np.sqrt(variances)
-    outer = np.outer(scales, scales)
-    factor, _ = lapack.dpotrf(information * outer + np.eye(len(scales)), lower=True, clean=True)
-    root, _ = lapack.dtrtri(factor, lower=True)
-    return (root.T @ root) * outer, 2 * float(np.log(np.diag(factor)).sum())
+def posterior(information: Floats, variances: Floats) -> Floats:
+    """The coefficients' covariance."""
+    scales = np.outer(np.sqrt(variances), np.sqrt(variances))
+    # NumPy's LAPACK, not SciPy's: the two bring a pool of threads each, and these fight over the cores.
+    return np.linalg.inv(information * scales + np.eye(len(variances))) * scales
 
 
 def learn_variances(score: Floats, information: Floats, variances: Floats, hierarchy: Hierarchy, rounds: int) -> Floats:
@@ -109,7 +106,7 @@ def learn_variances(score: Floats, information: Floats, variances: Floats, hiera
     own[group] = variances[learnt]
     common = ratio(np.bincount(family), np.bincount(family, 1 / own), 1.0)
     for _ in range(rounds if len(family) else 0):
-        covariance, _ = posterior(information, variances)
+        covariance = posterior(information, variances)
         size = np.bincount(group, (covariance @ score)[learnt] ** 2, len(family))
         freedom = np.bincount(group, np.maximum(1 - np.diag(covariance) / variances, 0)[learnt], len(family))
         growth = (np.bincount(family, size / own) + 1e-9) / (np.bincount(family, freedom) + 1e-9)

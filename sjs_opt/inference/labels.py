@@ -13,9 +13,9 @@ from sjs_opt.inference.belief import Belief
 from sjs_opt.inference.metrics import Scorecard
 
 # The prior chance that the estimate without labels is wrong beyond its interval: where SJS fits, and where it does not.
-DOUBT = (0.05, 0.6)
+DOUBT = (0.05, 0.85)
 # The chance that any one quantity is then off, and if not; and by how much, in standard deviations of one row's label.
-SPOILT = np.array([0.7, 0.01])
+SPOILT = np.array([0.9, 0.01])
 DOUBT_SIZES = np.array([0.12, 0.5])
 
 
@@ -53,7 +53,10 @@ def update_with_labels(
     residuals = label_residuals(labelled, scorecard.influence(tally, target_size, scored), posteriors)
     # A few labels often show no row of a rare class, and so too little variance.
     own = np.maximum(labelled.shares @ (residuals - labelled.shares @ residuals) ** 2, row_variances)
-    noise = (own + 1 / labelled.total) * max(1 / labelled.total - 1 / target_size, 0) + 1e-24
+    # The variance is itself estimated, and from the same labels that set the tilt.
+    noise = (own * (1 + 10 / (labelled.total + 10)) + 1 / labelled.total) * max(
+        1 / labelled.total - 1 / target_size, 0
+    ) + 1e-24
     noise = np.where(np.isnan(observed), np.inf if labelled.total < target_size else np.nan, noise)
     observed = np.where(np.isnan(observed), values, observed)
     noise = np.minimum(noise, 1e6)

@@ -82,7 +82,7 @@ class _Logistic:
         point = np.zeros(len(variances))
         point[:2] = special.logit(np.average(self.outcomes, weights=self.counts).clip(1e-6, 1 - 1e-6)), -1
         for _ in range(30):
-            point, gain = self._step(point, variances, posterior(self._information(point), variances)[0])
+            point, gain = self._step(point, variances, posterior(self._information(point), variances))
             if gain < 1e-6:
                 break
         return point, variances
@@ -92,7 +92,7 @@ class _Logistic:
             information, before = self._information(point), self.fitted(point)
             score = self._score(point) + information @ point
             variances = learn_variances(score, information, variances, hierarchy, rounds=8)
-            covariance, _ = posterior(information, variances)
+            covariance = posterior(information, variances)
             for _ in range(4):
                 point, gain = self._step(point, variances, covariance)
                 if gain < 1e-3:

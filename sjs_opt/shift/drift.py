@@ -82,10 +82,10 @@ def fit_drift(pair: Pair, cells: Cells) -> Drift:
         centre = score + information @ point
         if number:
             variances = learn_variances(centre, information, variances, hierarchy, rounds=4)
-        point, _ = ascend(objective, point, posterior(information, variances)[0] @ (score - point / variances))
+        point, _ = ascend(objective, point, posterior(information, variances) @ (score - point / variances))
 
     rest = slice(0, width + 2)
-    carried = information[labels, rest] @ posterior(information[rest, rest], variances[rest])[0]
+    carried = information[labels, rest] @ posterior(information[rest, rest], variances[rest])
     return Drift(
         log_ratio(point)[: len(source)],
         float(np.sqrt(np.average(centred_drift(point) ** 2, weights=counts))),
