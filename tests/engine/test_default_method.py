@@ -113,7 +113,7 @@ def test_the_parts_of_a_result_agree(kind):
     np.testing.assert_allclose(result.weights.groupby(pair.source[pair.label]).sum() / len(pair.source), priors)
     pd.testing.assert_frame_equal(result.correct(pair.target[:7]), result.posteriors[:7])
     accuracy = result.metrics.loc["accuracy"]
-    change = result.findings.accuracy_change[["mix", "rates"]].sum(axis=None)
+    change = result.findings.accuracy_change[["mix", "rates"]].to_numpy().sum()
     assert change == pytest.approx(accuracy["estimate"] - accuracy["source"])
 
 
