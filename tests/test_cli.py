@@ -107,6 +107,14 @@ def test_a_target_as_people_save_it_gives_the_same_result(command, save, tmp_pat
     )
 
 
+def test_a_sources_header_may_differ_in_case_and_spacing(command):
+    expected = command("--json", "--shifted", "marital_status")[1]
+    pd.read_csv("source.csv").rename(columns=lambda name: name.upper().replace("_", " ")).to_csv(
+        "source.csv", index=False
+    )
+    assert estimates(command("--json", "--shifted", "marital_status")[1]) == pytest.approx(estimates(expected))
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

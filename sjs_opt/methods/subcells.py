@@ -72,7 +72,7 @@ def cut_subcells(source: Rows, cells: Cells, further: FeatureSet, by_prediction:
         if len(np.unique(subcells.row_keys(source))) * ROWS_PER_PATTERN > source.total:
             confidence = _balanced(source, cells, cells.source_cell).max(axis=1)
             # Thin sub-cells make the equations' own matrix noisy, which biases least squares.
-            bins = int(np.clip(source.total / (cells.size * source.classes * ROWS_PER_PATTERN), 1, CONFIDENCE_BINS))
+            bins = int(np.clip(source.total / (cells.size * source.classes * ROWS_PER_PATTERN), 2, CONFIDENCE_BINS))
             wanted = np.arange(1, bins) / bins + 1e-9
             edges = np.quantile(confidence, wanted, weights=source.counts, method="inverted_cdf")
             subcells = replace(subcells, by="bins", edges=edges)

@@ -32,6 +32,11 @@ def load(data: Any, role: str, options: Options, expected: Iterable[object] = ()
     if isinstance(data, str | os.PathLike):
         names = {column_key(name) for name in (*Roles.of(options).named(), *expected)}
         table = _read(Path(data).expanduser(), f"the {role} {os.fspath(data)!r}", options, names)
+        if not table.typed:
+            # People retype headers, so a file's may differ from an option's name in case and spacing.
+            spelling = {table.find(name): name for name in Roles.of(options).named()}
+            columns = [spelling.get(name, name) for name in table.columns]
+            table = replace(table, frame=table.frame.set_axis(columns, axis=1))
     else:
         table = Table(f"the {role}", _frame(data, role))
     if role != "table" and not len(table):
