@@ -23,6 +23,7 @@ from sjs_opt.report.sentences import headline
 from sjs_opt.report.text import as_html, as_text
 from sjs_opt.tables import TABLE_FORMATS, Layout, Partitions, Records, Table, check_output, extract, load, write_table
 from sjs_opt.tables.extraction import column_numbers
+from sjs_opt.target import of_partition
 from sjs_opt.threshold import Goal, Threshold, best_threshold, candidates, expected_counts
 
 if TYPE_CHECKING:
@@ -156,7 +157,7 @@ class Result:
         cuts = candidates(analysis.expectation.source, goal.positive)
         count = partial(expected_counts, cuts, goal.positive, analysis.corrector)
         if isinstance(inputs.target, Partitions):
-            of_piece = partial(_of_rows, inputs.layout, inputs.encoder, count)
+            of_piece = partial(of_partition, inputs.layout, inputs.encoder, count)
             counts = np.sum(inputs.target.map(of_piece, "Trying thresholds"), axis=0)
         else:
             counts = count(inputs.target[1])
@@ -203,10 +204,6 @@ class Result:
 def _correct(layout: Layout, encoder: Encoder, corrector: Corrector, table: Table) -> pd.DataFrame:
     records = extract(table, layout, labelled=False, counted=False)
     return _posterior_frame(layout, records, corrector(encoder.rows(records)))
-
-
-def _of_rows(layout: Layout, encoder: Encoder, function: Callable[[Rows], Floats], table: Table, _: int) -> Floats:
-    return function(encoder.rows(extract(table, layout, labelled=False)))
 
 
 def _numbered(function: Callable[[Table], pd.DataFrame], table: Table, _: int) -> pd.DataFrame:

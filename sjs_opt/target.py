@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from sjs_opt.errors import InputError
 from sjs_opt.posteriors.encoder import Encoder
 from sjs_opt.tables import Layout, Partitions, Records, Table, extract
 
+T = TypeVar("T")
 Sums = list[Floats]
 BLOCK = 100_000
 # Bounds on what comes back from the partitions at once.
@@ -87,10 +89,11 @@ def _by_partition(
 ) -> Iterator[Sums]:
     each = sum(array.nbytes for array in function(example))
     for batch in partitions.batches(max(4, BYTES_PER_BATCH // each)):
-        yield from batch.map(partial(_sum_table, layout, encoder, function), "Summing over the target")
+        yield from batch.map(partial(of_partition, layout, encoder, function), "Summing over the target")
 
 
-def _sum_table(layout: Layout, encoder: Encoder, function: Callable[[Rows], Sums], table: Table, _: int) -> Sums:
+def of_partition(layout: Layout, encoder: Encoder, function: Callable[[Rows], T], table: Table, _: int) -> T:
+    """`function` of one partition's rows, in the form that `Partitions.map` calls."""
     return function(encoder.rows(extract(table, layout, labelled=False)))
 
 

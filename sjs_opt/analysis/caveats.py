@@ -104,14 +104,14 @@ def _rival_sets(
 ) -> None:
     """Theorem 4.7 of Tasche (2024) tells two sets apart only if their union meets the rank condition."""
     best, classes = verdict.choice.best, pair.source.classes
-    lead = conclusion.accounts[0]
+    lead, remedy = conclusion.accounts[0], "If you know which one shifted, name it in `shifted`."
     for candidate, account in zip(verdict.candidates[1:], conclusion.accounts[1:], strict=True):
         if candidate.features is None or verdict.kind == "diffuse":
             continue
+        sets = f"{{{names.features_text(best)}}} and {{{names.features_text(candidate.features)}}}"
+        tie = f"Two sets of features fit about equally well, {sets}, and"
         if account.unknown_share > lead.unknown_share + 0.5 and candidate.probability > 0.2:
-            sets = f"{{{names.features_text(best)}}} and {{{names.features_text(candidate.features)}}}"
-            message = f"Two sets of features fit about equally well, {sets}, and the second fails the rank condition."
-            caveats.cannot_tell("rival-sets", f"{message} If you know which one shifted, name it in `shifted`.")
+            caveats.cannot_tell("rival-sets", f"{tie} the second fails the rank condition. {remedy}")
             continue
         (low, high), (rival_low, rival_high) = lead.belief.interval(level), account.belief.interval(level)
         if not ((high < rival_low) | (rival_high < low)).any():
@@ -120,17 +120,12 @@ def _rival_sets(
         caveats.upper = np.fmax(caveats.upper, np.fmax(high, rival_high))
         shown = names.shown_class(np.abs(lead.values - account.values)[:classes])
         ends = sorted(own.values[shown] for own in (lead, account))
-        message = (
-            f"Two sets of features fit about equally well, {{{names.features_text(best)}}} and "
-            f"{{{names.features_text(candidate.features)}}}, and they disagree"
-        )
         between = f"the prior of {names.classes[shown]} is not identified between {ends[0]:.2f} and {ends[1]:.2f}"
         if _union_is_blind(pair, tuple(sorted({*best, *candidate.features}))):
-            caveats.cannot_tell(
-                "rival-sets", f"{message}: {between}. If you know which one shifted, name it in `shifted`."
-            )
+            caveats.cannot_tell("rival-sets", f"{tie} they disagree: {between}. {remedy}")
         else:
-            caveats.notes.append(Note("near-tie", f"{message}. The intervals span both; more rows would settle it."))
+            message = f"{tie} they disagree. The intervals span both; more rows would settle it."
+            caveats.notes.append(Note("near-tie", message))
 
 
 def _untestable(caveats: Caveats, pair: Pair, conclusion: Conclusion, judge: Judge, names: Names) -> None:

@@ -5,9 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from sjs_opt.cli.flags import OUTPUT, Flags
-
-Output = Annotated[Path | None, Parameter(group=OUTPUT)]
+from sjs_opt.cli.flags import OUTPUT, Flags, Output
 
 
 def estimate(

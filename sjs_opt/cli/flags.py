@@ -1,6 +1,7 @@
 """The options of an estimate, as flags."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
@@ -14,6 +15,7 @@ METHOD = Group("Method", sort_key=3)
 READING = Group("Reading files", sort_key=4)
 OUTPUT = Group("Output", sort_key=5)
 MANY = Parameter(consume_multiple=True)
+Output = Annotated[Path | None, Parameter(group=OUTPUT)]
 
 
 @Parameter(name="*")

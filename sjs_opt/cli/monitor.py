@@ -1,15 +1,13 @@
 """sjs-opt monitor."""
 
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from sjs_opt.cli.flags import MANY, OUTPUT, Flags
+from sjs_opt.cli.flags import MANY, OUTPUT, Flags, Output
 from sjs_opt.errors import InputError
 
 PERIODS = Parameter(group=Group("Periods and alerts", sort_key=0))
-Output = Annotated[Path | None, Parameter(group=OUTPUT)]
 ALERT_FIRED = 3
 
 

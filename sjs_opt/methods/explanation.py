@@ -25,14 +25,17 @@ class Correction:
         return corrected(rows.posteriors, self.factors[self.cells.assign(rows.codes)])
 
     def unsupported(self, codes: Ints) -> Bools:
-        lacking = self.cells.assign(codes) == self.cells.unseen
-        for feature, code in self.new_codes:
-            lacking |= codes[:, feature] == code
-        return lacking
+        return self._with_new_values(self.cells.assign(codes) == self.cells.unseen, codes)
 
     def unknown(self, codes: Ints) -> Bools:
         """Rows whose labels could be anything."""
-        return self.blind[self.cells.assign(codes)] | self.unsupported(codes)
+        cell = self.cells.assign(codes)
+        return self._with_new_values(self.blind[cell] | (cell == self.cells.unseen), codes)
+
+    def _with_new_values(self, lacking: Bools, codes: Ints) -> Bools:
+        for feature, code in self.new_codes:
+            lacking |= codes[:, feature] == code
+        return lacking
 
 
 @dataclass(frozen=True)
