@@ -21,6 +21,7 @@ from sjs_opt.experiment.journal import Journal, environment, fingerprint
 from sjs_opt.experiment.measures import MEASURES
 from sjs_opt.experiment.plan import Draw, draws
 from sjs_opt.experiment.writing import report
+from sjs_opt.tables.scheduling import connect
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,21 +108,10 @@ def _remaining(planned: list[Draw], done: dict[tuple[Any, ...], Row]) -> list[Dr
 def _workers(jobs: int, scheduler: str | None) -> Iterator[Parallel]:
     with ExitStack() as stack:
         if scheduler:
-            stack.enter_context(_client(scheduler))
+            stack.enter_context(connect(scheduler, as_default=True))
             stack.enter_context(parallel_config(backend="dask"))
             # Told of a single thread, joblib would run everything here instead of on the cluster.
             backend, _ = get_active_backend()
             threads = backend.effective_n_jobs
             backend.effective_n_jobs = lambda n_jobs: max(threads(n_jobs), 2)
         yield Parallel(n_jobs=-1 if scheduler else jobs, return_as="generator_unordered", batch_size=1)
-
-
-def _client(address: str) -> Any:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise InputError("A cluster needs Dask. Run: pip install 'sjs-opt[dask]'") from None
-    try:
-        return Client(address)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot reach a Dask scheduler at {address!r}: {error}") from None

@@ -16,14 +16,14 @@ CONNECT_SECONDS = 5
 WORKER_SECONDS = 60
 
 
-def connect(address: str) -> Any:
+def connect(address: str, as_default: bool = False) -> Any:
     """A client of the Dask scheduler at this address, for the caller to close."""
     if find_spec("distributed") is None:
         raise InputError("A scheduler needs Dask. Install it with: pip install 'sjs-opt[dask]'")
     from distributed import Client
 
     try:
-        return Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        return Client(address, timeout=CONNECT_SECONDS, set_as_default=as_default)
     except (OSError, ValueError) as error:
         raise InputError(
             f"Cannot reach a Dask scheduler at {address!r}. Check that `dask scheduler` runs there, and that the "

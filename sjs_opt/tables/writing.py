@@ -6,7 +6,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
@@ -49,7 +49,7 @@ def whole_file(path: PathLike) -> Iterator[Path]:
         raise InputError(f"Cannot write {os.fspath(path)!r}: {error.strerror or error}.") from error
     finally:
         if temporary.is_dir():
-            shutil.rmtree(temporary, ignore_errors=True)
+            _discard(temporary)
         elif temporary.exists():
             temporary.unlink()
 
@@ -67,6 +67,14 @@ def write_table(frame: pd.DataFrame, path: PathLike) -> None:
             if dtype.kind not in "biufmM":
                 inert.isetitem(place, frame.iloc[:, place].astype(object).map(_inert).to_numpy())
         inert.to_csv(temporary, sep="\t" if ending == ".tsv" else ",", index=False)
+
+
+def _discard(folder: Path) -> None:
+    """Workers may still be writing there. Under another name, they can begin no new file."""
+    with suppress(OSError):
+        folder = folder.rename(folder.with_name(f"{folder.name}.discarded"))
+    for _ in range(2):  # a file that was just being created may slip past the first pass
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _inert(value: object) -> object:

@@ -1,5 +1,6 @@
 import csv
 import os
+from contextlib import suppress
 
 import pandas as pd
 import pytest
@@ -64,6 +65,27 @@ def test_whole_or_not_at_all(tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
     write("new", False)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["new"]
+
+
+def test_a_late_writer_cannot_keep_a_failed_folder_alive(tmp_path, monkeypatch):
+    """On a cluster, other workers are still writing when the error of one arrives."""
+    remove, late = os.rmdir, []
+
+    def remove_after_a_write(*arguments, **keywords):
+        with suppress(FileNotFoundError):
+            late[0].write_text("late")
+        remove(*arguments, **keywords)
+
+    def fail():
+        with whole_file(tmp_path / "out") as temporary:
+            temporary.mkdir()
+            late.append(temporary / "part")
+            raise InputError("A faulty row.")
+
+    monkeypatch.setattr(os, "rmdir", remove_after_a_write)
+    with pytest.raises(InputError, match="faulty row"):
+        fail()
+    assert os.listdir(tmp_path) == []
 
 
 @pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("a.tsv", "\t")])
