@@ -21,6 +21,8 @@ MOST_UNKNOWN_SHARE = 0.01
 UNSEEN_EVENTS = 1.5
 # Up to this size, the target's label noise is also taken from its own rows, which may be unusually hard ones.
 SMALL_TARGET = 1000
+# The part of a thin cell's bias that is left after shrinkage.
+SHRUNK_BIAS = 0.6
 
 
 @dataclass(frozen=True)
@@ -116,8 +118,9 @@ def _account(
         known = ~explanation.correction.unknown(source.codes)
         mass, posteriors = source.indicators * (source.shares * weights * known)[:, None], None
     else:
+        assert source.held_out is not None
         mass = explanation.residual_share * residual_mass(source, explanation.weights)
-        posteriors = corrected(source.posteriors, explanation.weights)
+        posteriors = corrected(source.held_out, explanation.weights)
     tally = tally + scorecard.tally(judge.scored, mass)
     values = scorecard.evaluate(tally, target.size)
 
@@ -156,9 +159,9 @@ def _thin_cell_bias(source: Rows, explanation: Explanation, spread: Spread) -> F
     shares = group_sums(cells.source_cell, source.shares * source.at_label(explanation.weights), cells.size)
     of_rates = spread.by_cell[:, : source.classes].mean(axis=1, keepdims=True)
     by_cell = ratio(np.sqrt(spread.by_cell * of_rates), shares[:, None])
-    # Cell by cell it cannot exceed the error itself; shrinkage removes most of it.
+    # Cell by cell it cannot exceed the error itself.
     return np.minimum(by_cell, np.sqrt(spread.by_cell)).sum(axis=0) * (
-        1.0 if explanation.residual_share is None else 0.3
+        1.0 if explanation.residual_share is None else SHRUNK_BIAS
     )
 
 

@@ -14,10 +14,12 @@ from sjs_opt.methods.quadratic import as_least_squares
 from sjs_opt.shift.hierarchy import Hypothesis, Scales, grid, open_grid, sharpened, weigh
 from sjs_opt.shift.moments import Sizes, compare, times
 from sjs_opt.shift.pair import Pair
+from sjs_opt.shift.pilot import refitted
 from sjs_opt.solvers import Solution, solve
 from sjs_opt.target import Target
 
 LEAST_DEVIATIONS = 0.25
+REFITS = 2
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Evidence:
 
 def gather_evidence(pair: Pair, target: Target, features: FeatureSet, shrink: bool) -> Evidence:
     pilot = pair.pilot(features)
+    for _ in range(REFITS if shrink and features else 0):
+        pilot = refitted(pair.source, pair.target, pilot)
     cells, weights, comparison = pilot.cells, pilot.weights, pilot.comparison
     sizes = Sizes(pair.source.total, target.size)
     if target.sampled:

@@ -8,6 +8,7 @@ from scipy import special
 
 from sjs_opt.arrays import Floats, Ints, group_sums
 from sjs_opt.cells.partition import FeatureSet, renumber
+from sjs_opt.shift.hierarchy import share_keeping
 from sjs_opt.shift.moments import integrate, times
 from sjs_opt.shift.pair import Pair
 
@@ -40,10 +41,10 @@ class Refinements:
         self.rank = basis.shape[1]
         self.upper = np.triu_indices(self.rank)
         self.terms = np.hstack([scores, roots[:, self.upper[0]] * roots[:, self.upper[1]]])
-        together = np.outer(basis.sum(axis=0), basis.sum(axis=0))
-        shapes = [together] if pair.mix_only else [together, np.eye(self.rank)]
-        self.effects = np.array([size**2 * shape for shape in shapes for size in EFFECT_SIZES])
-        self.parent_effect = PARENT_SIZE**2 * shapes[-1]
+        self.together = basis.sum(axis=0)
+        together = np.outer(self.together, self.together)
+        self.shapes = [together] if pair.mix_only else [together, np.eye(self.rank)]
+        self.parent_effect = PARENT_SIZE**2 * self.shapes[-1]
         self.parent_sums = self._unpack(group_sums(self.cell, self.terms, self.parents))
         self.baseline = integrate(*self.parent_sums, self.parent_effect).log_evidence.sum()
 
@@ -60,7 +61,7 @@ class Refinements:
                 if ordered := [place for place, children in enumerate(pending) if children.ranks is not None]:
                     trends = self._trends([pending[place] for place in ordered])
                     evidence[ordered] = np.logaddexp(evidence[ordered], trends) - np.log(2)
-                factors.extend(special.logsumexp(evidence, axis=1) - np.log(len(self.effects)) - self.baseline)
+                factors.extend(special.logsumexp(evidence, axis=1) - np.log(evidence.shape[1]) - self.baseline)
                 pending, entries = [], 0
         return factors
 
@@ -84,7 +85,8 @@ class Refinements:
     def _free_effects(self, candidates: list[_Children]) -> Floats:
         """Log evidence (candidates, effects), if each new cell departs from its parent on its own."""
         owner, size = self._owners(candidates), len(candidates) * self.parents
-        children = integrate(*self._unpack(np.concatenate([own.sums for own in candidates])), self.effects[:, None])
+        score, information = self._unpack(np.concatenate([own.sums for own in candidates]))
+        children = integrate(score, information, self._effects(information))
         score, information, evidence = (
             group_sums(owner, np.moveaxis(part, 0, 1), size)
             for part in (children.score, children.information, children.log_evidence)
@@ -102,8 +104,16 @@ class Refinements:
         parents = integrate(*self.parent_sums, self.parent_effect)
         carried = cross @ np.tile(self.parent_effect @ parents.damping, (len(candidates), 1, 1))
         score = score - times(carried, np.tile(self.parent_sums[0], (len(candidates), 1)))
-        evidence = integrate(score[:, None], (information - carried @ cross)[:, None], self.effects).log_evidence
+        evidence = integrate(score, information - carried @ cross, self._effects(information)).log_evidence.T
         return self.baseline + evidence.reshape(len(candidates), self.parents, -1).sum(axis=1)
+
+    def _effects(self, information: Floats) -> Floats:
+        """(effects, cells, rank, rank): prior covariances of a change in a cell's share, its rates, or both."""
+        shapes = [np.broadcast_to(shape, information.shape) for shape in self.shapes]
+        if not self.pair.mix_only:
+            keep = share_keeping(self.together, information @ self.together)
+            shapes.append(keep @ keep.swapaxes(1, 2))
+        return np.array([size**2 * shape for shape in shapes for size in EFFECT_SIZES])
 
     def _owners(self, candidates: list[_Children]) -> Ints:
         return np.concatenate([number * self.parents + own.parent for number, own in enumerate(candidates)])

@@ -11,13 +11,18 @@ from itertools import product
 import numpy as np
 from scipy import special
 
-from sjs_opt.arrays import Floats
+from sjs_opt.arrays import Floats, ratio
 from sjs_opt.shift.moments import Integrated, integrate, times
 
 # Standard deviations, as shares of the weight, with their prior probabilities.
 LABEL_SIZES = {0.0: 0.4, 0.15: 0.1, 0.4: 0.25, 1.0: 0.2, 4.0: 0.05}
 MIX_SIZES = {0.0: 0.25, 0.2: 0.25, 0.6: 0.3, 2.5: 0.2}
 RATE_SIZES = {0.0: 0.4, 0.1: 0.1, 0.25: 0.15, 0.6: 0.25, 1.5: 0.1}
+INTERVAL_LABEL_SIZES = {0.5: 0.8, 4.0: 0.2}
+# A rare class multiplies more easily: below this share, its weight's variance grows as under a Dirichlet prior.
+RARE_SHARE = 0.2
+# Where rates move and shares stay, this part of the change in share is still let through, as shares are approximate.
+SHARE_LEAK = 0.05
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ def grid(has_cells: bool, shrink: bool) -> Grid:
 
 def open_grid(has_cells: bool, shrink: bool) -> Grid:
     """For intervals. They do not lean on the labels having stayed put, or they would miss a small change."""
-    return Grid({8.0: 1.0}, grid(has_cells, shrink).cell)
+    return Grid(INTERVAL_LABEL_SIZES if shrink else {8.0: 1.0}, grid(has_cells, shrink).cell)
 
 
 def pilot_grid(has_cells: bool) -> Grid:
@@ -50,15 +55,26 @@ class Scales:
     source_priors: Floats  # (classes,)
     common: Floats  # (classes,) a pilot estimate of the label shift
     mix: Floats  # (cells,) a pilot estimate of each cell's growth beyond it
+    rates: Floats  # (cells, classes) the source's
 
     def label_covariance(self, size: float) -> Floats:
         keep_total = np.eye(len(self.common)) - self.source_priors
-        return size**2 * keep_total @ keep_total.T
+        rarity = np.maximum(RARE_SHARE / np.maximum(self.source_priors, 1e-4), 1)
+        return size**2 * (keep_total * rarity) @ keep_total.T
 
     def cell_covariance(self, mix: float, rate: float, label_shift: bool) -> Floats:
         common = self.common if label_shift else np.ones_like(self.common)
         own = self.mix[:, None, None] * np.diag(np.maximum(common, 0.1) ** 2)
+        if not mix:
+            keep = share_keeping(common, self.rates)
+            own = keep @ own @ keep.swapaxes(1, 2)
         return mix**2 * np.outer(common, common) + rate**2 * own
+
+
+def share_keeping(growth: Floats, rates: Floats) -> Floats:
+    """(cells, k, k): takes from a change of weights as much of `growth` (k,) as leaves its mean under `rates` zero."""
+    rates = ratio(rates, (rates @ growth)[:, None])
+    return np.eye(len(growth)) - (1 - SHARE_LEAK) * growth[:, None] * rates[:, None, :]
 
 
 @dataclass(frozen=True)
@@ -71,22 +87,26 @@ class Hypothesis:
     common_covariance: Floats
     cells: Integrated
     cell_covariance: Floats  # (cells, classes, classes) the prior's
+    growth: Floats  # (cells,) what the label shift is multiplied by
+    centre: Floats  # (cells, classes) the prior's mean, without the label shift
 
     @cached_property
     def weights(self) -> Floats:
-        carried = times(self.cells.damping.swapaxes(1, 2), self.common - 1)
-        return 1 + carried + times(self.cell_covariance, self.cells.score)
+        carried = times(self.cells.damping.swapaxes(1, 2), self.common - 1) * self.growth[:, None]
+        return self.centre + carried + times(self.cell_covariance, self.cells.score)
 
     @property
     def weight_variances(self) -> Floats:
         damping = self.cells.damping
         own = np.einsum("cij,cji->ci", self.cell_covariance, damping)
-        return np.maximum(own + (damping * (self.common_covariance @ damping)).sum(axis=1), 0)
+        shared = (damping * (self.common_covariance @ damping)).sum(axis=1)
+        return np.maximum(own + self.growth[:, None] ** 2 * shared, 0)
 
     def variance(self, gradients: Floats, summed: bool) -> Floats:
         """Of linear functions of the weights, (cells, classes, functions): added over cells, or cell by cell."""
         damped = self.cells.damping @ gradients
         own = (gradients * (self.cell_covariance @ damped)).sum(axis=1)
+        damped = damped * self.growth[:, None, None]
         if summed:
             own, damped = own.sum(axis=0), damped.sum(axis=0)
         return own + (damped * (self.common_covariance @ damped)).sum(axis=-2)
@@ -99,13 +119,18 @@ def weigh(score: Floats, information: Floats, scales: Scales, prior: Grid) -> li
         if not (labels := [size for size in prior.label if (size > 0) == label_shift]):
             continue
         covariance = scales.cell_covariance(mix, rate, label_shift)
-        cells = integrate(score, information, covariance)
+        # A cell's weights are its growth times the label shift, a product that is linearised at the pilot's values.
+        growth = scales.mix if label_shift and mix else np.ones(len(score))
+        offset = np.outer(1 - growth, scales.common - 1)
+        pull = times(information, offset)
+        cells = integrate(score - pull, information, covariance)
         spreads = np.array([scales.label_covariance(size) for size in labels])
-        common = integrate(cells.score.sum(axis=0), cells.information.sum(axis=0), spreads)
-        log_posterior = np.log(probability) + cells.log_evidence.sum() + common.log_evidence
+        common = integrate(growth @ cells.score, np.tensordot(growth**2, cells.information, 1), spreads)
+        log_evidence = np.vdot(offset, score - pull / 2) + cells.log_evidence.sum() + common.log_evidence
+        log_posterior = np.log(probability) + log_evidence
         for point, label in enumerate(labels):
             mean, spread = 1 + spreads[point] @ common.score[point], spreads[point] @ common.damping[point]
-            parts = ((label, mix, rate), mean, spread, cells, covariance)
+            parts = ((label, mix, rate), mean, spread, cells, covariance, growth, 1 + offset)
             kept.append((log_posterior[point] + np.log(prior.label[label]), parts))
         best = max(log for log, _ in kept)
         kept = [(log, parts) for log, parts in kept if log > best - 8]

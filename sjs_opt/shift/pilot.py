@@ -1,13 +1,13 @@
 """Quick, lightly shrunk weights for a set of cells: where tests are taken and the final fit starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, Ints, group_sums, ratio, row_sums
+from sjs_opt.arrays import Floats, Ints, group_sums, normalised, ratio, row_sums
 from sjs_opt.cells.partition import Cells
 from sjs_opt.cells.rows import Rows
-from sjs_opt.shift.hierarchy import Scales, pilot_grid, weigh
+from sjs_opt.shift.hierarchy import Scales, open_grid, pilot_grid, weigh
 from sjs_opt.shift.moments import Comparison, Sizes, compare, times
 
 # Instruments need positive weights; the final problems may still reach zero.
@@ -38,7 +38,7 @@ def fit_pilot(source: Rows, target: Rows, cells: Cells, common: Floats, rounds: 
         common = common / (source_shares @ common).sum()
         mix = (observed + extra) / (source_shares @ common + extra)
         mix[cells.unseen] = 1
-        return Scales(source_shares.sum(axis=0), common, mix)
+        return Scales(source_shares.sum(axis=0), common, mix, normalised(source_shares + 1e-12))
 
     scales = scales_at(common)
     weights = np.outer(scales.mix, scales.common)
@@ -48,9 +48,7 @@ def fit_pilot(source: Rows, target: Rows, cells: Cells, common: Floats, rounds: 
         (fitted,) = weigh(
             score + times(information, weights - 1), information, scales, pilot_grid(bool(cells.features))
         )
-        step = (
-            np.maximum(fitted.weights, np.maximum(LEAST_RELATIVE_WEIGHT * scales.mix[:, None], weights / 5)) - weights
-        )
+        step = _kept_positive(fitted.weights, weights, scales) - weights
         # Everything after is linear in the weights, so they need only be near enough to give the right variances.
         if np.sum(step * times(information, step)) < 0.25 * cells.size:
             break
@@ -60,3 +58,23 @@ def fit_pilot(source: Rows, target: Rows, cells: Cells, common: Floats, rounds: 
         scales = scales_at(ratio((source_shares * weights).sum(axis=0), grown @ source_shares, 1.0))
         comparison = compare(source, target, weights[cell], sizes, unseen)
     return Pilot(cells, cell, weights, scales, comparison)
+
+
+def refitted(source: Rows, target: Rows, pilot: Pilot) -> Pilot:
+    """Move to the weights that the evidence supports.
+
+    A thin cell's pilot weights follow its noise. Equations taken there are biased, and all cells in one direction.
+    """
+    score, information = pilot.comparison.by_cell(pilot.cell, pilot.cells.size)
+    hypotheses = weigh(score + times(information, pilot.weights - 1), information, pilot.scales, open_grid(True, True))
+    mean = np.add.reduce([own.probability * own.weights for own in hypotheses])
+    weights, unseen = (
+        _kept_positive(mean, pilot.weights, pilot.scales),
+        np.flatnonzero(pilot.cell == pilot.cells.unseen),
+    )
+    comparison = compare(source, target, weights[pilot.cell], Sizes(source.total, target.total), unseen)
+    return replace(pilot, weights=weights, comparison=comparison)
+
+
+def _kept_positive(weights: Floats, before: Floats, scales: Scales) -> Floats:
+    return np.maximum(weights, np.maximum(LEAST_RELATIVE_WEIGHT * scales.mix[:, None], before / 5))
