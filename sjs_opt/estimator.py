@@ -3,9 +3,11 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from sjs_opt.analysis.run import analyse
+from sjs_opt.analysis.within_bins import follow_within_bins
 from sjs_opt.errors import InputError
 from sjs_opt.inference.assessment import Judge
 from sjs_opt.monitor.alerts import parse_alerts
@@ -18,7 +20,7 @@ from sjs_opt.posteriors.encoder import Encoder, learn_encoder
 from sjs_opt.result import Inputs, Result
 from sjs_opt.solvers import check_solver
 from sjs_opt.tables import Layout, Partitions, Records, Table, extract, load, open_partitions, plan
-from sjs_opt.target import in_memory, partitioned, sample_size
+from sjs_opt.target import in_memory, partitioned, sample_size, sum_of_records
 
 
 def estimate(source: Any, target: Any, label: Any = None, **options: Any) -> Result:
@@ -91,7 +93,9 @@ class ShiftEstimator:
             rows = encoder.rows(records)
             kept, reduced = (records, rows), in_memory(records, rows, encoder, most, options.seed)
         inputs = Inputs(options, layout, encoder, source, fitted.records, kept, (*self._source_paths, *_paths(target)))
-        return Result(analyse(fitted.judge, encoder, reduced, layout, options), inputs)
+        analysis = analyse(fitted.judge, encoder, reduced, layout, options)
+        over_target = partial(sum_of_records, partitions or records, layout)
+        return Result(follow_within_bins(analysis, encoder, fitted.records, over_target), inputs)
 
     def monitor(
         self,

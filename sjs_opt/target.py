@@ -97,6 +97,17 @@ def of_partition(layout: Layout, encoder: Encoder, function: Callable[[Rows], T]
     return function(encoder.rows(extract(table, layout, labelled=False)))
 
 
+def sum_of_records(target: Records | Partitions, layout: Layout, function: Callable[[Records], Floats]) -> Floats:
+    """Add up `function` of each piece's values as they were read, before any binning."""
+    if isinstance(target, Records):
+        return function(target)
+    return np.add.reduce(target.map(partial(_of_records, layout, function), "Summing over the target"))
+
+
+def _of_records(layout: Layout, function: Callable[[Records], Floats], table: Table, _: int) -> Floats:
+    return function(extract(table, layout, labelled=False))
+
+
 def _reduce(records: Records, rows: Rows, encoder: Encoder, most: float, seed: int) -> _Piece:
     """Keep about `most` distinct rows, with chances in proportion to their counts."""
     new_values = [

@@ -19,6 +19,8 @@ class Expectation:
     level: float
     identified: bool
     undefined: bool
+    plain: bool  # a named method, whose weights stay as published
+    within_bins: Floats | None = None  # the weights, tilted inside the bins of the shifted features
 
     def of(self, values: Floats, bounds: tuple[float, float] | None) -> dict[str, float | bool]:
         """`bounds` are what a value could be on rows that the source says nothing about."""
@@ -43,6 +45,12 @@ class Expectation:
             # Target labels moved the weights, but hold no values; the interval spans both answers.
             moved = estimate - float(np.average(belief.means, weights=belief.probabilities))
             lower, upper = lower + min(moved, 0), upper + max(moved, 0)
+        if self.within_bins is not None:
+            missed = float((source.shares * self.within_bins) @ values) - estimate
+            if self.plain:
+                lower, upper = lower + min(missed, 0), upper + max(missed, 0)
+            else:
+                estimate, lower, upper = estimate + missed, lower + missed, upper + missed
         return {
             "source": float(source.shares @ values),
             "estimate": np.nan if self.undefined else estimate,

@@ -62,7 +62,7 @@ def analyse(judge: Judge, encoder: Encoder, target: Target, layout: Layout, opti
     )
     probabilities = [own.probability for own in verdict.candidates]
     expectation = Expectation(
-        source, conclusion, probabilities, options.level, bool(caveats.identified.any()), undefined
+        source, conclusion, probabilities, options.level, bool(caveats.identified.any()), undefined, plain
     )
     return Analysis(findings, conclusion.weights, conclusion.corrector, expectation)
 
