@@ -18,7 +18,8 @@ from sjs_opt.shift.pilot import refitted
 from sjs_opt.solvers import Solution, solve
 from sjs_opt.target import Target
 
-LEAST_DEVIATIONS = 0.25
+# About the mean of a half-normal law: what is left of a weight whose estimate is zero.
+LEAST_DEVIATIONS = 0.7
 REFITS = 2
 
 

@@ -15,12 +15,13 @@ from sjs_opt.arrays import Floats, ratio
 from sjs_opt.shift.moments import Integrated, integrate, times
 
 # Standard deviations, as shares of the weight, with their prior probabilities.
-LABEL_SIZES = {0.0: 0.4, 0.15: 0.1, 0.4: 0.25, 1.0: 0.2, 4.0: 0.05}
+LABEL_SIZES = {0.0: 0.4, 0.15: 0.1, 0.35: 0.25, 0.7: 0.2, 3.0: 0.05}
 MIX_SIZES = {0.0: 0.25, 0.2: 0.25, 0.6: 0.3, 2.5: 0.2}
 RATE_SIZES = {0.0: 0.4, 0.1: 0.1, 0.25: 0.15, 0.6: 0.25, 1.5: 0.1}
 INTERVAL_LABEL_SIZES = {0.5: 0.8, 4.0: 0.2}
 # A rare class multiplies more easily: below this share, its weight's variance grows as under a Dirichlet prior.
-RARE_SHARE = 0.2
+RARE_SHARE = 0.04
+INTERVAL_RARE_SHARE = 0.2
 # Where rates move and shares stay, this part of the change in share is still let through, as shares are approximate.
 SHARE_LEAK = 0.05
 
@@ -29,18 +30,19 @@ SHARE_LEAK = 0.05
 class Grid:
     label: dict[float, float]  # the common label shift
     cell: dict[tuple[float, float], float]  # a cell's change of share, and of its class rates
+    rare_share: float = 0.0
 
 
 def grid(has_cells: bool, shrink: bool) -> Grid:
     if not shrink:
         return Grid({3.0: 1.0}, {(3.0, 3.0) if has_cells else (0.0, 0.0): 1.0})
     cell = {(mix, rate): MIX_SIZES[mix] * RATE_SIZES[rate] for mix, rate in product(MIX_SIZES, RATE_SIZES)}
-    return Grid(LABEL_SIZES, cell if has_cells else {(0.0, 0.0): 1.0})
+    return Grid(LABEL_SIZES, cell if has_cells else {(0.0, 0.0): 1.0}, RARE_SHARE)
 
 
 def open_grid(has_cells: bool, shrink: bool) -> Grid:
-    """For intervals. They do not lean on the labels having stayed put, or they would miss a small change."""
-    return Grid(INTERVAL_LABEL_SIZES if shrink else {8.0: 1.0}, grid(has_cells, shrink).cell)
+    """For intervals. They allow no chance that the labels stayed put, or they would miss a small change."""
+    return Grid(INTERVAL_LABEL_SIZES if shrink else {8.0: 1.0}, grid(has_cells, shrink).cell, INTERVAL_RARE_SHARE)
 
 
 def pilot_grid(has_cells: bool) -> Grid:
@@ -57,15 +59,15 @@ class Scales:
     mix: Floats  # (cells,) a pilot estimate of each cell's growth beyond it
     rates: Floats  # (cells, classes) the source's
 
-    def label_covariance(self, size: float) -> Floats:
+    def label_covariance(self, size: float, rare_share: float) -> Floats:
         keep_total = np.eye(len(self.common)) - self.source_priors
-        rarity = np.maximum(RARE_SHARE / np.maximum(self.source_priors, 1e-4), 1)
+        rarity = np.maximum(rare_share / np.maximum(self.source_priors, 1e-4), 1)
         return size**2 * (keep_total * rarity) @ keep_total.T
 
     def cell_covariance(self, mix: float, rate: float, label_shift: bool) -> Floats:
         common = self.common if label_shift else np.ones_like(self.common)
         own = self.mix[:, None, None] * np.diag(np.maximum(common, 0.1) ** 2)
-        if not mix:
+        if not mix and not label_shift:
             keep = share_keeping(common, self.rates)
             own = keep @ own @ keep.swapaxes(1, 2)
         return mix**2 * np.outer(common, common) + rate**2 * own
@@ -124,7 +126,7 @@ def weigh(score: Floats, information: Floats, scales: Scales, prior: Grid) -> li
         offset = np.outer(1 - growth, scales.common - 1)
         pull = times(information, offset)
         cells = integrate(score - pull, information, covariance)
-        spreads = np.array([scales.label_covariance(size) for size in labels])
+        spreads = np.array([scales.label_covariance(size, prior.rare_share) for size in labels])
         common = integrate(growth @ cells.score, np.tensordot(growth**2, cells.information, 1), spreads)
         log_evidence = np.vdot(offset, score - pull / 2) + cells.log_evidence.sum() + common.log_evidence
         log_posterior = np.log(probability) + log_evidence
