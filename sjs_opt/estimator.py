@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from sjs_opt.analysis.run import analyse
@@ -20,7 +19,7 @@ from sjs_opt.posteriors.encoder import Encoder, learn_encoder
 from sjs_opt.result import Inputs, Result
 from sjs_opt.solvers import check_solver
 from sjs_opt.tables import Layout, Partitions, Records, Table, extract, load, open_partitions, plan
-from sjs_opt.target import in_memory, partitioned, sample_size, sum_of_records
+from sjs_opt.target import in_memory, partitioned, sample_size
 
 
 def estimate(source: Any, target: Any, label: Any = None, **options: Any) -> Result:
@@ -94,8 +93,7 @@ class ShiftEstimator:
             kept, reduced = (records, rows), in_memory(records, rows, encoder, most, options.seed)
         inputs = Inputs(options, layout, encoder, source, fitted.records, kept, (*self._source_paths, *_paths(target)))
         analysis = analyse(fitted.judge, encoder, reduced, layout, options)
-        over_target = partial(sum_of_records, partitions or records, layout)
-        return Result(follow_within_bins(analysis, encoder, fitted.records, over_target), inputs)
+        return Result(follow_within_bins(analysis, encoder, fitted.records, partitions or records, layout), inputs)
 
     def monitor(
         self,
@@ -124,7 +122,9 @@ class ShiftEstimator:
         layout = plan(source, table, options)
         parsed = parse_alerts(alerts, layout)
         fitted = self._fit_for(source, layout)
-        periods = estimate_periods(table, slices, fitted.judge, fitted.encoder, layout, options, realised)
+        periods = estimate_periods(
+            table, slices, fitted.records, fitted.judge, fitted.encoder, layout, options, realised
+        )
         history = History(cut.column, periods, parsed, bool(realised), (*period_notes(periods), *layout.notes))
         return Monitoring(history, (*self._source_paths, *_paths(target)))
 

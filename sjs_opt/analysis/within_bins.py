@@ -1,6 +1,5 @@
 """A smooth shift goes on inside a numeric feature's bins. Tilt the weights there to where the target's rows lie."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,7 +10,8 @@ from sjs_opt.arrays import Floats, Ints, group_sums, ratio
 from sjs_opt.cells.levels import Levels
 from sjs_opt.cells.partition import renumber
 from sjs_opt.posteriors.encoder import Encoder
-from sjs_opt.tables import Records
+from sjs_opt.tables import Layout, Partitions, Records
+from sjs_opt.target import sum_of_records
 
 # The prior variance of the change in log weight from one end of a bin to the other.
 SLOPE_VARIANCE = 1.0
@@ -47,21 +47,22 @@ class _Ruler:
 
 
 def follow_within_bins(
-    analysis: Analysis, encoder: Encoder, source: Records, over_target: Callable[[Callable[[Records], Floats]], Floats]
+    analysis: Analysis, encoder: Encoder, source: Records, target: Records | Partitions, layout: Layout
 ) -> Analysis:
-    """`over_target` adds up a function of the target's pieces. Each cell and class keeps its total weight."""
+    """Each cell and class keeps its total weight."""
     cells, rows = analysis.corrector.cells, analysis.expectation.source
     rulers = [_Ruler.of(encoder.levels[own], source) for own in cells.features if encoder.levels[own].binned]
     if not rulers:
         return analysis
-    in_target = np.split(over_target(partial(_sums, rulers)), np.cumsum([own.levels.size + 1 for own in rulers])[:-1])
+    stacked = sum_of_records(target, layout, partial(_sums, rulers))
+    in_target = np.split(stacked, np.cumsum([own.levels.size + 1 for own in rulers])[:-1])
     _, group = renumber(cells.source_cell * rows.classes + np.asarray(rows.labels))
     weights = analysis.weights
     for ruler, sums in zip(rulers, in_target, strict=True):
         weights = _tilted(weights, source.counts, group, *ruler.read(source), sums)
 
     analysis = replace(analysis, expectation=replace(analysis.expectation, within_bins=weights))
-    if analysis.findings.method != "auto":
+    if analysis.expectation.plain:
         return analysis
     diagnostics = replace(analysis.findings.diagnostics, ess_fraction=rows.effective_size(weights) / rows.total)
     return replace(analysis, weights=weights, findings=replace(analysis.findings, diagnostics=diagnostics))
@@ -69,10 +70,8 @@ def follow_within_bins(
 
 def _tilted(start: Floats, counts: Floats, group: Ints, codes: Ints, places: Floats, in_target: Floats) -> Floats:
     """One slope for each level, by Newton's method, so that its mean place is the target's."""
-    by_group, by_level = (
-        partial(group_sums, group, size=group.max() + 1),
-        partial(group_sums, codes, size=len(in_target)),
-    )
+    by_group = partial(group_sums, group, size=group.max() + 1)
+    by_level = partial(group_sums, codes, size=len(in_target))
     seen, wanted = in_target[:, 0], ratio(in_target[:, 1], in_target[:, 0])
     worth = ratio(by_level(counts * start) ** 2, by_level(counts * start**2))
     # The rows that both tables are worth together, which say how far a difference of means can be trusted.

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import track
 
 from sjs_opt.analysis.run import analyse
+from sjs_opt.analysis.within_bins import follow_within_bins
 from sjs_opt.arrays import Ints
 from sjs_opt.cells.rows import Rows
 from sjs_opt.errors import InputError, Note, SJSError, listing
@@ -36,7 +37,14 @@ def without_column(options: Options, source: Table, cut: Cut) -> Options:
 
 
 def estimate_periods(
-    table: Table, slices: list[Slice], judge: Judge, encoder: Encoder, layout: Layout, options: Options, realised: bool
+    table: Table,
+    slices: list[Slice],
+    source: Records,
+    judge: Judge,
+    encoder: Encoder,
+    layout: Layout,
+    options: Options,
+    realised: bool,
 ) -> tuple[Period, ...]:
     """A period that fails keeps its error. If all fail, the first error is raised."""
     counts = read_counts(table, layout.weight)
@@ -54,7 +62,8 @@ def estimate_periods(
                 raise records
             rows = encoder.rows(records)
             target = in_memory(records, rows, encoder, most, options.seed)
-            period = replace(period, findings=analyse(judge, encoder, target, quiet, options).findings)
+            analysis = analyse(judge, encoder, target, quiet, options)
+            period = replace(period, findings=follow_within_bins(analysis, encoder, source, records, layout).findings)
             if labels is not None:
                 period = _with_realised(period, replace(rows, labels=labels[own.rows]), layout.positive)
         except SJSError as error:

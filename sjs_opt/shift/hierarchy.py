@@ -18,11 +18,12 @@ from sjs_opt.shift.moments import Integrated, integrate, times
 LABEL_SIZES = {0.0: 0.4, 0.15: 0.1, 0.35: 0.25, 0.7: 0.2, 3.0: 0.05}
 MIX_SIZES = {0.0: 0.25, 0.2: 0.25, 0.6: 0.3, 2.5: 0.2}
 RATE_SIZES = {0.0: 0.4, 0.1: 0.1, 0.25: 0.15, 0.6: 0.25, 1.5: 0.1}
-INTERVAL_LABEL_SIZES = {0.5: 0.8, 4.0: 0.2}
+# Heavy-tailed, or intervals would miss a large change that weak scores show only dimly.
+INTERVAL_LABEL_SIZES = {0.5: 0.3, 1.5: 0.5, 5.0: 0.2}
 # A rare class multiplies more easily: below this share, its weight's variance grows as under a Dirichlet prior.
 RARE_SHARE = 0.04
 INTERVAL_RARE_SHARE = 0.2
-# Where rates move and shares stay, this part of the change in share is still let through, as shares are approximate.
+# Where rates move and shares stay, this part of the change in share is let through: the rates are only estimates.
 SHARE_LEAK = 0.05
 
 

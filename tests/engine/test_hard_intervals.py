@@ -27,6 +27,16 @@ def test_intervals_allow_for_cells_that_grow_very_unequally():
     assert np.mean(covered) >= 0.9
 
 
+def test_intervals_reach_a_large_shift_that_a_weak_score_shows_dimly():
+    covered, cell = [], np.zeros(3000, dtype=int)
+    for seed in range(80):
+        rng = np.random.default_rng(seed)
+        source, target = (table(rng, cell, rate, 0.25).drop(columns="cell") for rate in (0.3, 0.8))
+        prior = sjs_opt.estimate(source, target, "y", proba="p", shifted=[]).priors.loc["1"]
+        covered.append(prior["lower"] <= target.y.mean() <= prior["upper"])
+    assert np.mean(covered) >= 0.88
+
+
 @pytest.mark.parametrize(("even", "odd"), [(0.3, 0.3), (0.5, 0.5), (0.15, 0.45)])
 def test_thousands_of_thin_cells(even, odd):
     rng = np.random.default_rng(0)
@@ -70,6 +80,10 @@ def test_weights_follow_the_target_inside_bins_and_keep_their_totals(tmp_path):
     assert result.expect("z1")["estimate"] == pytest.approx((weights * source.z1).mean())
     assert (weights * source.y).mean() == pytest.approx(result.priors.loc["1", "estimate"])
     assert result.diagnostics.ess_fraction == pytest.approx(1 / (weights**2).mean())
+
+    fitted = sjs_opt.ShiftEstimator(**pair.options, **options).fit(source)
+    (period,) = fitted.monitor(pair.target.assign(week=1), by="week").to_dict()["periods"]
+    assert period["diagnostics"]["ess_fraction"] == pytest.approx(result.diagnostics.ess_fraction)
 
     for start in (0, 12_000):
         pair.target[start : start + 12_000].to_parquet(tmp_path / f"{start}.parquet")
