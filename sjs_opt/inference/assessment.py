@@ -21,8 +21,6 @@ MOST_UNKNOWN_SHARE = 0.01
 UNSEEN_EVENTS = 1.5
 # Up to this size, the target's label noise is also taken from its own rows, which may be unusually hard ones.
 SMALL_TARGET = 1000
-# The part of a thin cell's bias that is left after shrinkage.
-SHRUNK_BIAS = 0.6
 
 
 @dataclass(frozen=True)
@@ -160,9 +158,7 @@ def _thin_cell_bias(source: Rows, explanation: Explanation, spread: Spread) -> F
     of_rates = spread.by_cell[:, : source.classes].mean(axis=1, keepdims=True)
     by_cell = ratio(np.sqrt(spread.by_cell * of_rates), shares[:, None])
     # Cell by cell it cannot exceed the error itself.
-    return np.minimum(by_cell, np.sqrt(spread.by_cell)).sum(axis=0) * (
-        1.0 if explanation.residual_share is None else SHRUNK_BIAS
-    )
+    return np.minimum(by_cell, np.sqrt(spread.by_cell)).sum(axis=0)
 
 
 def _label_noise(scorecard: Scorecard, target: Target, correction: Correction, tally: Floats) -> Floats:

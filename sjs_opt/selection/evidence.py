@@ -111,7 +111,7 @@ class Refinements:
         """(effects, cells, rank, rank): prior covariances of a change in a cell's share, its rates, or both."""
         shapes = [np.broadcast_to(shape, information.shape) for shape in self.shapes]
         if not self.pair.mix_only:
-            keep = share_keeping(self.together, information @ self.together)
+            keep = share_keeping(self.together, information)
             shapes.append(keep @ keep.swapaxes(1, 2))
         return np.array([size**2 * shape for shape in shapes for size in EFFECT_SIZES])
 

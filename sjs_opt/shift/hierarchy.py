@@ -58,24 +58,27 @@ class Scales:
     source_priors: Floats  # (classes,)
     common: Floats  # (classes,) a pilot estimate of the label shift
     mix: Floats  # (cells,) a pilot estimate of each cell's growth beyond it
-    rates: Floats  # (cells, classes) the source's
 
     def label_covariance(self, size: float, rare_share: float) -> Floats:
         keep_total = np.eye(len(self.common)) - self.source_priors
         rarity = np.maximum(rare_share / np.maximum(self.source_priors, 1e-4), 1)
         return size**2 * (keep_total * rarity) @ keep_total.T
 
-    def cell_covariance(self, mix: float, rate: float, label_shift: bool) -> Floats:
+    def cell_covariance(self, mix: float, rate: float, label_shift: bool, information: Floats) -> Floats:
         common = self.common if label_shift else np.ones_like(self.common)
         own = self.mix[:, None, None] * np.diag(np.maximum(common, 0.1) ** 2)
-        if not mix and not label_shift:
-            keep = share_keeping(common, self.rates)
+        if not mix:
+            keep = share_keeping(common, information)
             own = keep @ own @ keep.swapaxes(1, 2)
         return mix**2 * np.outer(common, common) + rate**2 * own
 
 
-def share_keeping(growth: Floats, rates: Floats) -> Floats:
-    """(cells, k, k): takes from a change of weights as much of `growth` (k,) as leaves its mean under `rates` zero."""
+def share_keeping(growth: Floats, information: Floats) -> Floats:
+    """(cells, k, k): takes from a change of weights as much of `growth` (k,) as leaves the cell's share as it was.
+
+    The class rates come from the information, since those of the labels would share a thin cell's noise.
+    """
+    rates = information @ growth
     rates = ratio(rates, (rates @ growth)[:, None])
     return np.eye(len(growth)) - (1 - SHARE_LEAK) * growth[:, None] * rates[:, None, :]
 
@@ -121,7 +124,7 @@ def weigh(score: Floats, information: Floats, scales: Scales, prior: Grid) -> li
     for ((mix, rate), probability), label_shift in product(prior.cell.items(), (False, True)):
         if not (labels := [size for size in prior.label if (size > 0) == label_shift]):
             continue
-        covariance = scales.cell_covariance(mix, rate, label_shift)
+        covariance = scales.cell_covariance(mix, rate, label_shift, information)
         # A cell's weights are its growth times the label shift, a product that is linearised at the pilot's values.
         growth = scales.mix if label_shift and mix else np.ones(len(score))
         offset = np.outer(1 - growth, scales.common - 1)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, Ints, group_sums, normalised, ratio, row_sums
+from sjs_opt.arrays import Floats, Ints, group_sums, ratio, row_sums
 from sjs_opt.cells.partition import Cells
 from sjs_opt.cells.rows import Rows
 from sjs_opt.shift.hierarchy import Scales, open_grid, pilot_grid, weigh
@@ -38,7 +38,7 @@ def fit_pilot(source: Rows, target: Rows, cells: Cells, common: Floats, rounds: 
         common = common / (source_shares @ common).sum()
         mix = (observed + extra) / (source_shares @ common + extra)
         mix[cells.unseen] = 1
-        return Scales(source_shares.sum(axis=0), common, mix, normalised(source_shares + 1e-12))
+        return Scales(source_shares.sum(axis=0), common, mix)
 
     scales = scales_at(common)
     weights = np.outer(scales.mix, scales.common)

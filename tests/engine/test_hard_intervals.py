@@ -42,7 +42,9 @@ def test_thousands_of_thin_cells(even, odd):
     rng = np.random.default_rng(0)
     before, after = rng.integers(2000, size=(2, 80_000))
     source, target = table(rng, before, 0.3), table(rng, after, np.where(after % 2, odd, even))
-    prior = sjs_opt.estimate(source, target, "y", proba="p", shifted=["cell"]).priors.loc["1"]
+    result = sjs_opt.estimate(source, target, "y", proba="p", shifted=["cell"])
+    prior, accuracy = result.priors.loc["1"], result.metrics.loc["accuracy"]
+    assert accuracy["lower"] <= ((target.p > 0.5) == target.y).mean() <= accuracy["upper"]
     assert prior["lower"] <= target.y.mean() <= prior["upper"]
     assert abs(prior["estimate"] - target.y.mean()) < (0.004 if even == odd else 0.01)
 
