@@ -55,3 +55,8 @@ def normalised(values: Floats) -> Floats:
     """Scale the last axis to sum to one; rows of zeros stay zero."""
     totals = row_sums(values)
     return values / np.where(totals == 0, 1.0, totals)[..., None]
+
+
+def times(matrices: Floats, vectors: Floats) -> Floats:
+    """Each matrix times its vector; leading axes broadcast."""
+    return np.einsum("...ij,...j->...i", matrices, vectors)

@@ -10,78 +10,102 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from sjs_opt.analysis.conclusion import Corrector
-from sjs_opt.analysis.run import Analysis
 from sjs_opt.arrays import Floats
-from sjs_opt.cells.rows import Rows
 from sjs_opt.errors import InputError, Note
-from sjs_opt.findings import Diagnostics, Findings, Shift
-from sjs_opt.options import Options
-from sjs_opt.posteriors.encoder import Encoder
+from sjs_opt.inference import breakdown
+from sjs_opt.inference.answer import Answer
+from sjs_opt.inference.expectation import expectation
+from sjs_opt.inference.source import Origin
+from sjs_opt.inference.threshold import Threshold, best_threshold
+from sjs_opt.methods.fit import Corrector
 from sjs_opt.report import REPORT_FORMATS
+from sjs_opt.report.describe import describe
+from sjs_opt.report.findings import Diagnostics, Findings, Shift
+from sjs_opt.report.frames import indexed_table
 from sjs_opt.report.sentences import headline
 from sjs_opt.report.text import as_html, as_text
+from sjs_opt.rows.encoder import Encoder
 from sjs_opt.tables import TABLE_FORMATS, Layout, Partitions, Records, Table, check_output, extract, load, write_table
 from sjs_opt.tables.extraction import column_numbers
-from sjs_opt.target import of_partition
-from sjs_opt.threshold import Goal, Threshold, best_threshold, candidates, expected_counts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """The tables behind a result, and how they were read."""
-
-    options: Options
-    layout: Layout
-    encoder: Encoder
-    source: Table
-    source_records: Records
-    target: tuple[Records, Rows] | Partitions
-    paths: tuple[Any, ...]  # never to be written over
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Result:
     """What an estimate found. It never changes: each table is handed out as a copy."""
 
-    _analysis: Analysis
-    _inputs: Inputs
+    _findings: Findings
+    _answer: Answer
+    _origin: Origin
+
+    @staticmethod
+    def of(origin: Origin, answer: Answer) -> "Result":
+        return Result(describe(origin.reference, answer, origin.reference.layout.notes), answer, origin)
 
     @property
     def findings(self) -> Findings:
         """Everything that `to_dict()` holds, as tables."""
-        return deepcopy(self._analysis.findings)
+        return deepcopy(self._findings)
 
     @property
     def headline(self) -> str:
         """The finding in a few plain sentences."""
-        return headline(self._analysis.findings)
+        return headline(self._findings)
 
     @property
     def method(self) -> str:
-        return self._analysis.findings.method
+        return self._findings.method
 
     @property
     def priors(self) -> pd.DataFrame:
         """Per class, as text: source, estimate, lower, upper, identified."""
-        return self._analysis.findings.priors.copy()
+        return self._findings.priors.copy()
 
     @property
     def metrics(self) -> pd.DataFrame:
         """Per metric of the monitored model: source, estimate, lower, upper, identified."""
-        return self._analysis.findings.metrics.copy()
+        return self._findings.metrics.copy()
+
+    @property
+    def confusion(self) -> pd.DataFrame:
+        """Per class and predicted class, as text: that share of all rows, with the columns of `metrics`."""
+        return self._by_classes("confusion", breakdown.confusion)
+
+    @property
+    def by_class(self) -> pd.DataFrame:
+        """Per class, as text, its precision, recall and specificity, with the columns of `metrics`."""
+        return self._by_classes("by_class", breakdown.by_class)
+
+    def _by_classes(self, name: str, quantities: Callable) -> pd.DataFrame:
+        reference, table = self._origin.reference, getattr(self._findings, name)
+        if len(table) or self._findings.metrics.empty:
+            return table.copy()
+        wanted = quantities(reference.model, reference.layout.classes)
+        # A few at a time, since each takes memory for every source row and class.
+        step = 2 * len(reference.layout.classes)
+        parts = (self._answer.measure(wanted[start : start + step]) for start in range(0, len(wanted), step))
+        return pd.concat(indexed_table(part, name) for part in parts)
+
+    @property
+    def comparison(self) -> pd.DataFrame:
+        """Per challenger and metric: the challenger's less the monitored model's, with the columns of `metrics`."""
+        return self._findings.comparison.copy()
+
+    @property
+    def segments(self) -> pd.DataFrame:
+        """The priors and metrics of each segment, beside those of the same segment in the source."""
+        return self._findings.segments.copy()
 
     @property
     def shift(self) -> Shift:
-        return deepcopy(self._analysis.findings.shift)
+        return deepcopy(self._findings.shift)
 
     @property
     def cells(self) -> pd.DataFrame:
         """Per cell and class: the features' values, rows, rates and weight."""
-        table = self._analysis.findings.cells
+        table = self._findings.cells
         values = pd.DataFrame(list(table["values"]), index=table.index)
         values.columns = [f"{name} (feature)" if name in table else name for name in values]
         return pd.concat([values, table.drop(columns="values")], axis=1)
@@ -89,27 +113,27 @@ class Result:
     @property
     def candidates(self) -> pd.DataFrame:
         """Every set of features tried, best first."""
-        return self._analysis.findings.candidates.copy()
+        return self._findings.candidates.copy()
 
     @property
     def alternatives(self) -> pd.DataFrame:
         """What assuming no shift, label shift or covariate shift would have said."""
-        return self._analysis.findings.alternatives.copy()
+        return self._findings.alternatives.copy()
 
     @property
     def diagnostics(self) -> Diagnostics:
-        return self._analysis.findings.diagnostics
+        return self._findings.diagnostics
 
     @property
     def warnings(self) -> tuple[Note, ...]:
-        return self._analysis.findings.warnings
+        return self._findings.warnings
 
     @property
     def weights(self) -> pd.Series:
         """Importance weights with mean one, on the source's index. A row that was left out has weight zero."""
-        records = self._inputs.source_records
+        records = self._origin.reference.records
         weights = np.zeros(len(records.index))
-        weights[records.positions] = self._analysis.weights
+        weights[records.positions] = self._answer.adjustment.weights
         return pd.Series(weights, index=records.index, name="weight")
 
     @property
@@ -119,18 +143,22 @@ class Result:
 
     @cached_property
     def _posteriors(self) -> pd.DataFrame:
-        target = self._inputs.target
+        reference, target = self._origin.reference, self._origin.target_data
         if isinstance(target, Partitions):
             return pd.concat(target.map(partial(_numbered, self._correct_table), "Correcting posteriors"))
-        return _posterior_frame(self._inputs.layout, target[0], self._analysis.corrector(target[1]))
+        return _posterior_frame(
+            reference.layout, target, self._answer.adjustment.corrector(reference.encoder.rows(target))
+        )
 
     @property
     def _correct_table(self) -> Callable[[Table], pd.DataFrame]:
-        return partial(_correct, self._inputs.layout, self._inputs.encoder, self._analysis.corrector)
+        return partial(
+            _correct, self._origin.reference.layout, self._origin.reference.encoder, self._answer.adjustment.corrector
+        )
 
     def correct(self, table: Any) -> pd.DataFrame:
         """Corrected class probabilities for new rows from the target's population."""
-        return self._correct_table(load(table, "table", self._inputs.options, self._inputs.source.columns))
+        return self._correct_table(load(table, "table", self._origin.reference.options, self._origin.source.columns))
 
     def expect(self, values: Any, bounds: tuple[float, float] | None = None) -> pd.Series:
         """The target's mean of a quantity known for each source row: source, estimate, lower, upper, identified.
@@ -139,12 +167,12 @@ class Result:
         `bounds` are the least and most that a value could be on target rows unlike any in the source. They default to
         0 and 1 if all values lie between those, else to the values' own range.
         """
-        numbers = _source_values(self._inputs.source, self._inputs.source_records, values)
+        numbers = _source_values(self._origin.source, self._origin.reference.records, values)
         if bounds is not None and not bounds[0] <= numbers.min() <= numbers.max() <= bounds[1]:
             raise InputError(
                 f"The values run from {numbers.min():g} to {numbers.max():g}, outside `bounds`. Widen them."
             )
-        return pd.Series(self._analysis.expectation.of(numbers, bounds), dtype=object)
+        return pd.Series(expectation(self._answer, numbers, bounds), dtype=object)
 
     def best_threshold(self, metric: str | None = None, costs: Mapping[str, float] | None = None) -> Threshold:
         """For two classes: the cut of the monitored model's own score that is expected to do best on the target.
@@ -152,53 +180,44 @@ class Result:
         `metric` is "accuracy" (the default), "balanced_accuracy" or "f1". Or give the `costs` of the two errors, as
         {"false_positive": 1, "false_negative": 5}.
         """
-        inputs, analysis = self._inputs, self._analysis
-        goal = Goal.of(metric, costs, inputs.layout)
-        cuts = candidates(analysis.expectation.source, goal.positive)
-        count = partial(expected_counts, cuts, goal.positive, analysis.corrector)
-        if isinstance(inputs.target, Partitions):
-            of_piece = partial(of_partition, inputs.layout, inputs.encoder, count)
-            counts = np.sum(inputs.target.map(of_piece, "Trying thresholds"), axis=0)
-        else:
-            counts = count(inputs.target[1])
-        return best_threshold(goal, cuts, counts, inputs.layout, bool(analysis.findings.priors["identified"].all()))
+        return best_threshold(self._origin.reference, self._answer, metric, costs)
 
     def to_dict(self) -> dict[str, Any]:
         """The findings in plain JSON types. docs/reference.md describes the format."""
-        return self._analysis.findings.to_dict()
+        return self._findings.to_dict()
 
     def report(self, path: str | Path) -> Path:
         """Write the findings as one HTML page that needs no network."""
-        check_output(path, self._inputs.paths, REPORT_FORMATS)
+        check_output(path, self._origin.paths, REPORT_FORMATS)
         from sjs_opt.report.page import report_page, write_page
 
-        return write_page(report_page(self._analysis.findings), path)
+        return write_page(report_page(self._findings), path)
 
     def figures(self) -> dict[str, "Figure"]:
         """The report's figures by name, as new matplotlib objects."""
         from sjs_opt.report.figures import figures
 
-        return figures(self._analysis.findings)
+        return figures(self._findings)
 
     def write_weights(self, path: str | Path) -> None:
         """Write `weights` as CSV, TSV or Parquet: one line for each row of the source."""
-        check_output(path, self._inputs.paths, TABLE_FORMATS)
+        check_output(path, self._origin.paths, TABLE_FORMATS)
         write_table(self.weights.to_frame(), path)
 
     def write_posteriors(self, path: str | Path) -> None:
         """Write `posteriors` as CSV, TSV or Parquet; for a partitioned target, as a new folder of Parquet files."""
-        target = self._inputs.target
-        check_output(path, self._inputs.paths, None if isinstance(target, Partitions) else TABLE_FORMATS)
+        target = self._origin.target
+        check_output(path, self._origin.paths, None if isinstance(target, Partitions) else TABLE_FORMATS)
         if isinstance(target, Partitions):
             target.write(self._correct_table, path)
         else:
             write_table(self._posteriors, path)
 
     def __repr__(self) -> str:
-        return as_text(self._analysis.findings)
+        return as_text(self._findings)
 
     def _repr_html_(self) -> str:
-        return as_html(self._analysis.findings)
+        return as_html(self._findings)
 
 
 def _correct(layout: Layout, encoder: Encoder, corrector: Corrector, table: Table) -> pd.DataFrame:

@@ -44,7 +44,7 @@ def environment() -> dict[str, Any]:
         "machine": platform.machine(),
         "cores": os.cpu_count(),
         "packages": versions,
-        "code": _digest([*PACKAGE.rglob("*.py"), *PACKAGE.glob("data/*.parquet")])[:16],
+        "code": _digest([*PACKAGE.rglob("*.py"), *PACKAGE.glob("datasets/*.parquet")])[:16],
     }
 
 

@@ -2,24 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from sjs_opt.arrays import Floats, Ints, group_sums, ratio, row_sums
-from sjs_opt.cells.partition import Cells
-from sjs_opt.cells.rows import Rows
 from sjs_opt.inference.belief import Belief
-from sjs_opt.inference.metrics import Scorecard, Scored
+from sjs_opt.inference.quantities import Quantity, Scorecard
+from sjs_opt.inference.unknown import reach
 from sjs_opt.methods.explanation import Correction, Explanation, Spread
-from sjs_opt.posteriors.tilt import corrected
-from sjs_opt.target import Target
+from sjs_opt.methods.fit import Fit
+from sjs_opt.rows.cells import Cells
+from sjs_opt.rows.rows import Rows
+from sjs_opt.rows.target import Target
+from sjs_opt.rows.tilt import corrected
 
-# Past this share of rows whose labels could be anything, an estimate is not identified.
-MOST_UNKNOWN_SHARE = 0.01
 # No event in n rows bounds its rate by 3 / n, which is about two of these standard deviations.
 UNSEEN_EVENTS = 1.5
 # Up to this size, the target's label noise is also taken from its own rows, which may be unusually hard ones.
+# So it is at any size with amounts, which the source may lack.
 SMALL_TARGET = 1000
 
 
@@ -29,17 +31,21 @@ class Judge:
 
     source: Rows
     scorecard: Scorecard
-    scored: Scored
+    readings: list[Any]
 
     @staticmethod
-    def of(source: Rows, positive: int | None) -> "Judge":
-        scorecard = Scorecard.of(source, positive)
-        return Judge(source, scorecard, scorecard.score(source))
+    def of(source: Rows, quantities: Sequence[Quantity]) -> "Judge":
+        scorecard = Scorecard(source.classes, quantities)
+        return Judge(source, scorecard, scorecard.read(source))
+
+    @cached_property
+    def on_source(self) -> Floats:
+        return self.weighted(1.0)
 
     def weighted(self, weights: Floats | float) -> Floats:
         """The quantities on the source, weighted row by row."""
         mass = self.source.indicators * (self.source.shares * weights)[:, None]
-        return self.scorecard.evaluate(self.scorecard.tally(self.scored, mass / mass.sum()), np.inf)
+        return self.scorecard.evaluate(self.scorecard.add(self.readings, mass / mass.sum()), 1e15)
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class Account:
     spread: Spread
     belief: Belief  # of total probability one
     row_variances: Floats  # (quantities,) of one target row's label
+    sampling_variances: Floats  # (quantities,) the part of the doubt that more rows would remove
     unsupported_share: float
     unknown_share: float  # unsupported, or in cells that fail the rank condition
     # By the reported cells: (cells, classes) shares of the target, with a last column for the rows predicted rightly.
@@ -59,19 +66,34 @@ class Account:
     posteriors_by_cell: Floats  # the part of `by_cell` that is the mean of the corrected posteriors
 
 
-def assess(judge: Judge, target: Target, explanations: Sequence[Explanation], cells: Cells) -> list[Account]:
-    recipes = [(own.correction, own.residual_share is None) for own in explanations]
-    sums = target.total(partial(_target_sums, judge.scorecard, recipes, cells, target.size))
-    return [_account(judge, target, own, cells, *sums[3 * k : 3 * k + 3]) for k, own in enumerate(explanations)]
+@dataclass(frozen=True)
+class Assessment:
+    """The target under all of a method's explanations."""
+
+    accounts: list[Account]
+    values: Floats  # (quantities,)
+    belief: Belief
+
+
+def assess(judge: Judge, target: Target, fit: Fit) -> Assessment:
+    recipes = [(part.correction, part.residual_share is None) for part in fit.explanations]
+    sums = target.total(partial(_target_sums, judge.scorecard, recipes, fit.cells, target.size))
+    accounts = [
+        _account(judge, target, explanation, fit.cells, *sums[3 * k : 3 * k + 3])
+        for k, explanation in enumerate(fit.explanations)
+    ]
+    values = judge.scorecard.evaluate(fit.shares @ np.array([account.tally for account in accounts]), target.size)
+    belief = Belief.mixture([account.belief.weighed(account.explanation.probability) for account in accounts])
+    return Assessment(accounts, values, belief)
 
 
 def residual_mass(source: Rows, weights: Floats) -> Floats:
     """The weighted source's labels less its corrected posteriors. Held-out ones meet the label's part of a weight."""
     assert source.held_out is not None
-    own, expected = source.at_label(weights)[:, None], weights * source.posteriors
-    surprise = own - row_sums(expected)[:, None]
+    at_label, expected = source.at_label(weights)[:, None], weights * source.posteriors
+    surprise = at_label - row_sums(expected)[:, None]
     return source.shares[:, None] * (
-        own * source.indicators - expected - surprise * corrected(source.held_out, weights)
+        at_label * source.indicators - expected - surprise * corrected(source.held_out, weights)
     )
 
 
@@ -91,13 +113,13 @@ def cell_sums(cell: Ints, mass: Floats, predictions: Ints | None, size: int) -> 
 def _target_sums(
     scorecard: Scorecard, recipes: list[tuple[Correction, bool]], cells: Cells, size: float, rows: Rows
 ) -> list[Floats]:
-    scored, cell, shares = scorecard.score(rows), cells.assign(rows.codes), rows.counts / size
+    readings, cell, shares = scorecard.read(rows), cells.assign(rows.codes), rows.counts / size
     sums = []
     for correction, unknown_only in recipes:
         unknown = shares * correction.unknown(rows.codes)
         mass = correction.posteriors(rows) * (unknown if unknown_only else shares)[:, None]
         lacking = np.array([shares @ correction.unsupported(rows.codes), unknown.sum()])
-        sums += [scorecard.tally(scored, mass), cell_sums(cell, mass, rows.predictions, cells.size), lacking]
+        sums += [scorecard.add(readings, mass), cell_sums(cell, mass, rows.predictions, cells.size), lacking]
     return sums
 
 
@@ -119,22 +141,22 @@ def _account(
         assert source.held_out is not None
         mass = explanation.residual_share * residual_mass(source, explanation.weights)
         posteriors = corrected(source.held_out, explanation.weights)
-    tally = tally + scorecard.tally(judge.scored, mass)
+    tally = tally + scorecard.add(judge.readings, mass)
     values = scorecard.evaluate(tally, target.size)
 
-    slopes = scorecard.influence(tally, target.size, judge.scored)
+    slopes = scorecard.influence(tally, target.size, judge.readings)
     residuals = label_residuals(source, slopes, posteriors)
     spread = explanation.spread(residuals)
     row_variances = (source.shares * weights) @ residuals**2
     floor = np.full(len(values), (UNSEEN_EVENTS / max(source.effective_size(weights), 1)) ** 2)
     floor += _thin_cell_bias(source, explanation, spread) ** 2
-    if target.size <= SMALL_TARGET:
+    if target.size <= SMALL_TARGET or source.amounts is not None:
         floor += (
             np.maximum(_label_noise(scorecard, target, explanation.correction, tally) - row_variances, 0) / target.size
         )
     slack = np.full((2, len(values)), 0.5 / target.size)  # the truth moves in whole rows
     if lacking[1]:
-        slack += _slack(scorecard, target, explanation.correction, tally, values)
+        slack += reach(scorecard, target, explanation, tally, values)
     return Account(
         explanation=explanation,
         tally=tally,
@@ -142,6 +164,7 @@ def _account(
         spread=spread,
         belief=Belief.around(values, spread, 1.0, floor, slack),
         row_variances=row_variances,
+        sampling_variances=spread.probabilities @ (spread.variances - spread.assumed) + floor,
         unsupported_share=min(float(lacking[0]), 1.0),
         unknown_share=min(float(lacking[1]), 1.0),
         by_cell=in_target + cell_sums(cells.source_cell, mass, source.predictions, cells.size),
@@ -165,33 +188,6 @@ def _label_noise(scorecard: Scorecard, target: Target, correction: Correction, t
     """Each quantity's variance over one target row's label."""
     rows = target.sample
     posteriors = correction.posteriors(rows)
-    slopes = scorecard.influence(tally, target.size, scorecard.score(rows))
+    slopes = scorecard.influence(tally, target.size, scorecard.read(rows))
     metrics = (row_sums(posteriors * slope**2) - row_sums(posteriors * slope) ** 2 for slope in slopes)
     return (rows.shares * ~correction.unknown(rows.codes)) @ np.column_stack([posteriors * (1 - posteriors), *metrics])
-
-
-def _slack(scorecard: Scorecard, target: Target, correction: Correction, tally: Floats, values: Floats) -> Floats:
-    """How far down and up each quantity goes if the unknown rows take their worst and best labels."""
-    unknown = correction.unknown(target.sample.codes)
-    rows, shares = target.sample.take(unknown), target.sample.shares[unknown]
-    scored, mass = scorecard.score(rows), correction.posteriors(rows) * shares[:, None]
-    slopes = scorecard.influence(tally, target.size, scored)
-    down = [*mass.sum(axis=0), *(np.vdot(slope, mass) - shares @ slope.min(axis=1) for slope in slopes)]
-    up = [*(shares.sum() - mass.sum(axis=0)), *(shares @ slope.max(axis=1) - np.vdot(slope, mass) for slope in slopes)]
-    slack = np.array([down, up])
-    if shares.sum() <= MOST_UNKNOWN_SHARE:
-        return slack
-
-    # Most metrics are not linear, so with many such rows the labels are tried out.
-    rest = tally - scorecard.tally(scored, mass)
-    for side, sign in enumerate((-1, 1)):
-        for metric, slope in enumerate(slopes):
-            quantity, reached = scorecard.classes + metric, []
-            for _ in range(2):
-                # Tied labels share a row, so that the classes' order does not matter.
-                best = sign * slope >= (sign * slope).max(axis=1, keepdims=True) - 1e-12
-                trial = rest + scorecard.tally(scored, best * (shares / best.sum(axis=1))[:, None])
-                reached.append(sign * (scorecard.evaluate(trial, target.size)[quantity] - values[quantity]))
-                slope = scorecard.influence(trial, target.size, scored)[metric]
-            slack[side, quantity] = np.fmax.reduce([slack[side, quantity], *reached])
-    return slack

@@ -1,7 +1,7 @@
 """What is believed of several quantities, and the intervals that follow."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from scipy import special
@@ -26,11 +26,14 @@ class Belief:
         """`floor` is a variance added to all; `slack` (2, quantities) is how far down and up."""
         means = values + spread.offsets
         shares = np.broadcast_to(probability * spread.probabilities[:, None], means.shape)
-        return Belief(shares, means, spread.variances + floor, *(np.broadcast_to(own, means.shape) for own in slack))
+        return Belief(shares, means, spread.variances + floor, *(np.broadcast_to(side, means.shape) for side in slack))
 
     @staticmethod
     def mixture(beliefs: Sequence["Belief"]) -> "Belief":
-        return Belief(*(np.concatenate([getattr(own, part.name) for own in beliefs]) for part in fields(Belief)))
+        return Belief(*(np.concatenate([getattr(belief, part.name) for belief in beliefs]) for part in fields(Belief)))
+
+    def weighed(self, probability: float) -> "Belief":
+        return replace(self, probabilities=self.probabilities * probability)
 
     def interval(self, level: float) -> tuple[Floats, Floats]:
         tail = (1 - level) / 2
@@ -38,8 +41,8 @@ class Belief:
 
     def _quantile(self, means: Floats, probability: float) -> Floats:
         deviations = np.sqrt(np.maximum(self.variances, 1e-30))
-        own = means + special.ndtri(probability) * deviations
-        low, high = own.min(axis=0), own.max(axis=0)
+        ends = means + special.ndtri(probability) * deviations
+        low, high = ends.min(axis=0), ends.max(axis=0)
         wanted = probability * self.probabilities.sum(axis=0)
         for _ in range(45):
             middle = (low + high) / 2

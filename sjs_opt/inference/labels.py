@@ -6,11 +6,11 @@ import numpy as np
 from scipy import special
 
 from sjs_opt.arrays import Floats, group_sums, normalised, ratio
-from sjs_opt.cells.partition import Cells
-from sjs_opt.cells.rows import Rows
 from sjs_opt.inference.assessment import label_residuals
 from sjs_opt.inference.belief import Belief
-from sjs_opt.inference.metrics import Scorecard
+from sjs_opt.inference.quantities import Scorecard
+from sjs_opt.rows.cells import Cells
+from sjs_opt.rows.rows import Rows
 
 # The prior chance that the estimate without labels is wrong beyond its interval: where SJS fits, and where it does not.
 DOUBT = (0.05, 0.85)
@@ -47,10 +47,10 @@ def update_with_labels(
     The labels' own estimate needs no assumption: the posteriors' mean plus the labelled rows' residuals. Its
     likelihood is taken as normal.
     """
-    scored = scorecard.score(labelled)
-    tally = posterior_tally + scorecard.tally(scored, (labelled.indicators - posteriors) * labelled.shares[:, None])
+    readings = scorecard.read(labelled)
+    tally = posterior_tally + scorecard.add(readings, (labelled.indicators - posteriors) * labelled.shares[:, None])
     observed = scorecard.evaluate(tally, target_size)
-    residuals = label_residuals(labelled, scorecard.influence(tally, target_size, scored), posteriors)
+    residuals = label_residuals(labelled, scorecard.influence(tally, target_size, readings), posteriors)
     # A few labels often show no row of a rare class, and so too little variance.
     own = np.maximum(labelled.shares @ (residuals - labelled.shares @ residuals) ** 2, row_variances)
     # The variance is itself estimated, and from the same labels that set the tilt.
@@ -69,7 +69,7 @@ def update_with_labels(
     distance = (observed - means) / np.sqrt(variances + noise)
 
     # The priors, of which two are one number, and the accuracy.
-    tested = slice(int(scorecard.classes == 2), scorecard.classes + bool(scorecard.metrics))
+    tested = slice(int(scorecard.classes == 2), scorecard.classes + bool(scorecard.quantities))
     below = (belief.probabilities * special.ndtr(distance[:trusted])).sum(axis=0)[tested]
     p_value = min(1.0, 2 * np.minimum(below, 1 - below).min() * len(below))
     log_likelihoods = -(distance**2 + np.log(variances + noise)) / 2
@@ -84,7 +84,7 @@ def update_with_labels(
     probabilities = ratio(likelihoods, likelihoods.sum(axis=0))
     trust = variances / (variances + noise)
     means = means + trust * (observed - means)
-    updated = np.clip((probabilities * means).sum(axis=0), 0, scorecard.ceilings)
+    updated = np.clip((probabilities * means).sum(axis=0), *scorecard.limits)
     updated[: scorecard.classes] = normalised(updated[: scorecard.classes])
     none = np.zeros_like(means)
     after = Belief(probabilities, means, trust * noise, none, none)

@@ -1,178 +1,111 @@
-"""Priors and metrics as functions of a tally: sums over rows that add up across tables and partitions."""
+"""The metrics by name. Each equals scikit-learn's of that name; to add one, add an entry to `METRICS`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
-from sjs_opt.arrays import Bools, Floats, Ints, group_sums, normalised, ratio, row_sums
-from sjs_opt.cells.rows import Rows
+from sjs_opt.arrays import Bools, Floats, Ints, normalised, ratio, row_sums
+from sjs_opt.inference import curves
+from sjs_opt.inference.quantities import Quantity, linear
+from sjs_opt.inference.tallies import Confusion, Mean, Ranking
+from sjs_opt.rows.rows import Rows
 
-PREDICTION_METRICS = ("accuracy", "balanced_accuracy", "precision", "recall", "f1")
-SCORE_METRICS = ("roc_auc", "average_precision", "log_loss", "brier")
-
-
-@dataclass(frozen=True)
-class Scored:
-    """What the monitored model says of some rows."""
-
-    predictions: Ints | None
-    losses: list[Floats]  # log loss and Brier score (rows, classes), for each label that a row could have
-    places: list[Ints]  # per ranked class, each row's place among the source's scores
+SMALLEST_SCORE = np.finfo(float).eps
 
 
 @dataclass(frozen=True)
-class Scorecard:
-    """The quantities are the classes' priors, then the metrics. Each metric equals scikit-learn's of that name."""
+class Model:
+    """The monitored model or a challenger, with the tallies that its metrics share."""
 
-    classes: int
+    source: Rows
     positive: int | None
-    metrics: tuple[str, ...]
-    thresholds: dict[int, Floats]  # per ranked class, the source's distinct scores
+    rival: int | None = None  # a challenger's position
 
-    @staticmethod
-    def of(source: Rows, positive: int | None) -> "Scorecard":
-        metrics = PREDICTION_METRICS * (source.predictions is not None) + SCORE_METRICS * (source.scores is not None)
-        ranked = [positive] if source.classes == 2 and positive is not None else range(source.classes)
-        thresholds = {} if source.scores is None else {k: np.unique(_rank_keys(source.scores[:, k])) for k in ranked}
-        return Scorecard(source.classes, positive, metrics, thresholds)
+    @cached_property
+    def scores(self) -> Callable[[Rows], Floats]:
+        return partial(_output, "scores", self.rival)
 
-    @property
-    def ceilings(self) -> Floats:
-        special = {"log_loss": np.inf, "brier": 1.0 if self.classes == 2 else 2.0}
-        return np.array([1.0] * self.classes + [special.get(name, 1.0) for name in self.metrics])
+    @cached_property
+    def confusion(self) -> Confusion:
+        return Confusion(self.source.classes, partial(_output, "predictions", self.rival))
 
-    def score(self, rows: Rows) -> Scored:
-        if rows.scores is None:
-            return Scored(rows.predictions, [], [])
-        brier = (row_sums(rows.scores**2) + 1)[:, None] - 2 * rows.scores
-        losses = [-np.log(np.maximum(rows.scores, np.finfo(float).eps)), brier / 2 if self.classes == 2 else brier]
-        places = []
-        for label, thresholds in self.thresholds.items():
-            own = _rank_keys(rows.scores[:, label])
-            below = np.searchsorted(thresholds, own)
-            places.append(2 * below + (np.append(thresholds, np.inf)[below] == own))
-        return Scored(rows.predictions, losses, places)
+    @cached_property
+    def ranking(self) -> Ranking:
+        return Ranking.of(self.source, self.scores, self.positive)
 
-    def tally(self, scored: Scored, mass: Floats) -> Floats:
-        """`mass` (rows, classes) is each row's share of the table under each label, and may be negative."""
-        predictions = np.zeros(len(mass), dtype=np.intp) if scored.predictions is None else scored.predictions
-        parts = [group_sums(predictions, mass, self.classes).T.ravel()]
-        parts.append(np.array([np.vdot(loss, mass) for loss in scored.losses]))
-        totals = row_sums(mass)
-        for (label, thresholds), places in zip(self.thresholds.items(), scored.places, strict=True):
-            parts.extend(group_sums(places, own, 2 * len(thresholds) + 1) for own in (mass[:, label], totals))
-        return np.concatenate(parts)
-
-    def evaluate(self, tally: Floats, rows: float) -> Floats:
-        """NaN for a metric that needs a class of which less than half a row is expected among `rows`."""
-        confusion, losses, curves = self._split(tally)
-        values = list(normalised(np.maximum(confusion.sum(axis=1), 0)))
-        if self.metrics:
-            values += [value for value, _ in self._from_confusion(confusion, rows)]
-        if self.thresholds:
-            ranked = [_Curve(*curve) for curve in curves.values() if _has_both(curve[0].sum(), rows)]
-            values.append(np.mean([curve.auc for curve in ranked]) if ranked else np.nan)
-            values.append(np.mean([curve.average_precision for curve in ranked]) if ranked else np.nan)
-            values.extend(losses)
-        return np.clip(values, 0, self.ceilings)
-
-    def influence(self, tally: Floats, rows: float, scored: Scored) -> list[Floats]:
-        """Per metric (rows, classes): its derivative in the mass of each row under each label."""
-        confusion, _, curves = self._split(tally)
-        if scored.predictions is None:
-            return []
-        slopes = [gradient.T[scored.predictions] for _, gradient in self._from_confusion(confusion, rows)]
-        if self.thresholds:
-            ranking = np.zeros((2, len(scored.predictions), self.classes))
-            as_negative = np.zeros(ranking.shape[:2])
-            counted = 0
-            for (label, curve), places in zip(curves.items(), scored.places, strict=True):
-                if _has_both(curve[0].sum(), rows):
-                    positive, negative = _Curve(*curve).slopes()
-                    as_negative += negative[:, places]
-                    ranking[:, :, label] = (positive - negative)[:, places]
-                    counted += 1
-            slopes += [*((ranking + as_negative[:, :, None]) / max(counted, 1)), *scored.losses]
-        return slopes
-
-    def _split(self, tally: Floats) -> tuple[Floats, Floats, dict[int, Floats]]:
-        widths = [2 * (2 * len(thresholds) + 1) for thresholds in self.thresholds.values()]
-        confusion, losses, *curves, _ = np.split(tally, np.cumsum([self.classes**2, 2 * bool(widths), *widths]))
-        by_label = {label: curve.reshape(2, -1) for label, curve in zip(self.thresholds, curves, strict=True)}
-        return confusion.reshape(self.classes, self.classes), losses, by_label
-
-    def _from_confusion(self, confusion: Floats, rows: float) -> list[tuple[float, Floats]]:
-        """Each metric with its gradient in the confusion matrix (label, prediction)."""
-        hits, actual, predicted = np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
-        exists, is_predicted = actual * rows >= 0.499, predicted > 1e-12
-
-        def average(by_label: float, by_prediction: float, among: Bools) -> tuple[float, Floats]:
-            bottom = by_label * actual * exists + by_prediction * predicted * is_predicted
-            share = ratio(normalised(among.astype(float)), bottom)
-            own = np.clip(ratio(hits, bottom), 0, 1)
-            gradient = np.diag(share) - by_label * (share * own)[:, None] - by_prediction * share * own
-            return (own[among].mean() if share.any() else np.nan), gradient
-
-        chosen = exists | is_predicted if self.positive is None else np.arange(self.classes) == self.positive
-        return [
-            (hits.sum(), np.eye(self.classes)),
-            average(1, 0, exists),
-            average(0, 1, chosen),
-            average(1, 0, chosen),
-            average(0.5, 0.5, chosen),
-        ]
+    def metrics(self) -> list[Quantity]:
+        """Those that its columns allow."""
+        return [make(name, self) for name, (needs, make) in METRICS.items() if getattr(self.source, needs) is not None]
 
 
-@dataclass(frozen=True)
-class _Curve:
-    """One class against the rest, by place from the lowest score to the highest."""
-
-    positives: Floats
-    totals: Floats
-
-    @property
-    def auc(self) -> float:
-        return float(np.clip(normalised(self.positives) @ _below(self.totals - self.positives), 0, 1))
-
-    @property
-    def precisions(self) -> Floats:
-        return np.clip(ratio(_from_top(self.positives), self._flagged, 1.0), 0, 1)
-
-    @property
-    def average_precision(self) -> float:
-        return float(np.clip(normalised(self.positives) @ self.precisions, 0, 1))
-
-    @property
-    def _flagged(self) -> Floats:
-        flagged = _from_top(self.totals)
-        return flagged * (flagged > 1e-12)
-
-    def slopes(self) -> tuple[Floats, Floats]:
-        """Of (AUC, average precision), in the mass of a positive row at each place, and of a negative one."""
-        share, auc, precisions = self.positives.sum(), self.auc, self.precisions
-        reach = ratio(self.positives, self._flagged)
-        positive = [
-            _below(self.totals - self.positives) - auc,
-            precisions - self.average_precision + np.cumsum(reach * (1 - precisions)),
-        ]
-        negative = [(1 - _below(self.positives) - auc) / (1 - share), -np.cumsum(reach * precisions) / share]
-        return np.array(positive) / share, np.array(negative)
+def accuracy(name: str, confusion: Confusion) -> Quantity:
+    return linear(name, confusion, np.eye(confusion.classes))
 
 
-def _rank_keys(scores: Floats) -> Floats:
-    """Scores to 12 significant digits, so that rounding in a row's sum breaks no tie."""
-    fraction, exponent = np.frexp(scores)
-    return np.ldexp(np.rint(fraction * 2.0**40), exponent)
+def hit_rate(name: object, confusion: Confusion, by_label: float, of: int | str | None) -> Quantity:
+    """Right predictions over a mix of the class's rows (`by_label`) and its predicted rows: recall, precision or F1.
+
+    It is `of` one class; or the mean over the classes that occur as "labels", or as either (None).
+    """
+    formula = partial(_hit_rate, confusion.classes, by_label, of)
+    return Quantity(name, confusion, partial(_part, formula, 0), partial(_part, formula, 1))
 
 
-def _has_both(share: float, rows: float) -> bool:
-    return rows >= 2 and min(share, 1 - share) * rows >= 0.499
+def mean_loss(name: str, model: Model, loss: Callable[[Floats], Floats], most: float) -> Quantity:
+    """`loss` takes the scores (rows, classes), and gives the loss under each label."""
+    return linear(name, Mean(partial(_of_scores, loss, model.scores)), np.ones(1), most=most)
 
 
-def _below(mass: Floats) -> Floats:
-    """The share of `mass` at lower places, with ties counting half."""
-    return (np.cumsum(mass) - mass / 2) / mass.sum()
+def _log_loss(scores: Floats) -> Floats:
+    return -np.log(np.maximum(scores, SMALLEST_SCORE))
 
 
-def _from_top(mass: Floats) -> Floats:
-    return np.cumsum(mass[::-1])[::-1]
+def _brier(scores: Floats) -> Floats:
+    squares = (row_sums(scores**2) + 1)[:, None] - 2 * scores
+    return squares / 2 if scores.shape[1] == 2 else squares
+
+
+# What each needs of the rows, and how to make it.
+METRICS: dict[str, tuple[str, Callable[[str, Model], Quantity]]] = {
+    "accuracy": ("predictions", lambda name, model: accuracy(name, model.confusion)),
+    "balanced_accuracy": ("predictions", lambda name, model: hit_rate(name, model.confusion, 1, "labels")),
+    "precision": ("predictions", lambda name, model: hit_rate(name, model.confusion, 0, model.positive)),
+    "recall": ("predictions", lambda name, model: hit_rate(name, model.confusion, 1, model.positive)),
+    "f1": ("predictions", lambda name, model: hit_rate(name, model.confusion, 0.5, model.positive)),
+    "roc_auc": ("scores", lambda name, model: curves.macro_average(name, model.ranking, curves.auc, curves.auc_slopes)),
+    "average_precision": (
+        "scores",
+        lambda name, model: curves.macro_average(
+            name, model.ranking, curves.average_precision, curves.average_precision_slopes
+        ),
+    ),
+    "log_loss": ("scores", lambda name, model: mean_loss(name, model, _log_loss, -np.log(SMALLEST_SCORE))),
+    "brier": ("scores", lambda name, model: mean_loss(name, model, _brier, 1 if model.source.classes == 2 else 2)),
+}
+
+
+def _output(kind: str, rival: int | None, rows: Rows) -> Floats | Ints:
+    return getattr(rows, kind) if rival is None else getattr(rows, f"rival_{kind}")[:, rival]
+
+
+def _of_scores(loss: Callable[[Floats], Floats], scores: Callable[[Rows], Floats], rows: Rows) -> Floats:
+    return loss(scores(rows))
+
+
+def _part(formula: Callable[[Floats, float], tuple[Floats, Floats]], which: int, sums: Floats, rows: float) -> Floats:
+    return formula(sums, rows)[which]
+
+
+def _hit_rate(classes: int, by_label: float, of: int | str | None, sums: Floats, rows: float) -> tuple[Floats, Floats]:
+    """The value and the gradient. `sums` may have leading axes, such as one for thresholds."""
+    confusion = sums.reshape(*sums.shape[:-1], classes, classes)
+    hits, actual, predicted = np.diagonal(confusion, 0, -2, -1), confusion.sum(axis=-1), confusion.sum(axis=-2)
+    exists, is_predicted = actual * rows >= 0.499, predicted > 1e-12
+    among: Bools = exists | is_predicted if of is None else exists if of == "labels" else np.arange(classes) == of
+    bottom, parts = by_label * actual * exists + (1 - by_label) * predicted * is_predicted, normalised(among * 1.0)
+    rates, share = np.clip(ratio(hits, bottom), 0, 1), ratio(parts, bottom)
+    lost = share * rates
+    gradient = share[..., None] * np.eye(classes) - by_label * lost[..., None] - (1 - by_label) * lost[..., None, :]
+    return np.where(share.any(axis=-1), row_sums(parts * rates), np.nan), gradient.reshape(sums.shape)

@@ -1,1 +1,36 @@
-"""The estimators. Each turns a set of cells into an explanation of the target."""
+"""The estimators by name. Each takes the two tables and the diagnosis of their shift, and returns a `Fit`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from sjs_opt.arrays import Floats
+from sjs_opt.errors import InputError, suggestion
+from sjs_opt.methods import auto, confusion, covariate, published, sees_c, sees_d
+from sjs_opt.methods.fit import Diagnosis, Fit
+from sjs_opt.options import Options
+from sjs_opt.rows.sides import Sides
+from sjs_opt.rows.target import Target
+
+
+@dataclass(frozen=True)
+class Method:
+    fit: Callable[[Sides, Target, Diagnosis, Options], Fit]
+    changes: Callable[[int], Floats] = np.eye  # for a number of classes, the directions in which a cell's weights move
+
+
+METHODS = {
+    "auto": Method(auto.fit),
+    "sees-c": Method(partial(published.fit, sees_c.rates)),
+    "sees-d": Method(partial(published.fit, sees_d.rates)),
+    "confusion": Method(partial(published.fit, confusion.rates)),
+    "covariate": Method(partial(published.fit, covariate.rates), covariate.changes),
+}
+
+
+def method_named(name: str) -> Method:
+    if name not in METHODS:
+        raise InputError(f"There is no method {name!r}. {suggestion(name, METHODS)}")
+    return METHODS[name]

@@ -1,4 +1,4 @@
-"""What every method returns: one account of how the target came from the source."""
+"""One account of how the target came from the source. A method returns one or several."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from sjs_opt.arrays import Bools, Floats, Ints
-from sjs_opt.cells.partition import Cells
-from sjs_opt.cells.rows import Rows
-from sjs_opt.posteriors.tilt import corrected
+from sjs_opt.rows.cells import Cells, FeatureSet
+from sjs_opt.rows.rows import Rows
+from sjs_opt.rows.tilt import corrected
 from sjs_opt.solvers import Solution
 
 
@@ -46,6 +46,7 @@ class Spread:
     offsets: Floats  # (components, quantities)
     variances: Floats  # (components, quantities)
     by_cell: Floats  # (cells, quantities) the variance of each cell's part of the sum
+    assumed: Floats | float = 0.0  # (components, quantities) the part of `variances` that more rows would not remove
 
     @staticmethod
     def normal(variances: Floats, by_cell: Floats) -> "Spread":
@@ -64,6 +65,9 @@ class Explanation:
     residual_share: float | None = None
     inseparable: Bools | None = None  # (classes,) those that the posteriors cannot tell from some other class
     singular_values: Floats | None = None  # (cells,) the smallest of eq. (10a), relative to the largest
+    features: FeatureSet | None = None  # that shifted; None for a diffuse shift
+    probability: float = 1.0  # among the method's explanations, for the intervals
+    share: float = 1.0  # of the point estimate
 
 
 def sampling_terms(source: Rows, weights: Floats, target_size: float) -> Floats:

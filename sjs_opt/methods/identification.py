@@ -3,8 +3,8 @@
 import numpy as np
 
 from sjs_opt.arrays import Bools, Floats, Ints, group_products, group_sums, normalised, ratio
-from sjs_opt.cells.partition import Cells
-from sjs_opt.cells.rows import Rows
+from sjs_opt.rows.cells import Cells
+from sjs_opt.rows.rows import Rows
 
 RANK_TOLERANCE = 1e-7
 # A contrast between classes counts as visible if held-out posteriors follow it by this many standard errors.

@@ -6,14 +6,18 @@ from functools import partial
 import numpy as np
 
 from sjs_opt.arrays import Floats, Ints, group_products, group_sums, normalised, ratio, row_sums
-from sjs_opt.cells.partition import Cells
-from sjs_opt.cells.rows import Rows
 from sjs_opt.errors import SolverError
-from sjs_opt.methods.quadratic import as_least_squares
+from sjs_opt.methods.identification import posterior_singular_values
+from sjs_opt.methods.published import Rates, calibration_in_cells
 from sjs_opt.methods.subcells import simplex_faces
-from sjs_opt.posteriors.tilt import corrected
+from sjs_opt.options import Options
+from sjs_opt.rows.cells import Cells
+from sjs_opt.rows.rows import Rows
+from sjs_opt.rows.sides import Sides
+from sjs_opt.rows.target import Target
+from sjs_opt.rows.tilt import corrected
 from sjs_opt.solvers import Likelihood, Solution, solve
-from sjs_opt.target import Target
+from sjs_opt.solvers.quadratic import as_least_squares
 
 # Each pass reads a partitioned target once.
 MOST_PASSES = 40
@@ -37,7 +41,17 @@ class Ratios:
         return Likelihood(ratios[seen], rows.counts[seen], cell[seen], *simplex_faces(self.cells))
 
 
-def solve_sees_c(ratios: Ratios, target: Target, solver: str) -> Solution:
+def rates(sides: Sides, target: Target, cells: Cells, options: Options) -> Rates:
+    source, cell = sides.source, cells.source_cell
+    assert source.held_out is not None
+    ratios = Ratios(cells, calibration_in_cells(source, cells))
+    solution = _solve(ratios, target, options.solver)
+    held_out, inside = ratios.of(source.held_out, cell), 0.98 * solution.rates + 0.02 * simplex_faces(cells)[1]
+    instruments = ratio(held_out, row_sums(held_out * inside[cell])[:, None])
+    return Rates(solution, instruments, posterior_singular_values(source, cells))
+
+
+def _solve(ratios: Ratios, target: Target, solver: str) -> Solution:
     if target.sampled and target.rows is None:
         return _finish_by_passes(ratios, target, solve(ratios.problems(target.sample), solver), solver)
     return solve(ratios.problems(target.rows if target.sampled and target.rows else target.sample), solver)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sjs_opt.arrays import Bools, Floats, Ints, group_sums, normalised, ratio
-from sjs_opt.cells.partition import Cells, FeatureSet, lookup
-from sjs_opt.cells.rows import Keys, Rows, row_keys
+from sjs_opt.rows.cells import Cells, FeatureSet, lookup
+from sjs_opt.rows.rows import Keys, Rows, row_keys
 from sjs_opt.solvers import LeastSquares
 
 CONFIDENCE_BINS = 4

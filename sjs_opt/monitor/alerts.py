@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sjs_opt.errors import InputError, suggestion
-from sjs_opt.inference.metrics import PREDICTION_METRICS, SCORE_METRICS
+from sjs_opt.inference.metrics import METRICS
 from sjs_opt.tables import Layout
 from sjs_opt.tables.spelling import match
 
@@ -56,10 +56,11 @@ def _subject(subject: str, text: str, layout: Layout) -> tuple[str, str]:
     if subject.lower() == "prior" and layout.positive is not None:
         return "prior", layout.classes[layout.positive]
     metric = subject.lower().replace(" ", "_")
-    known = PREDICTION_METRICS * bool(layout.scores or layout.prediction) + SCORE_METRICS * bool(layout.scores)
+    has = {"predictions": layout.scores or layout.prediction, "scores": layout.scores}
+    known = [name for name, (needs, _) in METRICS.items() if has[needs]]
     if metric in known:
         return "metric", metric
-    if metric in PREDICTION_METRICS + SCORE_METRICS:
+    if metric in METRICS:
         raise InputError(f"The alert {text!r} needs the model's probabilities. Name them in `proba` (--proba).")
     choices = suggestion(subject, [*known, *(f"prior:{own}" for own in layout.classes)])
     raise InputError(f"The alert {text!r} names no metric or class. {choices}")

@@ -9,8 +9,8 @@ import pandas as pd
 
 from sjs_opt.arrays import Bools
 from sjs_opt.errors import Note
-from sjs_opt.findings import Findings, plain
 from sjs_opt.monitor.alerts import FIRED, Alert
+from sjs_opt.report.findings import Findings, plain
 
 FORMAT = 1
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from sjs_opt.errors import InputError, Note, suggestion
-from sjs_opt.findings import Findings
 from sjs_opt.monitor.history import History
 from sjs_opt.monitor.text import as_text
 from sjs_opt.report import REPORT_FORMATS
+from sjs_opt.report.findings import Findings
 from sjs_opt.tables import TABLE_FORMATS, check_output, write_table
 
 if TYPE_CHECKING:

@@ -1,28 +1,42 @@
 """Estimate each period from one reading of the target."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from rich.console import Console
 from rich.progress import track
 
-from sjs_opt.analysis.run import analyse
-from sjs_opt.analysis.within_bins import follow_within_bins
-from sjs_opt.arrays import Ints
-from sjs_opt.cells.rows import Rows
 from sjs_opt.errors import InputError, Note, SJSError, listing
 from sjs_opt.inference.assessment import Judge
-from sjs_opt.inference.metrics import Scorecard
-from sjs_opt.monitor.history import Period
+from sjs_opt.inference.metrics import Model
+from sjs_opt.inference.reference import Reference
+from sjs_opt.inference.source import Source, paths_of
+from sjs_opt.monitor.alerts import parse_alerts
+from sjs_opt.monitor.history import History, Period
+from sjs_opt.monitor.monitoring import Monitoring
 from sjs_opt.monitor.periods import NO_DATE, Cut, Slice
 from sjs_opt.options import Options
-from sjs_opt.posteriors.encoder import Encoder
-from sjs_opt.tables import Categories, Layout, Records, Table, extract
+from sjs_opt.report.describe import describe
+from sjs_opt.rows.rows import Rows
+from sjs_opt.tables import Layout, Records, Table, extract, load
 from sjs_opt.tables.labels import read_classes, read_counts
 from sjs_opt.tables.roles import Roles
-from sjs_opt.target import in_memory, sample_size
+
+
+def run_monitor(
+    source: Source, target: Any, cut: Cut, alerts: str | Iterable[str] | None, realised: bool
+) -> Monitoring:
+    options = without_column(source.options, source.table, cut)
+    table = load(target, "target", options, source.table.columns)
+    slices = cut.slices(table)
+    reference = source.reference(table, options)
+    parsed = parse_alerts(alerts, reference.layout)
+    periods = estimate_periods(table, slices, reference, realised)
+    history = History(cut.column, periods, parsed, realised, (*period_notes(periods), *reference.layout.notes))
+    return Monitoring(history, (*source.paths, *paths_of(target)))
 
 
 def without_column(options: Options, source: Table, cut: Cut) -> Options:
@@ -36,20 +50,11 @@ def without_column(options: Options, source: Table, cut: Cut) -> Options:
     return replace(options, ignore=(*options.ignore, name))
 
 
-def estimate_periods(
-    table: Table,
-    slices: list[Slice],
-    source: Records,
-    judge: Judge,
-    encoder: Encoder,
-    layout: Layout,
-    options: Options,
-    realised: bool,
-) -> tuple[Period, ...]:
+def estimate_periods(table: Table, slices: list[Slice], reference: Reference, realised: bool) -> tuple[Period, ...]:
     """A period that fails keeps its error. If all fail, the first error is raised."""
+    layout = reference.layout
     counts = read_counts(table, layout.weight)
     labels = read_classes(table.column(layout.label, "for realised values"), layout.classes) if realised else None
-    quiet, most = replace(layout, notes=()), sample_size(judge.source)
     periods, errors = [], []
     read = zip(slices, _read(table, slices, layout), strict=True)
     shown = sys.stderr.isatty()
@@ -60,12 +65,10 @@ def estimate_periods(
         try:
             if isinstance(records, InputError):
                 raise records
-            rows = encoder.rows(records)
-            target = in_memory(records, rows, encoder, most, options.seed)
-            analysis = analyse(judge, encoder, target, quiet, options)
-            period = replace(period, findings=follow_within_bins(analysis, encoder, source, records, layout).findings)
+            period = replace(period, findings=describe(reference, reference.answer(reference.target(records))))
             if labels is not None:
-                period = _with_realised(period, replace(rows, labels=labels[own.rows]), layout.positive)
+                rows = replace(reference.encoder.rows(records), labels=labels[own.rows])
+                period = _with_realised(period, rows, layout.positive)
         except SJSError as error:
             errors.append(error)
             period = replace(period, error=str(error))
@@ -110,16 +113,7 @@ def _read(table: Table, slices: list[Slice], layout: Layout) -> Iterator[Records
             raise whole from None
         records = extract(table.take(np.flatnonzero(sound)), layout, labelled=False)
     places = np.cumsum(sound) - 1
-    return (faults.get(own.name) or _take(records, places[own.rows]) for own in slices)
-
-
-def _take(records: Records, rows: Ints) -> Records:
-    features = {
-        name: Categories(column.codes[rows], column.names) if isinstance(column, Categories) else column[rows]
-        for name, column in records.features.items()
-    }
-    arrays = {name: own[rows] for name, own in vars(records).items() if isinstance(own, np.ndarray)}
-    return replace(records, features=features, **arrays)
+    return (faults.get(own.name) or records.take(places[own.rows]) for own in slices)
 
 
 def _with_realised(period: Period, rows: Rows, positive: int | None) -> Period:
@@ -127,8 +121,6 @@ def _with_realised(period: Period, rows: Rows, positive: int | None) -> Period:
     rows = rows.take((rows.labels >= 0) & (rows.counts > 0))
     if not len(rows):
         return period
-    scorecard = Scorecard.of(rows, positive)
-    values = scorecard.evaluate(
-        scorecard.tally(scorecard.score(rows), rows.indicators * rows.shares[:, None]), rows.total
-    )
+    judge = Judge.of(rows, Model(rows, positive).metrics())
+    values = judge.on_source
     return replace(period, labelled_rows=rows.total, realised=tuple(values))

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from sjs_opt.findings import Findings
+from sjs_opt.report.findings import Findings
 from sjs_opt.report.sentences import amounts, class_text, shortened, shown_class
 
 MOST_CLASSES = 20

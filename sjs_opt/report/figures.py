@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from sjs_opt.findings import Findings
 from sjs_opt.report import drawing
 from sjs_opt.report.drawing import BAND, DOT, DOUBT, HOLLOW, INK, SECOND, SOURCE, TARGET, Row, figure_of, row_chart
 from sjs_opt.report.excerpts import accuracy_parts, compared, moved_cells, moved_priors, points, shown_levels
+from sjs_opt.report.findings import Findings
 from sjs_opt.report.sentences import LOSSES, METRIC_NAMES, amounts, joined, shortened, span
 from sjs_opt.report.text import printable
 

@@ -7,10 +7,10 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from sjs_opt.findings import Findings
 from sjs_opt.report import story
 from sjs_opt.report.drawing import svg
 from sjs_opt.report.figures import figures
+from sjs_opt.report.findings import Findings
 from sjs_opt.report.sentences import METRIC_NAMES, headline_sentences
 from sjs_opt.report.text import number, printable
 from sjs_opt.tables import whole_file

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from sjs_opt.findings import Findings
+from sjs_opt.report.findings import Findings
 
 CANNOT_TELL = {
     "unsupported": "part of the target is unlike any source row",

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from sjs_opt.findings import Findings
 from sjs_opt.report.excerpts import MOST_CELLS, MOST_CLASSES, compared, points
+from sjs_opt.report.findings import Findings
 from sjs_opt.report.sentences import (
     LOSSES,
     METRIC_NAMES,

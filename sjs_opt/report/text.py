@@ -7,7 +7,7 @@ from html import escape
 import numpy as np
 import pandas as pd
 
-from sjs_opt.findings import Findings
+from sjs_opt.report.findings import Findings
 from sjs_opt.report.sentences import headline, p_text, shortened, shown_class
 
 WIDTH = 100
@@ -108,5 +108,10 @@ def _footer(findings: Findings) -> str:
         + (f" Fitting about as well: {ties}." if ties else "")
         + f" Rows: {diagnostics.source_rows:,.0f} source, {diagnostics.target_rows:,.0f} target"
         + (f", {diagnostics.target_labels:,.0f} of them labelled." if diagnostics.target_labels else ".")
-        + f" Method {findings.method}, solver {diagnostics.solver}, optimality gap {diagnostics.optimality_gap:.0e}."
+        + f" Method {findings.method}"
+        + (
+            "."
+            if diagnostics.solver == "none"
+            else f", solver {diagnostics.solver}, optimality gap {diagnostics.optimality_gap:.0e}."
+        )
     )

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from sjs_opt import limits
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.errors import InputError, Note, suggestion
-from sjs_opt.options import Options
+from sjs_opt.options import Options, limits
 from sjs_opt.tables.spelling import TRUTH, is_truth_pair, match, text_of, tidy
 from sjs_opt.tables.table import Table, Values
 

@@ -8,9 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from sjs_opt import limits
 from sjs_opt.errors import InputError, Note, listing
-from sjs_opt.options import Options
+from sjs_opt.options import Options, limits
 from sjs_opt.tables import screening
 from sjs_opt.tables.fields import Field, derive, settle
 from sjs_opt.tables.labels import (
@@ -45,6 +44,12 @@ class Layout:
     preference: tuple[int, ...]  # the classes in the order in which they win a tie of scores
     use_target_labels: bool = field(compare=False)
     notes: tuple[Note, ...] = field(compare=False)
+    sampling_weight: str | None = None
+    cluster: str | None = None
+    label_chance: str | None = None
+    amount: str | None = None
+    threshold: float | None = None
+    challengers: tuple[tuple[str, ScoreColumns], ...] = ()
 
     @property
     def features(self) -> tuple[str, ...]:

@@ -1,8 +1,10 @@
 """A table once it has been read, typed and checked: what the engine starts from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from sjs_opt.arrays import Floats, Ints
 
@@ -29,3 +31,17 @@ class Records:
     predictions: Ints | None  # (rows,) given, or the most probable class; None without a model
     positions: Ints  # (rows,) where each row stands in the input
     index: pd.Index  # of the whole input, the rows left out included
+    sampling_weights: Floats | None = None  # (rows,) of any scale; None if this table has no such column
+    clusters: NDArray[np.uint64] | None = None  # (rows,) a hash of the value, the same in every piece of a table
+    chances: Floats | None = None  # (rows,) of having been labelled; the target's only
+    amounts: Floats | None = None  # (rows,) what payoffs are multiplied by
+    rival_scores: Floats | None = None  # (rows, challengers, classes)
+    rival_predictions: Ints | None = None  # (rows, challengers)
+
+    def take(self, rows: Ints) -> "Records":
+        features = {
+            name: Categories(column.codes[rows], column.names) if isinstance(column, Categories) else column[rows]
+            for name, column in self.features.items()
+        }
+        arrays = {name: part[rows] for name, part in vars(self).items() if isinstance(part, np.ndarray)}
+        return replace(self, features=features, **arrays)

@@ -7,7 +7,7 @@ from outcomes import assert_valid, codes, covers, numbers, prior_error, run
 
 import sjs_opt
 from sjs_opt import datasets, simulate
-from sjs_opt.options import METHODS
+from sjs_opt.methods import METHODS
 
 RANKED = ["auto", "sees-c", "sees-d", "confusion"]
 

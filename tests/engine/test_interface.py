@@ -11,7 +11,7 @@ from outcomes import run
 from sklearn.linear_model import LogisticRegression
 
 import sjs_opt
-from sjs_opt import estimator, simulate
+from sjs_opt import simulate
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def test_a_mistake_is_named(pair, options, message):
 
 def test_the_source_is_fitted_once_for_many_targets(pair, result, monkeypatch):
     fitted = sjs_opt.ShiftEstimator(**pair.options).fit(pair.source)
-    monkeypatch.setattr(estimator, "learn_encoder", None)
+    monkeypatch.setattr("sjs_opt.inference.reference.learn_encoder", None)
     assert fitted.estimate(pair.target[:500]).diagnostics.target_rows == 500
     assert fitted.estimate(pair.target).to_dict() == result.to_dict()
 
@@ -110,15 +110,15 @@ def test_users_text_stays_text_in_a_terminal_and_a_notebook(pair):
     assert result.shift.features == [name]
 
 
-def outline(value):
+def outline(value, path=()):
     if isinstance(value, dict):
-        return {key: outline(item) for key, item in value.items()}
-    return [outline(value[0])] if isinstance(value, list) and value and isinstance(value[0], dict) else None
+        return {path}.union(*(outline(item, (*path, key)) for key, item in value.items()))
+    return outline(value[0], path) if isinstance(value, list) and value else {path}
 
 
 def test_format_1_keeps_its_keys(result):
     stored = json.loads((Path(__file__).parent / "result-format-1.json").read_text())
-    assert outline(result.to_dict()) == outline(stored)
+    assert outline(stored) <= outline(result.to_dict())
     assert result.to_dict()["format"] == stored["format"] == 1
     pd.testing.assert_frame_equal(
         pd.DataFrame(stored["priors"]).T.astype(float), result.priors.astype(float), check_names=False, atol=0.02

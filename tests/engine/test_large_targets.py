@@ -6,12 +6,12 @@ import pytest
 from outcomes import numbers
 
 import sjs_opt
-from sjs_opt import estimator, simulate
+from sjs_opt import simulate
 
 
 @pytest.fixture
 def small_sample(monkeypatch):
-    monkeypatch.setattr(estimator, "sample_size", lambda source: 10 * source.total)
+    monkeypatch.setattr("sjs_opt.inference.reference.sample_size", lambda source: 10 * source.total)
 
 
 def write_parts(target, folder, parts=5):

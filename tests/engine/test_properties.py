@@ -9,7 +9,7 @@ from outcomes import assert_valid, numbers, run
 
 import sjs_opt
 from sjs_opt import simulate
-from sjs_opt.options import METHODS
+from sjs_opt.methods import METHODS
 
 
 @st.composite
@@ -68,7 +68,7 @@ SETTINGS = [
     ("diffuse", "auto", 3, True),
     ("label", "auto", 2, False),
     ("joint", "auto", 3, False),
-    *(("joint", method, 3, True) for method in METHODS[1:]),
+    *(("joint", method, 3, True) for method in list(METHODS)[1:]),
 ]
 
 

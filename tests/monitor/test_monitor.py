@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import accuracy_score, roc_auc_score
 
-import sjs_opt.estimator
+import sjs_opt.inference.reference
 from sjs_opt import InputError, ShiftEstimator, simulate
 from sjs_opt.cli import main
 from sjs_opt.monitor.alerts import Alert
@@ -72,8 +72,10 @@ def test_odd_periods_do_not_stop_or_change_the_others(estimator, target, tmp_pat
 
 
 def test_the_column_is_no_feature_and_the_source_is_fitted_once(pair, monkeypatch):
-    fits, learn = [], sjs_opt.estimator.learn_encoder
-    monkeypatch.setattr(sjs_opt.estimator, "learn_encoder", lambda *given: fits.append(given) or learn(*given))
+    fits, learn = [], sjs_opt.inference.reference.learn_encoder
+    monkeypatch.setattr(
+        sjs_opt.inference.reference, "learn_encoder", lambda *given: fits.append(given) or learn(*given)
+    )
     monitoring = sjs_opt.estimator.awaiting_target(pair.source, **pair.options).monitor(pair.target, by="x2")
     assert [list(records.features) for records, *_ in fits] == [["x1", "z1"]]
     assert monitoring.table["period"].unique().tolist() == ["v0", "v1", "v2"]

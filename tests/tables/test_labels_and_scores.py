@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sjs_opt import limits
 from sjs_opt.errors import InputError
+from sjs_opt.options import limits
 
 PAIR = {"yes": "p", "no": "q"}
 

@@ -1,1 +1,0 @@
-"""Features as integer levels, rows as arrays, and the cells that a set of features cuts."""

@@ -1,0 +1,77 @@
+"""The figures that a model's owner is asked for: errors class by class, money, and the lead of a challenger."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
+from math import isfinite
+from numbers import Real
+
+import numpy as np
+
+from sjs_opt.arrays import Floats
+from sjs_opt.errors import InputError, suggestion
+from sjs_opt.inference.metrics import Model, hit_rate
+from sjs_opt.inference.quantities import Quantity, difference, fraction, linear
+from sjs_opt.inference.tallies import Mean
+from sjs_opt.rows.rows import Rows
+from sjs_opt.tables.spelling import match, text_of, tidy
+
+Payoffs = Mapping[tuple[Hashable, Hashable], float]
+
+
+def confusion(model: Model, classes: Sequence[str]) -> list[Quantity]:
+    """Named ("confusion", class, predicted class)."""
+    pairs = [(label, predicted) for label in classes for predicted in classes]
+    return [
+        linear(("confusion", *pair), model.confusion, np.eye(1, len(pairs), place)) for place, pair in enumerate(pairs)
+    ]
+
+
+def by_class(model: Model, classes: Sequence[str]) -> list[Quantity]:
+    """Named ("by_class", class, metric)."""
+    quantities = []
+    for place, name in enumerate(classes):
+        others = 1.0 * (np.arange(len(classes)) != place)
+        rightly_passed, passable = np.outer(others, others), np.outer(others, np.ones(len(classes)))
+        quantities += [
+            hit_rate(("by_class", name, "precision"), model.confusion, 0, place),
+            hit_rate(("by_class", name, "recall"), model.confusion, 1, place),
+            fraction(("by_class", name, "specificity"), model.confusion, rightly_passed, passable),
+        ]
+    return quantities
+
+
+def comparison(model: Model, metrics: Sequence[Quantity], challengers: Sequence[str]) -> list[Quantity]:
+    """Named ("comparison", challenger, metric): the challenger's less the monitored model's `metrics`."""
+    monitored = {metric.name: metric for metric in metrics}
+    return [
+        difference(("comparison", name, metric.name), metric, monitored[metric.name])
+        for place, name in enumerate(challengers)
+        for metric in Model(model.source, model.positive, place).metrics()
+        if metric.name in monitored
+    ]
+
+
+def money(payoffs: Payoffs, classes: Sequence[str], with_amounts: bool) -> Quantity:
+    """The mean of `payoffs[class, predicted class]`, times each row's amount."""
+    example = f"{{({classes[1]!r}, {classes[0]!r}): -5.0}}"
+    if not isinstance(payoffs, Mapping) or not all(isinstance(key, tuple) and len(key) == 2 for key in payoffs):
+        raise InputError(f"`payoffs` must map (class, predicted class) to a number, as in {example}.")
+    table = np.zeros((len(classes), len(classes)))
+    given: set[tuple] = set()
+    for key, payoff in payoffs.items():
+        places = tuple(match([tidy(text_of(name))], classes)[0] for name in key)
+        if min(places) < 0:
+            unknown = key[places.index(min(places))]
+            raise InputError(f"`payoffs` names {unknown!r}, which is not a class. {suggestion(unknown, classes)}")
+        if not isinstance(payoff, Real) or not isfinite(payoff) or places in given:
+            raise InputError(f"`payoffs` must give one finite number for {key!r}, as in {example}.")
+        table[places] = payoff
+        given.add(places)
+    least, most = (-np.inf, np.inf) if with_amounts else (table.min(), table.max())
+    return linear("value", Mean(partial(_payoffs, table, with_amounts)), np.ones(1), least, most)
+
+
+def _payoffs(table: Floats, with_amounts: bool, rows: Rows) -> Floats:
+    assert rows.predictions is not None
+    payoffs = table.T[rows.predictions]
+    return payoffs * np.asarray(rows.amounts)[:, None] if with_amounts else payoffs

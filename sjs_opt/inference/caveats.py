@@ -1,0 +1,185 @@
+"""What the data cannot tell, and what that does to the intervals."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sjs_opt.arrays import Bools, Floats, group_sums, ratio
+from sjs_opt.errors import InputError, Note, listing
+from sjs_opt.inference.assessment import Account, Assessment, Judge
+from sjs_opt.inference.cell_rates import CellRates
+from sjs_opt.inference.unknown import MOST_UNKNOWN_SHARE
+from sjs_opt.methods.fit import Fit
+from sjs_opt.methods.identification import blind_cells, posterior_singular_values
+from sjs_opt.rows.cells import Cells, FeatureSet
+from sjs_opt.rows.naming import Names, percent
+from sjs_opt.rows.rows import row_keys, visible_columns
+from sjs_opt.rows.sides import Sides
+
+# With this many target labels, the answer no longer rests on the assumption alone.
+ENOUGH_LABELS = 30
+
+
+@dataclass
+class Caveats:
+    unsupported_share: float
+    blind_share: float
+    undefined: bool = False  # whether no point of the intervals is better founded than another
+    void: bool = False  # whether any value is possible
+    rivals: list[int] = field(default_factory=list)  # explanations whose intervals are spanned in full
+    rival_weights: Floats | None = None  # (source rows,) those of a covariate shift that fits as well
+    inseparable: Bools | None = None  # (classes,)
+    notes: list[Note] = field(default_factory=list)
+
+    @property
+    def identified(self) -> bool:
+        return not self.undefined and self.rival_weights is None
+
+    def widen(
+        self, judge: Judge, accounts: list[Account], lower: Floats, upper: Floats, level: float
+    ) -> tuple[Floats, Floats, Bools]:
+        """The intervals of any quantities, and whether each is identified."""
+        identified = np.full(len(lower), self.identified)
+        if self.void:
+            return judge.scorecard.limits[0], judge.scorecard.limits[1], identified
+        for low, high in (accounts[rival].belief.interval(level) for rival in self.rivals):
+            lower, upper = np.fmin(lower, low), np.fmax(upper, high)
+        if self.rival_weights is not None:
+            rival, half_width = judge.weighted(self.rival_weights), (upper - lower) / 2
+            lower, upper = np.fmin(lower, rival - half_width), np.fmax(upper, rival + half_width)
+        if self.inseparable is not None:
+            classes, rest = np.flatnonzero(self.inseparable), np.flatnonzero(~self.inseparable)
+            lower, upper = lower.copy(), upper.copy()
+            upper[classes] = np.maximum(upper[classes], min(1 - lower[rest].clip(0).sum(), upper[classes].sum()))
+            lower[classes], identified[classes] = 0, False
+        return lower, upper, identified
+
+    def cannot_tell(self, note: Note) -> None:
+        self.undefined = True
+        self.notes.append(note)
+
+
+def find_caveats(
+    judge: Judge,
+    sides: Sides,
+    fit: Fit,
+    assessment: Assessment,
+    in_cells: CellRates,
+    names: Names,
+    level: float,
+    labels: float,
+) -> Caveats:
+    kind, labelled = fit.diagnosis.kind, labels >= ENOUGH_LABELS
+    lead = assessment.accounts[int(np.argmax(fit.shares)) if kind == "diffuse" else 0]
+    caveats = Caveats(lead.unsupported_share, max(lead.unknown_share - lead.unsupported_share, 0.0))
+    reasons = [*fit.voids, *fit.doubts]
+    if lead.unknown_share > MOST_UNKNOWN_SHARE:
+        reasons = _unknown_rows(caveats, fit.cells, in_cells, names, labelled) + reasons
+    caveats.notes.extend(reasons)
+    if labelled:
+        return caveats
+    caveats.undefined, caveats.void = bool(reasons), bool(fit.voids)
+    if kind != "diffuse":
+        _rival_sets(caveats, sides, assessment.accounts, names, level)
+    if fit.diagnosis.choice.log_odds and kind == "label":
+        _untestable(caveats, sides, assessment, judge, names, level)
+    if (inseparable := lead.explanation.inseparable) is not None and inseparable.any():
+        caveats.inseparable = inseparable
+        caveats.notes.append(_inseparable(inseparable, names))
+    return caveats
+
+
+def _unknown_rows(caveats: Caveats, cells: Cells, in_cells: CellRates, names: Names, labelled: bool) -> list[Note]:
+    features, found = cells.features, []
+    effect = (
+        "Only the target's labels speak for those rows." if labelled else "The intervals allow for any labels there."
+    )
+    if caveats.unsupported_share > 0:
+        new = [f"{names.feature(j)} = {names.new_value(j)}" for j in features if names.new_values[j]]
+        where = listing(new) or f"new combinations of {names.features_text(features)}"
+        message = (
+            f"{percent(caveats.unsupported_share)} of the target is unlike any source row ({where}). {effect} "
+            "Add such rows to the source, or `ignore` a column that only marks the table."
+        )
+        found.append(Note("unsupported", message))
+    if caveats.blind_share > 1e-9:
+        blind = np.flatnonzero(in_cells.blind[:-1] & (in_cells.shares[:-1] > 0)).tolist()
+        where = f" ({listing((names.cell(cells, cell) for cell in blind), most=3)})" if features and len(blind) else ""
+        message = (
+            f"For {percent(caveats.blind_share)} of the target{where}, the scores and features do not tell the "
+            f"classes apart beyond chance, so the rank condition fails. {effect} More source rows, better scores or a "
+            "few target labels would help."
+        )
+        found.append(Note("rank-deficient", message))
+    return found
+
+
+def _rival_sets(caveats: Caveats, sides: Sides, accounts: list[Account], names: Names, level: float) -> None:
+    """Theorem 4.7 of Tasche (2024) tells two sets apart only if their union meets the rank condition."""
+    lead, remedy = accounts[0], "If you know which one shifted, name it in `shifted`."
+    best = lead.explanation.correction.cells.features
+    for place, rival in enumerate(accounts[1:], 1):
+        if (features := rival.explanation.features) is None:
+            continue
+        sets = f"{{{names.features_text(best)}}} and {{{names.features_text(features)}}}"
+        tie = f"Two sets of features fit about equally well, {sets}, and"
+        if rival.unknown_share > lead.unknown_share + 0.5 and rival.explanation.probability > 0.2:
+            caveats.cannot_tell(Note("rival-sets", f"{tie} the second fails the rank condition. {remedy}"))
+            continue
+        (low, high), (rival_low, rival_high) = lead.belief.interval(level), rival.belief.interval(level)
+        if not ((high < rival_low) | (rival_high < low)).any():
+            continue
+        caveats.rivals += [0, place]
+        shown = names.shown_class(np.abs(lead.values - rival.values)[: sides.source.classes])
+        ends = sorted(account.values[shown] for account in (lead, rival))
+        between = f"the prior of {names.classes[shown]} is not identified between {ends[0]:.2f} and {ends[1]:.2f}"
+        if _union_is_blind(sides, tuple(sorted({*best, *features}))):
+            caveats.cannot_tell(Note("rival-sets", f"{tie} they disagree: {between}. {remedy}"))
+        else:
+            message = f"{tie} they disagree. The intervals span both; more rows would settle it."
+            caveats.notes.append(Note("near-tie", message))
+
+
+def _untestable(
+    caveats: Caveats, sides: Sides, assessment: Assessment, judge: Judge, names: Names, level: float
+) -> None:
+    """With no more patterns of features than classes, label shift fits whatever happened. So does covariate shift."""
+    source, target = sides.source, sides.target
+    varying = tuple(feature for feature in sides.features if sides.levels[feature].size > 1)
+    if not varying or max(sides.levels[feature].size for feature in varying) > source.classes:
+        return
+    patterns = row_keys(visible_columns(source.codes, source.scores, source.predictions), len(source))
+    if len(np.unique(patterns)) > source.classes:
+        return
+    cells = sides.cells(varying)
+    shares = group_sums(cells.assign(target.codes), target.shares, cells.size)
+    weights = ratio(shares, cells.source_rows.sum(axis=1) / source.total)[cells.source_cell] + 1e-12
+    rival, (lower, upper) = judge.weighted(weights), assessment.belief.interval(level)
+    if not ((rival < lower) | (rival > upper))[: source.classes].any():
+        return
+    caveats.rival_weights = weights
+    shown = names.shown_class(np.abs(rival - assessment.values)[: source.classes])
+    message = (
+        f"Label shift and a changed mix of {names.features_text(varying)} fit equally well, and they disagree: the "
+        f"prior of {names.classes[shown]} is {assessment.values[shown]:.2f} by the first and {rival[shown]:.2f} by the "
+        'second. If you know which it was, pass `shifted=[]` or `method="covariate"`.'
+    )
+    caveats.notes.append(Note("rival-sets", message))
+
+
+def _union_is_blind(sides: Sides, union: FeatureSet) -> bool:
+    try:
+        cells = sides.cells(union)
+    except InputError:  # too many cells to tell anything
+        return True
+    blind, _ = blind_cells(sides.source, cells, posterior_singular_values(sides.source, cells))
+    return bool(sides.target.shares @ blind[cells.assign(sides.target.codes)] > MOST_UNKNOWN_SHARE)
+
+
+def _inseparable(which: Bools, names: Names) -> Note:
+    message = (
+        f"The scores and features hardly tell {listing(names.classes[k] for k in np.flatnonzero(which))} from other "
+        "classes, so those priors are not identified. More source rows, better scores or a few target labels would "
+        "help."
+    )
+    return Note("inseparable-classes", message)

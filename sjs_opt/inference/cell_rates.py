@@ -1,0 +1,46 @@
+"""The class rates in each reported cell."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sjs_opt.arrays import Bools, Floats, normalised, ratio, row_sums
+from sjs_opt.inference.assessment import UNSEEN_EVENTS, Account
+from sjs_opt.methods.fit import Fit
+
+
+@dataclass(frozen=True)
+class CellRates:
+    shares: Floats  # (cells,) of the target
+    right_shares: Floats  # (cells,) the share of the target that is in the cell and predicted rightly
+    mean_posteriors: Floats  # (cells, classes)
+    rates: Floats  # (cells, classes)
+    variances: Floats
+    blind: Bools  # (cells,) whose rates could be anything
+
+
+def cell_rates(fit: Fit, accounts: list[Account], target_size: float) -> CellRates:
+    cells, mass = fit.cells, np.tensordot(fit.shares, [account.by_cell for account in accounts], 1)
+    shares = np.maximum(row_sums(mass[:, :-1]), 0)
+    shares[shares * target_size < 1e-6] = 0
+    rates = normalised(mass[:, :-1].clip(0)) * (shares > 0)[:, None]
+    variances = _variances(accounts, rates, shares) + ratio(0.5, shares * target_size)[:, None] ** 2
+    variances += (UNSEEN_EVENTS / (row_sums(cells.source_rows) + 2))[:, None] ** 2
+    means = normalised(np.tensordot(fit.shares, [account.posteriors_by_cell for account in accounts], 1))
+    blind = fit.explanations[0].correction.blind | (np.arange(cells.size) == cells.unseen)
+    return CellRates(shares, mass[:, -1], means, rates, variances, blind)
+
+
+def _variances(accounts: list[Account], rates: Floats, shares: Floats) -> Floats:
+    """The best set's own, plus the disagreement between explanations, plus what a drift leaves open."""
+    classes = rates.shape[1]
+    variances = ratio(accounts[0].spread.by_cell[:, :classes], shares[:, None] ** 2)
+    for account in accounts:
+        probability = account.explanation.probability
+        variances += probability * (normalised(account.by_cell[:, :classes].clip(0)) - rates) ** 2
+        if account.explanation.features is None:
+            spread, scale = account.spread, (rates + 0.01) * (1.01 - rates)
+            overall = spread.probabilities @ (spread.variances + spread.offsets**2)[:, :classes]
+            # Twice, since a cell may also depart from the others by as much.
+            variances += 2 * probability * overall * (scale / (shares @ scale)) ** 2
+    return variances

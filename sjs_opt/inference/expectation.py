@@ -1,0 +1,38 @@
+"""The target's mean of any quantity that is known on the source's rows."""
+
+import numpy as np
+
+from sjs_opt.arrays import Floats, ratio
+from sjs_opt.inference.answer import Answer
+from sjs_opt.inference.assessment import UNSEEN_EVENTS
+from sjs_opt.inference.belief import Belief
+
+
+def expectation(answer: Answer, values: Floats, bounds: tuple[float, float] | None) -> dict[str, float | bool]:
+    """`bounds` are what a value could be on rows that the source says nothing about."""
+    source, adjustment, caveats = answer.sides.source, answer.adjustment, answer.caveats
+    least, most = bounds or (values.min(), values.max())
+    if bounds is None and least >= 0 and most <= 1:
+        least, most = 0, 1
+    estimate, smooth = source.shares * np.array([adjustment.weights, adjustment.smooth_weights]) @ values
+    beliefs, means = [], []
+    for account in answer.assessment.accounts:
+        explanation = account.explanation
+        weights = source.at_label(explanation.weights)
+        mass = source.shares * weights * ~explanation.correction.unknown(source.codes)
+        means.append(mean := float(ratio(mass @ values, mass.sum(), estimate)))
+        floor = (UNSEEN_EVENTS * np.ptp(values) / max(source.effective_size(weights), 1)) ** 2
+        slack = account.unknown_share * np.array([[mean - least], [most - mean]])
+        spread = explanation.spread((values - mean)[:, None])
+        beliefs.append(Belief.around(np.array([mean]), spread, explanation.probability, floor, slack))
+    (lower,), (upper,) = Belief.mixture(beliefs).interval(answer.level)
+    # The interval follows the final weights. Target labels move those but hold no values, so it then spans both.
+    moves = [estimate, smooth, *([answer.fit.shares @ means] if answer.update else [])] - answer.fit.shares @ means
+    lower, upper = (least, most) if caveats.void else (lower + moves.min(), upper + moves.max())
+    return {
+        "source": float(source.shares @ values),
+        "estimate": np.nan if answer.fit.abstains and caveats.undefined else float(estimate),
+        "lower": float(np.clip(min(lower, estimate), least, most)),
+        "upper": float(np.clip(max(upper, estimate), least, most)),
+        "identified": caveats.identified,
+    }

@@ -1,0 +1,144 @@
+"""A quantity is a named function of a tally: sums over rows, which add up across tables and partitions."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from sjs_opt.arrays import Floats, normalised, ratio
+from sjs_opt.rows.rows import Rows
+
+
+class Tally(Protocol):
+    """A linear map from `mass` (rows, classes), each row's share of the table under each label, to `size` sums."""
+
+    @property
+    def size(self) -> int: ...
+
+    def read(self, rows: Rows) -> Any:
+        """Whatever the two methods below need of these rows."""
+
+    def add(self, reading: Any, mass: Floats) -> Floats: ...
+
+    def slopes(self, reading: Any, gradient: Floats) -> Floats:
+        """(rows, classes): the derivative of `gradient @ add(reading, mass)` in the mass."""
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """Both functions take the tally's sums and the table's number of rows. A value that does not exist is NaN."""
+
+    name: Hashable
+    tally: Tally
+    value: Callable[[Floats, float], Any]
+    gradient: Callable[[Floats, float], Floats]
+    least: float = 0.0
+    most: float = 1.0
+
+
+def linear(name: Hashable, tally: Tally, coefficients: Floats, least: float = 0.0, most: float = 1.0) -> Quantity:
+    return Quantity(name, tally, partial(_dot, coefficients.ravel()), partial(_same, coefficients.ravel()), least, most)
+
+
+def fraction(name: Hashable, tally: Tally, top: Floats, bottom: Floats) -> Quantity:
+    """One linear function of the sums as a share of another, which must hold half a row."""
+    ends = top.ravel(), bottom.ravel()
+    return Quantity(name, tally, partial(_over, *ends), partial(_gradient_over, *ends))
+
+
+def difference(name: Hashable, first: Quantity, second: Quantity) -> Quantity:
+    """Both are taken on the same rows, so what they share cancels in its error."""
+    value, gradient = partial(_less, first, second), partial(_gradient_less, first, second)
+    tally = _Both(first.tally, second.tally)
+    return Quantity(name, tally, value, gradient, first.least - second.most, first.most - second.least)
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    """The classes' priors, eq. (42a), and then some quantities. Those that share a tally have it summed once."""
+
+    classes: int
+    quantities: Sequence[Quantity]
+
+    @cached_property
+    def tallies(self) -> list[Tally]:
+        return list(dict.fromkeys(quantity.tally for quantity in self.quantities))
+
+    @cached_property
+    def limits(self) -> Floats:
+        """(2, priors and quantities): the least and the most that each can be."""
+        return np.array([(0, 1)] * self.classes + [(each.least, each.most) for each in self.quantities], dtype=float).T
+
+    @property
+    def names(self) -> list[Hashable]:
+        return [quantity.name for quantity in self.quantities]
+
+    def read(self, rows: Rows) -> list[Any]:
+        return [tally.read(rows) for tally in self.tallies]
+
+    def add(self, readings: list[Any], mass: Floats) -> Floats:
+        """`mass` may be negative."""
+        sums = (tally.add(reading, mass) for tally, reading in zip(self.tallies, readings, strict=True))
+        return np.concatenate([np.ones(len(mass)) @ mass, *sums])
+
+    def evaluate(self, sums: Floats, rows: float) -> Floats:
+        parts = self._split(sums)
+        values = [quantity.value(parts[quantity.tally], rows) for quantity in self.quantities]
+        return np.clip([*normalised(np.maximum(sums[: self.classes], 0)), *values], *self.limits)
+
+    def influence(self, sums: Floats, rows: float, readings: list[Any]) -> list[Floats]:
+        """Per quantity (rows, classes): its derivative in the mass of each row under each label."""
+        parts, reading = self._split(sums), dict(zip(self.tallies, readings, strict=True))
+        return [
+            each.tally.slopes(reading[each.tally], each.gradient(parts[each.tally], rows)) for each in self.quantities
+        ]
+
+    def _split(self, sums: Floats) -> dict[Tally, Floats]:
+        ends = np.cumsum([self.classes, *(tally.size for tally in self.tallies)])
+        return dict(zip(self.tallies, np.split(sums, ends)[1:-1], strict=True))
+
+
+@dataclass(frozen=True)
+class _Both:
+    first: Tally
+    second: Tally
+
+    @property
+    def size(self) -> int:
+        return self.first.size + self.second.size
+
+    def read(self, rows: Rows) -> tuple[Any, Any]:
+        return self.first.read(rows), self.second.read(rows)
+
+    def add(self, reading: tuple[Any, Any], mass: Floats) -> Floats:
+        return np.append(self.first.add(reading[0], mass), self.second.add(reading[1], mass))
+
+    def slopes(self, reading: tuple[Any, Any], gradient: Floats) -> Floats:
+        of_first, of_second = np.split(gradient, [self.first.size])
+        return self.first.slopes(reading[0], of_first) + self.second.slopes(reading[1], of_second)
+
+
+def _dot(coefficients: Floats, sums: Floats, rows: float) -> Floats:
+    return sums @ coefficients
+
+
+def _same(coefficients: Floats, sums: Floats, rows: float) -> Floats:
+    return coefficients
+
+
+def _over(top: Floats, bottom: Floats, sums: Floats, rows: float) -> float:
+    return float(sums @ top / (sums @ bottom)) if sums @ bottom >= 0.499 / rows else np.nan
+
+
+def _gradient_over(top: Floats, bottom: Floats, sums: Floats, rows: float) -> Floats:
+    return ratio(top - np.nan_to_num(_over(top, bottom, sums, rows)) * bottom, sums @ bottom)
+
+
+def _less(first: Quantity, second: Quantity, sums: Floats, rows: float) -> float:
+    return first.value(sums[: first.tally.size], rows) - second.value(sums[first.tally.size :], rows)
+
+
+def _gradient_less(first: Quantity, second: Quantity, sums: Floats, rows: float) -> Floats:
+    return np.append(first.gradient(sums[: first.tally.size], rows), -second.gradient(sums[first.tally.size :], rows))

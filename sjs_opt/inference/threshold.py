@@ -1,0 +1,125 @@
+"""The best cut of the monitored model's score, for the target."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from math import isfinite
+from numbers import Real
+from textwrap import fill
+
+import numpy as np
+
+from sjs_opt.arrays import Floats, Ints, group_sums
+from sjs_opt.errors import InputError
+from sjs_opt.inference.answer import Answer
+from sjs_opt.inference.metrics import METRICS, Model
+from sjs_opt.inference.quantities import Quantity, linear
+from sjs_opt.inference.reference import Reference
+from sjs_opt.inference.tallies import Confusion
+from sjs_opt.rows.rows import Rows
+from sjs_opt.tables import Layout
+
+STEPS = 1_000
+COSTS = ("false_positive", "false_negative")
+GOALS = ("accuracy", "balanced_accuracy", "f1")
+
+
+@dataclass(frozen=True, repr=False)
+class Threshold:
+    """Predict `positive` where the model's own score of it is at least `threshold`."""
+
+    threshold: float  # infinite if it is best never to predict it
+    positive: str
+    metric: str  # or "cost", the mean per row
+    value: float  # expected on the target
+    current: float  # the same for the model's present predictions
+    identified: bool
+    lower: float  # the interval of `value`
+    upper: float
+
+    def __repr__(self) -> str:
+        rule = f"Predict {self.positive} where its score is at least {self.threshold:.6g}."
+        if not isfinite(self.threshold):
+            rule = f"Never predict {self.positive}."
+        doubt = "" if self.identified else " The target's class rates are not identified, so this is only a guess."
+        figures = f"{self.value:.4g} ({self.lower:.4g} to {self.upper:.4g}; now {self.current:.4g})"
+        return fill(f"{rule} Expected {self.metric} on the target: {figures}.{doubt}", 80)
+
+
+def best_threshold(
+    reference: Reference, answer: Answer, metric: str | None, costs: Mapping[str, float] | None
+) -> Threshold:
+    layout, source = reference.layout, reference.rows
+    positive = 1 if layout.positive is None else layout.positive
+    goal = _goal(metric, costs, layout, reference.model)
+    cuts = _candidates(source, positive)
+    (between,) = answer.target.total(partial(_expected_counts, cuts, positive, answer.adjustment.corrector))
+    flagged = np.cumsum(between[::-1], axis=0)[::-1] / between.sum()
+    confusions = np.stack([flagged[0] - flagged, flagged][:: 1 if positive else -1], axis=-1).reshape(len(cuts), -1)
+    gains = np.nan_to_num(goal.value(confusions, answer.target.size)) * (-1 if goal.name == "cost" else 1)
+    # Cuts with no score between them tie. The middle one is the safest for new rows.
+    tied = np.flatnonzero(gains == gains.max())
+    run = tied[tied - np.arange(len(tied)) == tied[0]]
+    best = float(cuts[run[-1] if run[-1] == len(cuts) - 1 else run[0] if run[0] == 0 else run[len(run) // 2]])
+
+    found = answer.measure([goal, replace(goal, tally=Confusion(2, partial(_predictions, best, positive)))])
+    return Threshold(
+        threshold=best,
+        positive=layout.classes[positive],
+        metric=str(goal.name),
+        value=float(found.estimate[-1]),
+        current=float(found.estimate[-2]),
+        identified=bool(found.identified.all()),
+        lower=float(found.lower[-1]),
+        upper=float(found.upper[-1]),
+    )
+
+
+def _goal(metric: str | None, costs: Mapping[str, float] | None, layout: Layout, model: Model) -> Quantity:
+    if len(layout.classes) != 2:
+        raise InputError(
+            f"A threshold needs two classes, and there are {len(layout.classes)}. Decide by `posteriors` instead."
+        )
+    if layout.scores is None:
+        raise InputError("A threshold cuts the model's score. Name it in `proba`, or decide by `posteriors`.")
+    if metric is not None and costs is not None:
+        raise InputError("Give either `metric` or `costs`, not both.")
+    name = "cost" if costs is not None else "accuracy" if metric is None else metric
+    if costs is None and (not isinstance(name, str) or name not in GOALS):
+        raise InputError(
+            f"`metric` must be one of {', '.join(GOALS)}, not {metric!r}. To trade precision against recall, "
+            "give `costs`."
+        )
+    if layout.positive is None and name in ("cost", "f1"):
+        raise InputError(f"The {name} depends on which class is positive. Name it in the estimate's `positive`.")
+    if costs is None:
+        return METRICS[name][1](name, model)
+    sound = isinstance(costs, Mapping) and set(costs) == set(COSTS)
+    if not sound or not all(isinstance(cost, Real) and 0 < float(cost) < np.inf for cost in costs.values()):
+        raise InputError('`costs` must be two positive numbers, as in {"false_positive": 1, "false_negative": 5}.')
+    table = np.array([[0, costs["false_positive"]], [costs["false_negative"], 0]], dtype=float)
+    return linear(name, model.confusion, table if layout.positive else table[::-1, ::-1], most=table.max())
+
+
+def _candidates(source: Rows, positive: int) -> Floats:
+    """An even grid, and cuts between the source's quantiles for scores that crowd near zero or one."""
+    assert source.scores is not None
+    quantiles = np.unique(np.quantile(source.scores[:, positive], np.linspace(0, 1, STEPS)))
+    between = [float(f"{middle:.6g}") for middle in (quantiles[1:] + quantiles[:-1]) / 2]
+    return np.unique([*np.arange(STEPS + 1) / STEPS, *between, np.inf])
+
+
+def _expected_counts(cuts: Floats, positive: int, posteriors: Callable[[Rows], Floats], rows: Rows) -> list[Floats]:
+    """(cuts, classes) expected rows from each cut up to the next."""
+    places = np.searchsorted(cuts, _scores(positive, rows), side="right") - 1
+    return [group_sums(places, posteriors(rows) * rows.counts[:, None], len(cuts))]
+
+
+def _predictions(cut: float, positive: int, rows: Rows) -> Ints:
+    return np.where(_scores(positive, rows) >= cut, positive, 1 - positive)
+
+
+def _scores(positive: int, rows: Rows) -> Floats:
+    """A score that equals a cut may have lost its last bit when its row was rescaled."""
+    assert rows.scores is not None
+    return rows.scores[:, positive] * (1 + 1e-12)

@@ -1,0 +1,40 @@
+"""Rates, weights and posteriors that all give the estimated priors."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sjs_opt.arrays import Floats, group_sums, normalised, ratio, row_sums
+from sjs_opt.methods.explanation import Explanation
+from sjs_opt.methods.fit import Adjustment, Corrector, Totals
+from sjs_opt.methods.within_bins import follow_within_bins
+from sjs_opt.rows.sides import Sides
+from sjs_opt.rows.target import Target
+from sjs_opt.rows.tilt import corrected, matching_factors
+
+# A cell's posteriors move half-way to its estimated rates once both tables have this many rows there.
+TILT_ROWS = 20
+
+
+def adjust(
+    sides: Sides, target: Target, explanations: Sequence[Explanation], corrector: Corrector, totals: Totals
+) -> Adjustment:
+    source, sample, cells = sides.source, target.sample, corrector.cells
+
+    def towards_priors(table: Floats) -> Floats:
+        table, whole = normalised(table + 1e-12), np.zeros(cells.size, dtype=np.intp)
+        return corrected(table, matching_factors(table, totals.shares, whole, totals.priors[None] + 1e-12))
+
+    rates = towards_priors(totals.rates)
+    rows = np.minimum(row_sums(cells.source_rows), totals.shares * target.size)[:, None]
+    wanted = towards_priors((rows * rates + TILT_ROWS * totals.mean_posteriors) / (rows + TILT_ROWS))
+    cell, posteriors = cells.assign(sample.codes), corrector(sample)
+    in_sample = normalised(group_sums(cell, posteriors * sample.counts[:, None], cells.size))
+    tilt = matching_factors(posteriors, sample.counts, cell, in_sample * ratio(wanted, totals.mean_posteriors))
+    tilt[row_sums(in_sample) == 0] = 1
+
+    weights = source.mean_one(np.add.reduce([part.share * source.at_label(part.weights) for part in explanations]))
+    by_class = ratio(totals.priors, (source.shares * weights) @ source.indicators, 1.0)
+    weights = follow_within_bins(sides, target, cells, source.mean_one(weights * by_class[source.labels]))
+    return Adjustment(rates, weights, weights, replace(corrector, tilt=tilt))

@@ -1,0 +1,149 @@
+"""The prior on the weights: w(c, y) is a label shift common to all cells, plus the cell's own departure.
+
+Each part is Gaussian, with a size from a grid that includes zero. The data weigh the grid's points, which both
+sets the shrinkage and tells the kinds of shift apart.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+from scipy import special
+
+from sjs_opt.arrays import Floats, ratio, times
+from sjs_opt.methods.auto.moments import Integrated, integrate
+
+# Standard deviations, as shares of the weight, with their prior probabilities.
+LABEL_SIZES = {0.0: 0.4, 0.15: 0.1, 0.35: 0.25, 0.7: 0.2, 3.0: 0.05}
+MIX_SIZES = {0.0: 0.25, 0.2: 0.25, 0.6: 0.3, 2.5: 0.2}
+RATE_SIZES = {0.0: 0.4, 0.1: 0.1, 0.25: 0.15, 0.6: 0.25, 1.5: 0.1}
+# Heavy-tailed, or intervals would miss a large change that weak scores show only dimly.
+INTERVAL_LABEL_SIZES = {0.5: 0.3, 1.5: 0.5, 5.0: 0.2}
+# A rare class multiplies more easily: below this share, its weight's variance grows as under a Dirichlet prior.
+RARE_SHARE = 0.04
+INTERVAL_RARE_SHARE = 0.2
+# Where rates move and shares stay, this part of the change in share is let through: the rates are only estimates.
+SHARE_LEAK = 0.05
+
+
+@dataclass(frozen=True)
+class Grid:
+    label: dict[float, float]  # the common label shift
+    cell: dict[tuple[float, float], float]  # a cell's change of share, and of its class rates
+    rare_share: float = 0.0
+
+
+def grid(has_cells: bool, shrink: bool) -> Grid:
+    if not shrink:
+        return Grid({3.0: 1.0}, {(3.0, 3.0) if has_cells else (0.0, 0.0): 1.0})
+    cell = {(mix, rate): MIX_SIZES[mix] * RATE_SIZES[rate] for mix, rate in product(MIX_SIZES, RATE_SIZES)}
+    return Grid(LABEL_SIZES, cell if has_cells else {(0.0, 0.0): 1.0}, RARE_SHARE)
+
+
+def open_grid(has_cells: bool, shrink: bool) -> Grid:
+    """For intervals. They allow no chance that the labels stayed put, or they would miss a small change."""
+    return Grid(INTERVAL_LABEL_SIZES if shrink else {8.0: 1.0}, grid(has_cells, shrink).cell, INTERVAL_RARE_SHARE)
+
+
+def pilot_grid(has_cells: bool) -> Grid:
+    """Loose enough to follow any real shift, tight enough to keep thin cells sane."""
+    return Grid({1.5: 1.0}, {(2.0, 0.6) if has_cells else (0.0, 0.0): 1.0})
+
+
+@dataclass(frozen=True)
+class Scales:
+    """What a departure of size one means for each cell and class."""
+
+    source_priors: Floats  # (classes,)
+    common: Floats  # (classes,) a pilot estimate of the label shift
+    mix: Floats  # (cells,) a pilot estimate of each cell's growth beyond it
+
+    def label_covariance(self, size: float, rare_share: float) -> Floats:
+        keep_total = np.eye(len(self.common)) - self.source_priors
+        rarity = np.maximum(rare_share / np.maximum(self.source_priors, 1e-4), 1)
+        return size**2 * (keep_total * rarity) @ keep_total.T
+
+    def cell_covariance(self, mix: float, rate: float, label_shift: bool, information: Floats) -> Floats:
+        common = self.common if label_shift else np.ones_like(self.common)
+        own = self.mix[:, None, None] * np.diag(np.maximum(common, 0.1) ** 2)
+        if not mix:
+            keep = share_keeping(common, information)
+            own = keep @ own @ keep.swapaxes(1, 2)
+        return mix**2 * np.outer(common, common) + rate**2 * own
+
+
+def share_keeping(growth: Floats, information: Floats) -> Floats:
+    """(cells, k, k): takes from a change of weights as much of `growth` (k,) as leaves the cell's share as it was.
+
+    The class rates come from the information, since those of the labels would share a thin cell's noise.
+    """
+    rates = information @ growth
+    rates = ratio(rates, (rates @ growth)[:, None])
+    return np.eye(len(growth)) - (1 - SHARE_LEAK) * growth[:, None] * rates[:, None, :]
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """The posterior of the weights at one point of the grid."""
+
+    probability: float
+    sizes: tuple[float, float, float]  # label, mix, rate
+    common: Floats  # (classes,) mean of the label shift
+    common_covariance: Floats
+    cells: Integrated
+    cell_covariance: Floats  # (cells, classes, classes) the prior's
+    growth: Floats  # (cells,) what the label shift is multiplied by
+    centre: Floats  # (cells, classes) the prior's mean, without the label shift
+
+    @cached_property
+    def weights(self) -> Floats:
+        carried = times(self.cells.damping.swapaxes(1, 2), self.common - 1) * self.growth[:, None]
+        return self.centre + carried + times(self.cell_covariance, self.cells.score)
+
+    @property
+    def weight_variances(self) -> Floats:
+        damping = self.cells.damping
+        own = np.einsum("cij,cji->ci", self.cell_covariance, damping)
+        shared = (damping * (self.common_covariance @ damping)).sum(axis=1)
+        return np.maximum(own + self.growth[:, None] ** 2 * shared, 0)
+
+    def variance(self, gradients: Floats, summed: bool) -> Floats:
+        """Of linear functions of the weights, (cells, classes, functions): added over cells, or cell by cell."""
+        damped = self.cells.damping @ gradients
+        own = (gradients * (self.cell_covariance @ damped)).sum(axis=1)
+        damped = damped * self.growth[:, None, None]
+        if summed:
+            own, damped = own.sum(axis=0), damped.sum(axis=0)
+        return own + (damped * (self.common_covariance @ damped)).sum(axis=-2)
+
+
+def weigh(score: Floats, information: Floats, scales: Scales, prior: Grid) -> list[Hypothesis]:
+    """The grid's points that keep some probability. `score` (cells, classes) is taken at weights of one."""
+    kept: list[tuple[float, tuple]] = []
+    for ((mix, rate), probability), label_shift in product(prior.cell.items(), (False, True)):
+        if not (labels := [size for size in prior.label if (size > 0) == label_shift]):
+            continue
+        covariance = scales.cell_covariance(mix, rate, label_shift, information)
+        # A cell's weights are its growth times the label shift, a product that is linearised at the pilot's values.
+        growth = scales.mix if label_shift and mix else np.ones(len(score))
+        offset = np.outer(1 - growth, scales.common - 1)
+        pull = times(information, offset)
+        cells = integrate(score - pull, information, covariance)
+        spreads = np.array([scales.label_covariance(size, prior.rare_share) for size in labels])
+        common = integrate(growth @ cells.score, np.tensordot(growth**2, cells.information, 1), spreads)
+        log_evidence = np.vdot(offset, score - pull / 2) + cells.log_evidence.sum() + common.log_evidence
+        log_posterior = np.log(probability) + log_evidence
+        for point, label in enumerate(labels):
+            mean, spread = 1 + spreads[point] @ common.score[point], spreads[point] @ common.damping[point]
+            parts = ((label, mix, rate), mean, spread, cells, covariance, growth, 1 + offset)
+            kept.append((log_posterior[point] + np.log(prior.label[label]), parts))
+        best = max(log for log, _ in kept)
+        kept = [(log, parts) for log, parts in kept if log > best - 8]
+    probabilities = special.softmax([log for log, _ in kept])
+    return [Hypothesis(share, *parts) for share, (_, parts) in zip(probabilities, kept, strict=True)]
+
+
+def sharpened(probabilities: Floats) -> Floats:
+    """Weights for a point estimate: they lean to the likeliest account, as a median would, yet move smoothly."""
+    return probabilities**2 / (probabilities**2).sum()

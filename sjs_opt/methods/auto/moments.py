@@ -1,0 +1,93 @@
+"""The target against the reweighted source, as a score and its information.
+
+For weights w(x, y), the score is the target's mean of the instruments p(x) / v(x) less the weighted source's,
+where v is the local variance of that difference. It uses the source's real labels, so it has mean zero at the
+true weights however poor the posteriors p are; good ones only make it efficient. It is linear in w.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sjs_opt.arrays import Floats, Ints, group_products, group_sums, row_sums, times
+from sjs_opt.rows.rows import Rows
+
+
+@dataclass(frozen=True)
+class Sizes:
+    source: float
+    target: float
+
+    def instruments(self, posteriors: Floats, weights: Floats) -> Floats:
+        """(rows, classes), for weights (rows, classes)."""
+        return posteriors / self.variance(posteriors, weights)[:, None]
+
+    def variance(self, posteriors: Floats, weights: Floats) -> Floats:
+        return row_sums(posteriors * weights * (1 / self.target + weights / self.source))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Per-row terms for the source's rows, then the target's. Summed over any group, they describe that group."""
+
+    scores: Floats  # (rows, classes) they add up to the score
+    roots: Floats  # (rows, classes) their outer products add up to the information
+    weights: Floats  # (rows, classes)
+
+    def by_cell(self, cell: Ints, size: int) -> tuple[Floats, Floats]:
+        return group_sums(cell, self.scores, size), group_products(cell, self.roots, self.roots, size)
+
+    def relative(self) -> tuple[Floats, Floats]:
+        """Scores and roots for relative changes of the weights."""
+        return self.scores * self.weights, self.roots * self.weights
+
+
+def source_scores(source: Rows, weights: Floats, sizes: Sizes) -> Floats:
+    """The weighted source's side. The part of a weight that depends on the row's label meets held-out posteriors."""
+    assert source.held_out is not None
+    expected = row_sums(source.posteriors * weights)
+    surprise = source.at_label(weights) - expected
+    fitted, held_out = sizes.instruments(source.posteriors, weights), sizes.instruments(source.held_out, weights)
+    return fitted * (source.shares * expected)[:, None] + held_out * (source.shares * surprise)[:, None]
+
+
+def compare(source: Rows, target: Rows, weights: Floats, sizes: Sizes, skip: Ints | None = None) -> Comparison:
+    """`weights` covers the source's rows, then the target's. Rows in `skip` count for nothing."""
+    on_source, on_target = weights[: len(source)], weights[len(source) :]
+    target_side = sizes.instruments(target.posteriors, on_target) * target.shares[:, None]
+    scores = np.concatenate([-source_scores(source, on_source, sizes), target_side])
+    # Both tables estimate the source's law together, so a cell that one of them lacks still has a variance.
+    posteriors = np.concatenate([source.posteriors, target.posteriors])
+    counts = np.concatenate([source.counts, target.shares * sizes.target])
+    pooled = counts / (sizes.source + sizes.target * row_sums(posteriors * weights))
+    roots = posteriors * np.sqrt(pooled / sizes.variance(posteriors, weights))[:, None]
+    if skip is not None:
+        scores[skip] = roots[skip] = 0
+    return Comparison(scores, roots, weights)
+
+
+@dataclass(frozen=True)
+class Integrated:
+    """A quadratic log-likelihood in (mean + effect), with the Gaussian effect integrated out."""
+
+    score: Floats  # (..., classes) for the mean
+    information: Floats  # (..., classes, classes) for the mean
+    log_evidence: Floats  # (...,) at mean zero, against no effect
+    damping: Floats  # (..., classes, classes) inverse of identity + information · covariance
+
+
+def integrate(score: Floats, information: Floats, covariance: Floats) -> Integrated:
+    """Leading axes broadcast."""
+    damping, log_determinant = _inverse(np.eye(score.shape[-1]) + information @ covariance)
+    damped = times(damping, score)
+    log_evidence = (row_sums(score * times(covariance, damped)) - log_determinant) / 2
+    return Integrated(damped, damping @ information, log_evidence, damping)
+
+
+def _inverse(matrices: Floats) -> tuple[Floats, Floats]:
+    """Inverses and log determinants. Two classes are the common case, and LAPACK is slow on many tiny matrices."""
+    if matrices.shape[-1] != 2:
+        return np.linalg.inv(matrices), np.linalg.slogdet(matrices)[1]
+    a, b, c, d = (matrices[..., row, column] for row in (0, 1) for column in (0, 1))
+    determinant = np.maximum(a * d - b * c, 1.0)
+    return (np.stack([d, -b, -c, a], axis=-1) / determinant[..., None]).reshape(matrices.shape), np.log(determinant)

@@ -1,0 +1,80 @@
+"""What every method returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from sjs_opt.arrays import Floats
+from sjs_opt.errors import Note
+from sjs_opt.methods.explanation import Correction, Explanation
+from sjs_opt.methods.selection.choice import Choice
+from sjs_opt.rows.cells import Cells
+from sjs_opt.rows.rows import Rows
+from sjs_opt.rows.tilt import corrected
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What shifted. It is the same whichever method then estimates the rates."""
+
+    choice: Choice
+    kind: str
+    fit_p_value: float
+    diffuse_probability: float
+    faults: tuple[Note, ...] = ()  # columns that do not mean in the target what they meant in the source
+
+
+@dataclass(frozen=True)
+class Corrector:
+    """Target posteriors for any rows: the explanations' own, averaged, then tilted cell by cell."""
+
+    parts: tuple[tuple[float, Correction], ...]
+    cells: Cells
+    tilt: Floats | None = None  # (cells, classes)
+
+    def __call__(self, rows: Rows) -> Floats:
+        posteriors = np.add.reduce([share * correction.posteriors(rows) for share, correction in self.parts])
+        return posteriors if self.tilt is None else corrected(posteriors, self.tilt[self.cells.assign(rows.codes)])
+
+
+@dataclass(frozen=True)
+class Totals:
+    """The estimated make-up of the target."""
+
+    priors: Floats  # (classes,)
+    shares: Floats  # (cells,)
+    rates: Floats  # (cells, classes)
+    mean_posteriors: Floats  # (cells, classes) of the corrector that comes with them
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """The final rates, weights and posteriors."""
+
+    rates: Floats  # (cells, classes)
+    weights: Floats  # (source rows,) mean one
+    smooth_weights: Floats  # the same, following the target inside the bins of the shifted features
+    corrector: Corrector
+
+
+@dataclass(frozen=True)
+class Fit:
+    diagnosis: Diagnosis
+    cells: Cells  # those that are reported
+    explanations: tuple[Explanation, ...]  # that of `cells` first
+    # The totals are summed in the same pass over the target as the metrics, so the method gets them afterwards.
+    adjust: Callable[[Corrector, Totals], Adjustment]
+    abstains: bool = False  # whether it gives no point estimate where the data cannot tell
+    voids: tuple[Note, ...] = ()  # reasons why any value is possible
+    doubts: tuple[Note, ...] = ()  # reasons why the answer is not identified, which the explanations span
+    notes: tuple[Note, ...] = ()
+
+    @property
+    def shares(self) -> Floats:
+        return np.array([explanation.share for explanation in self.explanations])
+
+    @property
+    def corrector(self) -> Corrector:
+        parts = tuple((part.share, part.correction) for part in self.explanations if part.share > 0)
+        return Corrector(parts, self.cells)

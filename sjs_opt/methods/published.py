@@ -1,0 +1,101 @@
+"""What the published estimators share: weights from rates without shrinkage, and a sandwich variance."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from sjs_opt.arrays import Bools, Floats, group_products, group_sums, ratio, row_sums
+from sjs_opt.methods.explanation import Correction, Explanation, Spread, sampling_terms
+from sjs_opt.methods.fit import Adjustment, Corrector, Diagnosis, Fit, Totals
+from sjs_opt.methods.identification import blind_cells
+from sjs_opt.methods.subcells import simplex_faces
+from sjs_opt.methods.within_bins import follow_within_bins
+from sjs_opt.options import Options
+from sjs_opt.rows.cells import Cells
+from sjs_opt.rows.rows import Rows
+from sjs_opt.rows.sides import Sides
+from sjs_opt.rows.target import Target
+from sjs_opt.rows.tilt import matching_factors
+from sjs_opt.solvers import Solution
+
+
+@dataclass(frozen=True)
+class Rates:
+    """A method's class rates Q(y | cell)."""
+
+    solution: Solution
+    instruments: Floats  # (source rows, any) functions of a row whose means the rates make both tables agree on
+    singular_values: Floats | None = None  # (cells,) for the rank condition; None if the rates are assumed
+
+
+RateEstimator = Callable[[Sides, Target, Cells, Options], Rates]
+
+
+def fit(estimator: RateEstimator, sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) -> Fit:
+    """The chosen set gives the estimate, and the sets that fit about as well widen its intervals."""
+    choice, explanations = diagnosis.choice, []
+    for features, probability in choice.contenders().items():
+        cells = sides.cells(features)
+        explanation = explain(sides.source, target, cells, estimator(sides, target, cells, options))
+        explanations.append(replace(explanation, probability=probability, share=float(features == choice.best)))
+    adjust = partial(_as_published, sides, target, explanations[0])
+    return Fit(diagnosis, sides.cells(choice.best), tuple(explanations), adjust, abstains=True, voids=diagnosis.faults)
+
+
+def calibration_in_cells(source: Rows, cells: Cells) -> Floats:
+    """Only with these factors do the weights average one, and eqs. (22b) and (42a) give the same priors."""
+    factors = matching_factors(source.posteriors, source.counts, cells.source_cell, cells.source_rows)
+    factors[cells.unseen] = 1
+    return factors
+
+
+def explain(source: Rows, target: Target, cells: Cells, rates: Rates) -> Explanation:
+    blind, inseparable = np.zeros(cells.size, dtype=bool), None
+    if rates.singular_values is not None:
+        blind, inseparable = blind_cells(source, cells, rates.singular_values)
+    (target_rows,) = target.total(partial(count_cells, cells))
+    change = ratio(rates.solution.rates, simplex_faces(cells)[1])
+    growth = ratio(target_rows / target.size, row_sums(cells.source_rows) / source.total)
+    weights = (growth[:, None] * change)[cells.source_cell]
+    spread = partial(_sandwich, source, target.size, cells, source.at_label(weights), rates.instruments, ~blind)
+    correction = Correction(cells, calibration_in_cells(source, cells) * change, blind)
+    return Explanation(
+        correction, weights, spread, rates.solution, None, inseparable, rates.singular_values, cells.features
+    )
+
+
+def _as_published(
+    sides: Sides, target: Target, explanation: Explanation, corrector: Corrector, totals: Totals
+) -> Adjustment:
+    weights = sides.source.mean_one(sides.source.at_label(explanation.weights))
+    return Adjustment(totals.rates, weights, follow_within_bins(sides, target, corrector.cells, weights), corrector)
+
+
+def count_cells(cells: Cells, rows: Rows) -> list[Floats]:
+    return [group_sums(cells.assign(rows.codes), rows.counts, cells.size)]
+
+
+def _sandwich(
+    source: Rows, target_size: float, cells: Cells, weights: Floats, instruments: Floats, known: Bools, values: Floats
+) -> Spread:
+    """The weights make source and target agree on the instruments, so only what those miss of a value is an error."""
+    cell, size = cells.source_cell, cells.size
+    terms = sampling_terms(source, weights, target_size)[:, None]
+    mass = source.shares * weights
+    target_shares = group_sums(cell, mass, size)[:, None]
+    values = values - ratio(group_sums(cell, mass[:, None] * values, size), target_shares)[cell]
+    by_cell = group_sums(cell, terms * values**2, size)
+    if instruments.shape[1]:
+        by_label = ratio(source.indicators * source.counts[:, None], cells.source_rows[cell])
+        class_means = group_products(cell, by_label, values, size)
+        instruments = np.column_stack([np.ones(len(source)), instruments])
+        slopes = np.linalg.pinv(group_products(cell, by_label, instruments, size), rcond=1e-10) @ class_means
+        for column, slope in zip(instruments.T, slopes.swapaxes(0, 1), strict=True):
+            values = values - column[:, None] * slope[cell]
+        # However weak the instruments, the rates stay on the simplex.
+        most = by_cell + (target_shares * np.ptp(class_means, axis=1)) ** 2 / 4
+        by_cell = np.minimum(group_sums(cell, terms * values**2, size), most)
+    by_cell = by_cell * known[:, None]
+    return Spread.normal(by_cell.sum(axis=0), by_cell)

@@ -1,1 +1,0 @@
-"""The source posteriors P(y | x), and their correction."""

@@ -1,0 +1,75 @@
+"""From an answer to findings in the user's own names."""
+
+import numpy as np
+import pandas as pd
+
+from sjs_opt.errors import Note
+from sjs_opt.inference.answer import Answer
+from sjs_opt.inference.reference import Reference
+from sjs_opt.inference.unknown import MOST_UNKNOWN_SHARE
+from sjs_opt.report import frames
+from sjs_opt.report.findings import INDEXED, SEGMENT_COLUMNS, Diagnostics, Findings, Shift
+from sjs_opt.report.remarks import remarks_on
+
+
+def describe(
+    reference: Reference, answer: Answer, notes: tuple[Note, ...] = (), segments: pd.DataFrame | None = None
+) -> Findings:
+    """`notes` are those on reading the tables."""
+    layout, names, estimates = reference.layout, answer.names, answer.estimates
+    metrics = frames.metric_table(estimates)
+    return Findings(
+        method=reference.options.method,
+        level=answer.level,
+        label=layout.label,
+        positive=None if layout.positive is None else layout.classes[layout.positive],
+        shift=_shift(answer),
+        priors=frames.prior_table(estimates, names),
+        metrics=metrics,
+        cells=frames.cell_table(answer),
+        candidates=frames.candidate_table(answer.fit.diagnosis.choice, names),
+        alternatives=frames.alternative_table(answer),
+        accuracy_change=frames.accuracy_table(answer, metrics["estimate"].get("accuracy", np.nan)),
+        distributions=frames.distribution_table(answer),
+        **{name: frames.indexed_table(estimates, name) for name in INDEXED},
+        segments=pd.DataFrame(columns=SEGMENT_COLUMNS) if segments is None else segments,
+        diagnostics=_diagnostics(answer),
+        warnings=(*answer.caveats.notes, *answer.fit.notes, *remarks_on(answer), *reference.encoder.notes, *notes),
+    )
+
+
+def _shift(answer: Answer) -> Shift:
+    diagnosis, update, names = answer.fit.diagnosis, answer.update, answer.names
+    best = diagnosis.choice.best
+    return Shift(
+        kind="diffuse" if update and update.contradicts else diagnosis.kind,
+        features=names.features(best),
+        fit_p_value=diagnosis.fit_p_value,
+        diffuse_probability=diagnosis.diffuse_probability,
+        near_ties=[names.features(rival) for rival in diagnosis.choice.contenders() if not set(rival) >= set(best)],
+        labels_p_value=update.p_value if update else None,
+    )
+
+
+def _diagnostics(answer: Answer) -> Diagnostics:
+    """Only explanations that have a part in the answer are described."""
+    source, fit, caveats, labelled = answer.sides.source, answer.fit, answer.caveats, answer.target.labelled
+    solutions = [part.solution for part in fit.explanations if part.solution and part.probability > 0]
+    solvers = dict.fromkeys(name for solution in solutions for name in solution.solver.split("+"))
+    no_weights = fit.abstains and caveats.unsupported_share > MOST_UNKNOWN_SHARE
+    best, occupied = fit.explanations[0], answer.cell_rates.shares[:-1] > 0
+    singular = (
+        np.empty(0) if best.singular_values is None or not best.probability else best.singular_values[:-1][occupied]
+    )
+    return Diagnostics(
+        ess_fraction=None if no_weights else source.effective_size(answer.adjustment.weights) / source.total,
+        unsupported_share=caveats.unsupported_share,
+        rank_deficient_share=caveats.blind_share,
+        smallest_singular_value=float(min(singular)) if len(singular) else None,
+        optimality_gap=float(max(solution.gaps.max() for solution in solutions)) if solutions else np.nan,
+        solver="+".join(solvers) or "none",
+        source_rows=source.total,
+        target_rows=answer.target.size,
+        target_labels=0.0 if labelled is None else labelled.total,
+        doubt=answer.doubt,
+    )

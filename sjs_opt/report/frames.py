@@ -1,0 +1,173 @@
+"""The result's tables."""
+
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from sjs_opt.arrays import Floats, group_sums, normalised, ratio, row_sums
+from sjs_opt.inference.answer import Answer, Estimates
+from sjs_opt.inference.assessment import residual_mass
+from sjs_opt.methods.selection.choice import Choice
+from sjs_opt.report.findings import INDEXED, ROW
+from sjs_opt.rows.naming import Names, cell_text
+from sjs_opt.rows.tilt import corrected
+from sjs_opt.solvers import Likelihood, solve
+
+MOST_SHOWN_FEATURES = 6
+MOST_SHOWN_LEVELS = 24
+
+
+def prior_table(estimates: Estimates, names: Names) -> pd.DataFrame:
+    return _rows(estimates, range(len(names.classes)), pd.Index(names.classes, name="class"))
+
+
+def metric_table(estimates: Estimates) -> pd.DataFrame:
+    places = {name: place for place, name in _named(estimates) if isinstance(name, str)}
+    return _rows(estimates, places.values(), pd.Index(places, name="metric"))
+
+
+def indexed_table(estimates: Estimates, table: str) -> pd.DataFrame:
+    places = {name[1:]: place for place, name in _named(estimates) if isinstance(name, tuple) and name[0] == table}
+    return _rows(estimates, places.values(), pd.MultiIndex.from_tuples(places, names=INDEXED[table]))
+
+
+def _named(estimates: Estimates) -> Iterable[tuple[int, Hashable]]:
+    return enumerate(estimates.names, len(estimates.source) - len(estimates.names))
+
+
+def _rows(estimates: Estimates, places: Iterable[int], index: pd.Index) -> pd.DataFrame:
+    return pd.DataFrame({column: getattr(estimates, column)[list(places)] for column in ROW}, index)
+
+
+def cell_table(answer: Answer) -> pd.DataFrame:
+    """A row per cell and class."""
+    source, names, cells, in_cells = answer.sides.source, answer.names, answer.fit.cells, answer.cell_rates
+    rates, classes = answer.adjustment.rates, source.classes
+    empty, blind = (in_cells.shares == 0)[:, None], in_cells.blind[:, None]
+    half_width = special.ndtri((1 + answer.level) / 2) * np.sqrt(in_cells.variances)
+    weighted = group_sums(
+        cells.source_cell, source.indicators * (source.counts * answer.adjustment.weights)[:, None], cells.size
+    )
+    weights = ratio(weighted, cells.source_rows)
+    weights[cells.unseen] = np.nan
+    values = names.all_values(cells)
+    by_class = {
+        "source_rate": ratio(cells.source_rows, row_sums(cells.source_rows)[:, None], np.nan),
+        "target_rate": np.where(empty | (blind & answer.fit.abstains), np.nan, rates),
+        "lower": np.where(empty, np.nan, np.where(blind, 0, (rates - half_width).clip(0))),
+        "upper": np.where(empty, np.nan, np.where(blind, 1, np.minimum(rates + half_width, 1))),
+        "weight": weights,
+    }
+    cell = np.repeat(np.arange(cells.size - int(empty[cells.unseen, 0])), classes)
+    texts = np.array([cell_text(of_cell) for of_cell in values], dtype=object)
+    return pd.DataFrame(
+        {
+            "cell": texts[cell],
+            "values": [values[place] for place in cell],
+            "class": np.array(names.classes, dtype=object)[np.arange(len(cell)) % classes],
+            "source_rows": row_sums(cells.source_rows)[cell],
+            "target_rows": (in_cells.shares * answer.target.size).round(6)[cell],
+            **{name: table.ravel()[: len(cell)] for name, table in by_class.items()},
+            "identified": ~in_cells.blind[cell],
+            "pooled": names.pooled(cells)[cell],
+        }
+    )
+
+
+def candidate_table(choice: Choice, names: Names) -> pd.DataFrame:
+    ranking = choice.ranking()
+    scores = np.array([choice.scores[features] for features in ranking])
+    return pd.DataFrame(
+        {
+            "features": [tuple(names.features(features)) for features in ranking],
+            "score": scores,
+            "probability": special.softmax(scores) if choice.log_odds else np.nan,
+            "chosen": np.arange(len(ranking)) == 0,
+        }
+    )
+
+
+def alternative_table(answer: Answer) -> pd.DataFrame:
+    """What each simpler assumption would say: the source's own figures, the EM method, and calibrated averaging."""
+    judge, names, target_size = answer.judge, answer.names, answer.target.size
+    source, target, scorecard = judge.source, answer.sides.target, judge.scorecard
+    readings = scorecard.read(target)
+    source_priors = source.shares @ source.posteriors
+    whole = np.zeros(len(target), dtype=np.intp)
+    allowed = np.ones((1, source.classes), dtype=bool)
+    priors = solve(
+        Likelihood(target.posteriors / source_priors, target.counts, whole, allowed, source_priors[None])
+    ).rates
+
+    def under(factors: Floats) -> Floats:
+        tally = scorecard.add(readings, corrected(target.posteriors, factors) * target.shares[:, None])
+        residuals = residual_mass(source, np.broadcast_to(factors, source.posteriors.shape))
+        return scorecard.evaluate(tally + scorecard.add(judge.readings, residuals), target_size)
+
+    rows = {
+        "no shift": judge.on_source,
+        "label shift": under(priors / source_priors),
+        "covariate shift": under(np.ones(source.classes)),
+    }
+    quantities = [("prior", name) for name in names.classes] + [("metric", name) for name in scorecard.names]
+    return pd.DataFrame(
+        [
+            (assumption, *quantity, value)
+            for assumption, values in rows.items()
+            for quantity, value in zip(quantities, values, strict=True)
+            if isinstance(quantity[1], str)
+        ],
+        columns=["assumption", "quantity", "name", "estimate"],
+    )
+
+
+def accuracy_table(answer: Answer, accuracy: float) -> pd.DataFrame:
+    """The change in accuracy by cell: from the cell's share (`mix`), and from accuracy inside it (`rates`)."""
+    source, names, in_cells = answer.sides.source, answer.names, answer.cell_rates
+    if source.predictions is None or np.isnan(accuracy):
+        return pd.DataFrame({"cell": [], "mix": [], "rates": []})
+    cells, after = answer.fit.cells, normalised(in_cells.shares)
+    before = row_sums(cells.source_rows) / source.total
+    right = group_sums(cells.source_cell, source.shares * (source.labels == source.predictions), cells.size)
+    in_cell = ratio(right, before, right.sum())
+    # Target labels, if any, move the total alone; that part is spread over the cells by their size.
+    right_after = in_cells.right_shares + after * (accuracy - in_cells.right_shares.sum())
+    table = pd.DataFrame(
+        {
+            "cell": [cell_text(values) for values in names.all_values(cells)],
+            "mix": (after - before) * (in_cell - right.sum()),
+            "rates": right_after - after * in_cell,
+        }
+    )
+    return table[before + after > 0]
+
+
+def distribution_table(answer: Answer) -> pd.DataFrame:
+    """The target beside the source and the reweighted source: the chosen features, then those that fit worst."""
+    sides, names, weights, best = answer.sides, answer.names, answer.adjustment.weights, answer.fit.cells.features
+    source, target = sides.source, sides.target
+
+    def shares(before: np.ndarray, after: np.ndarray, size: int) -> Floats:
+        columns = ((before, source.shares), (before, source.shares * weights), (after, target.shares))
+        return np.column_stack([group_sums(codes, mass, size) for codes, mass in columns])
+
+    margins = {j: shares(source.codes[:, j], target.codes[:, j], sides.widths[j]) for j in sides.features}
+    misfit = {j: round(float(np.abs(table[:, 1] - table[:, 2]).sum()), 9) for j, table in margins.items()}
+    others = sorted((j for j in sides.features if j not in best), key=misfit.__getitem__, reverse=True)
+    rows = []
+    if source.scores is not None and target.scores is not None:
+        shown = names.shown_class(np.abs((source.shares * (weights - 1)) @ source.indicators))
+        before, after = (
+            np.minimum(scores[:, shown] * 10 + 1e-9, 9).astype(np.intp) for scores in (source.scores, target.scores)
+        )
+        feature = f"(score of {names.classes[shown]})"
+        rows += [(feature, f"{k / 10:g} to {(k + 1) / 10:g}", *row) for k, row in enumerate(shares(before, after, 10))]
+    for j in [*best, *others][:MOST_SHOWN_FEATURES]:
+        table, size = margins[j], margins[j].max(axis=1)
+        listed = size > (np.sort(size)[-MOST_SHOWN_LEVELS] if np.count_nonzero(size) > MOST_SHOWN_LEVELS else 0)
+        rows += [(names.feature(j), names.level(j, code), *table[code]) for code in np.flatnonzero(listed).tolist()]
+        if size[~listed].any():
+            rows.append((names.feature(j), "(others)", *table[~listed].sum(axis=0)))
+    return pd.DataFrame(rows, columns=["feature", "level", "source", "fitted", "target"])

@@ -1,0 +1,44 @@
+"""What a reader should know of an answer, beyond what the data cannot tell."""
+
+import numpy as np
+
+from sjs_opt.errors import Note
+from sjs_opt.inference.answer import Answer
+from sjs_opt.rows.naming import percent
+
+LOW_EFFECTIVE_SHARE = 0.1
+
+
+def remarks_on(answer: Answer) -> list[Note]:
+    sides, names, fit, update = answer.sides, answer.names, answer.fit, answer.update
+    source, cells, diffuse = sides.source, fit.cells, fit.diagnosis.kind == "diffuse"
+    remarks = {}
+    if diffuse and fit.explanations[-1].features is None:
+        remarks["diffuse"] = (
+            "No small set of features explains the shift. A change of labels and a wide drift of the features can "
+            "then look alike, so the intervals are wider."
+        ) + ("" if update else " A hundred random target labels would narrow them.")
+    elif diffuse:
+        remarks["poor-fit"] = (
+            "The target differs from the source beyond what this method assumes, so its estimates and intervals may "
+            "be far off. The default method allows for that."
+        )
+    if update and update.contradicts:
+        remarks["labels-disagree"] = (
+            f"The target's labels contradict what its features suggest (p = {max(update.p_value, 1e-15):.1g}), so the "
+            "estimates rest mainly on the labels. They must be a random sample of the rows."
+        )
+    if (pooled := names.pooled(cells)).any():
+        remarks["pooled"] = (
+            f"Cells of {names.features_text(cells.features)} with fewer than {np.ceil(sides.min_rows):g} source rows "
+            f"are pooled: {percent(cells.source_rows[pooled].sum() / source.total)} of the source. "
+            "`min_cell_rows` sets the limit."
+        )
+    if (effective := source.effective_size(answer.adjustment.weights)) < LOW_EFFECTIVE_SHARE * source.total:
+        remarks["few-effective-rows"] = (
+            f"The weights are uneven: the source counts as about {effective:,.0f} rows of its {source.total:,.0f}."
+        )
+    for explanation in reversed(fit.explanations):
+        if (solution := explanation.solution) and solution.fallback:
+            remarks["solver-fallback"] = solution.fallback
+    return [Note(code, message) for code, message in remarks.items()]

@@ -1,0 +1,148 @@
+"""What is learnt from the source to turn any table into rows: the features' levels and the posteriors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from sjs_opt.arrays import Floats, Ints, normalised
+from sjs_opt.errors import InputError, Note, suggestion
+from sjs_opt.options import Options
+from sjs_opt.rows.calibration import SMALLEST_POSTERIOR, Calibration, calibrate
+from sjs_opt.rows.frequencies import Frequencies, tabulate
+from sjs_opt.rows.leaks import revealing_features
+from sjs_opt.rows.levels import Levels, default_bins, default_min_rows, learn_levels
+from sjs_opt.rows.rows import Keys, Rows, row_keys, visible_columns
+from sjs_opt.tables.records import Records
+from sjs_opt.tables.table import column_name
+
+if TYPE_CHECKING:
+    from sjs_opt.rows.classifier import CrossFitted
+
+# Below this, folds are too small to learn from; the calibration's own regression on the features stands in.
+FEWEST_CLASSIFIER_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Encoder:
+    levels: tuple[Levels, ...]
+    classes: int
+    min_rows: float
+    classifier: "CrossFitted | None" = None
+    calibration: Calibration | None = None
+    frequencies: Frequencies | None = None
+    revealing: tuple[int, ...] = ()  # features that nearly settle the label, and were kept
+    notes: tuple[Note, ...] = ()
+
+    def rows(self, records: Records) -> Rows:
+        codes = self.codes(records)
+        posteriors = self.raw_scores(records, codes)
+        if self.calibration:
+            posteriors = self.calibration.posteriors(codes, posteriors)
+        else:
+            posteriors = normalised(np.maximum(posteriors, SMALLEST_POSTERIOR))
+        if self.frequencies:
+            posteriors = self.frequencies.override(posteriors, _pattern_keys(records, codes))
+        return _rows(records, codes, posteriors)
+
+    def codes(self, records: Records) -> Ints:
+        narrow = all(own.size < 2**15 - 1 for own in self.levels)
+        codes = np.empty((len(records.counts), len(self.levels)), np.int16 if narrow else np.int32, order="F")
+        for feature, own in enumerate(self.levels):
+            codes[:, feature] = own.encode(records.features[own.name])
+        return codes
+
+    def raw_scores(self, records: Records, codes: Ints) -> Floats:
+        if records.scores is not None:
+            return records.scores
+        if self.classifier:
+            return self.classifier.scores(records, codes)
+        if records.predictions is not None:
+            return 0.5 * np.eye(self.classes)[records.predictions] + 0.5 / self.classes
+        return np.full((len(codes), self.classes), 1 / self.classes)
+
+
+def learn_encoder(source: Records, classes: int, options: Options) -> tuple[Encoder, Rows]:
+    assert source.labels is not None
+    total = float(source.counts.sum())
+    min_rows = default_min_rows(total) if options.min_cell_rows is None else options.min_cell_rows
+    encoder = Encoder(_learn_all_levels(source, options, min_rows), classes, min_rows)
+    encoder, codes = _check_for_leaks(encoder, source, options)
+    indicators = np.eye(classes)[source.labels]
+    recalibrate = "recalibration" not in options.without
+
+    keys = frequencies = None
+    if recalibrate and not any(own.binned for own in encoder.levels):
+        keys = _pattern_keys(source, codes)
+        frequencies = tabulate(keys, indicators, source.counts)
+    wanted = options.classifier is not None or not recalibrate or (not frequencies and total >= FEWEST_CLASSIFIER_ROWS)
+    if source.scores is None and wanted:
+        from sjs_opt.rows.classifier import cross_fit  # scikit-learn is slow to import
+
+        classifier = cross_fit(source, codes, encoder.levels, classes, options.classifier, options.seed)
+        encoder = replace(encoder, classifier=classifier)
+    if not recalibrate:
+        rows = encoder.rows(source)
+        return encoder, replace(rows, held_out=rows.posteriors)
+
+    scores = encoder.raw_scores(source, codes)
+    calibration, held_out = calibrate(codes, scores, indicators, source.counts, encoder.levels)
+    posteriors = calibration.posteriors(codes, scores)
+    if frequencies and keys is not None:
+        posteriors = frequencies.override(posteriors, keys)
+        held_out = frequencies.override(held_out, keys, without=indicators)
+    rows = _rows(source, codes, posteriors, held_out)
+    return replace(encoder, calibration=calibration, frequencies=frequencies), rows
+
+
+def _rows(records: Records, codes: Ints, posteriors: Floats, held_out: Floats | None = None) -> Rows:
+    carried = {part.name: getattr(records, part.name) for part in fields(Rows) if hasattr(records, part.name)}
+    return Rows(codes=codes, posteriors=posteriors, held_out=held_out, **carried)
+
+
+def _check_for_leaks(encoder: Encoder, source: Records, options: Options) -> tuple[Encoder, Ints]:
+    """With a model to compare it with, a feature that gives the label away is set aside. Returns the codes too."""
+    assert source.labels is not None
+    codes, levels = encoder.codes(source), encoder.levels
+    asked_for = {
+        column_name(name) for name in (*(options.features or ()), *(options.fixed_features or ()), *options.subcells)
+    }
+    found = revealing_features(codes, levels, source.labels, source.counts, source.predictions, encoder.classes)
+    found = [feature for feature in found if levels[feature].name not in asked_for]
+    if not found:
+        return encoder, codes
+    outcome = (
+        "If it is only known once the outcome is, `ignore` it."
+        if source.predictions is None
+        else "It beats the model by far, as an outcome would, so it was set aside. To keep it, list it in `features`."
+    )
+    notes = tuple(
+        Note("label-copy", f"The feature {levels[own].name!r} nearly settles the source's label. {outcome}")
+        for own in found
+    )
+    if source.predictions is None:
+        return replace(encoder, revealing=tuple(found), notes=notes), codes
+    encoder = replace(
+        encoder, levels=tuple(own for feature, own in enumerate(levels) if feature not in found), notes=notes
+    )
+    return encoder, encoder.codes(source)
+
+
+def _learn_all_levels(source: Records, options: Options, min_rows: float) -> tuple[Levels, ...]:
+    given = options.bins if isinstance(options.bins, Mapping) else {}
+    own_bins = {column_name(name): own for name, own in given.items()}
+    for name in own_bins:
+        if name not in source.features:
+            raise InputError(f"`bins` names {name!r}, which is not a feature. {suggestion(name, source.features)}")
+    bins = options.bins if isinstance(options.bins, int) else default_bins(source.counts.sum())
+    return tuple(
+        learn_levels(name, column, source.counts, own_bins.get(name, bins), min_rows, always_bin=name in own_bins)
+        for name, column in source.features.items()
+    )
+
+
+def _pattern_keys(records: Records, codes: Ints) -> Keys:
+    # Rounded, since the same score may have been written with more digits in one table.
+    scores = None if records.scores is None else records.scores.round(9)
+    return row_keys(visible_columns(codes, scores, records.predictions), len(codes))

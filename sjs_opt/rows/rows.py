@@ -1,0 +1,111 @@
+"""Rows as the estimators see them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sjs_opt.arrays import Bools, Floats, Ints, ratio
+
+Keys = NDArray[np.uint64]
+
+
+@dataclass(frozen=True)
+class Rows:
+    codes: Ints  # (rows, features) levels, stored column by column
+    counts: Floats  # (rows,)
+    posteriors: Floats  # (rows, classes) P(y | x) under the source's law
+    labels: Ints | None = None  # (rows,) -1 for a target row without one
+    scores: Floats | None = None  # (rows, classes) the monitored model's
+    predictions: Ints | None = None
+    held_out: Floats | None = None  # source only: the posteriors as they would be without the row's own label
+    clusters: Keys | None = None
+    chances: Floats | None = None  # of having been labelled
+    amounts: Floats | None = None
+    rival_scores: Floats | None = None  # (rows, challengers, classes)
+    rival_predictions: Ints | None = None  # (rows, challengers)
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.counts.sum())
+
+    @cached_property
+    def shares(self) -> Floats:
+        return self.counts / self.total
+
+    @property
+    def classes(self) -> int:
+        return self.posteriors.shape[1]
+
+    @cached_property
+    def indicators(self) -> Floats:
+        """(rows, classes) one-hot labels; all zero where a label is missing."""
+        assert self.labels is not None
+        return (self.labels[:, None] == np.arange(self.classes)).astype(float)
+
+    def at_label(self, values: Floats) -> Floats:
+        """Each row's entry of `values` (rows, classes) at its own label."""
+        return values[np.arange(len(self)), self.labels]
+
+    def effective_size(self, weights: Floats) -> float:
+        """How many equally weighted rows these are worth under `weights`."""
+        return float(self.total * ratio((self.shares @ weights) ** 2, self.shares @ weights**2))
+
+    def mean_one(self, weights: Floats) -> Floats:
+        return ratio(weights, self.shares @ weights, 1.0)
+
+    def take(self, which: Ints | Bools | slice) -> "Rows":
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        taken = {name: None if part is None else part[which] for name, part in parts.items()}
+        if not isinstance(which, slice):
+            taken["codes"] = np.asfortranarray(taken["codes"])
+        return Rows(**taken)  # type: ignore[arg-type]
+
+
+def stack(pieces: Sequence[Rows]) -> Rows:
+    parts = {field.name: [getattr(piece, field.name) for piece in pieces] for field in fields(Rows)}
+    joined = {name: None if part[0] is None else np.concatenate(part) for name, part in parts.items()}
+    return Rows(**{**joined, "codes": np.asfortranarray(joined["codes"])})  # type: ignore[arg-type]
+
+
+def scramble(keys: Keys) -> Keys:
+    """A bijection of 64-bit words that spreads every bit over all (the SplitMix64 finaliser)."""
+    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return keys ^ (keys >> np.uint64(31))
+
+
+def row_keys(columns: Iterable[Floats | Ints], rows: int, seed: int = 0) -> Keys:
+    """A 64-bit hash of each row's values, so that equal rows can be found whatever their order."""
+    keys = np.full(rows, seed % 2**64, dtype=np.uint64)
+    for column in columns:
+        words = (column + 0.0).view(np.uint64) if column.dtype.kind == "f" else column.astype(np.uint64)
+        keys += words
+        keys *= np.uint64(0x9E3779B97F4A7C15)
+        keys ^= keys >> np.uint64(32)
+    return scramble(keys)
+
+
+def visible_columns(codes: Ints, scores: Floats | None, predictions: Ints | None) -> list[Floats | Ints]:
+    """Everything that is known of a row apart from its label."""
+    return [*codes.T, *(() if scores is None else scores.T), *(() if predictions is None else [predictions])]
+
+
+def merge_equal(rows: Rows) -> tuple[Ints, Floats, Keys]:
+    """For each distinct row, labels aside: where one copy stands, the copies' total count, and its key."""
+    columns = visible_columns(rows.codes, rows.scores, rows.predictions)
+    columns.extend(part for part in (rows.chances, rows.amounts) if part is not None)
+    if rows.rival_scores is not None:
+        columns.extend(rows.rival_scores.reshape(len(rows), -1).T)
+    if rows.scores is None:
+        columns.extend(rows.posteriors.T.astype(np.float32).astype(float))  # they see inside the bins
+    keys = row_keys(columns, len(rows))
+    order = np.argsort(keys)
+    keys = keys[order]
+    starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1])[: len(keys)])
+    return order[starts], np.add.reduceat(rows.counts[order], starts), keys[starts]

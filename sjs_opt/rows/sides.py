@@ -1,0 +1,65 @@
+"""A source and a target side by side, with the work that several steps share done once."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sjs_opt.arrays import Floats
+from sjs_opt.rows.cells import Cells, FeatureSet, cut
+from sjs_opt.rows.columns import one_hot
+from sjs_opt.rows.encoder import Encoder
+from sjs_opt.rows.ridge import Design
+from sjs_opt.rows.rows import Rows
+from sjs_opt.tables import Records
+from sjs_opt.tables.table import column_name
+
+T = TypeVar("T")
+
+
+class Sides:
+    """`target` may be a sample; its counts add up to the number of rows that it is worth.
+
+    `changes` (classes, directions) spans the ways in which the method lets a cell's weights move.
+    """
+
+    def __init__(self, source: Rows, records: Records, target: Rows, encoder: Encoder, changes: Floats) -> None:
+        self.source, self.records, self.target, self.encoder, self.changes = source, records, target, encoder, changes
+        self.levels = levels = encoder.levels
+        self.min_rows = encoder.min_rows
+        self.codes = np.asfortranarray(np.concatenate([source.codes, target.codes]))
+        for feature, of_feature in enumerate(levels):
+            self.codes[:, feature] = of_feature.comparable[self.codes[:, feature]]
+        self.posteriors = np.concatenate([source.posteriors, target.posteriors])
+        self.widths = [of_feature.size + 1 for of_feature in levels]
+        # In the order of their names, so that exact ties do not depend on the order of the columns.
+        self.features = sorted(range(len(levels)), key=lambda feature: levels[feature].name)
+        self._kept: dict[Hashable, Any] = {}
+
+    def once(self, what: Hashable, work: Callable[[], T]) -> T:
+        if what not in self._kept:
+            self._kept[what] = work()
+        return self._kept[what]
+
+    def named(self, names: Sequence[object]) -> FeatureSet:
+        """The features that an option lists."""
+        position = {levels.name: feature for feature, levels in enumerate(self.levels)}
+        return tuple(dict.fromkeys(position[column_name(name)] for name in names))
+
+    def ordered(self, features: Sequence[int]) -> list[int]:
+        """The numeric ones with enough levels to show a trend."""
+        return [feature for feature in features if self.levels[feature].ranks is not None and self.widths[feature] > 3]
+
+    def drift_columns(self, features: Sequence[int]) -> Design:
+        """For both tables' rows: an indicator of each level, then each ordered feature's standardised rank."""
+        levels, ordered = one_hot(self.levels, features), self.ordered(features)
+
+        def parts(rows: slice) -> list:
+            codes = self.codes[rows]
+            ranks = [np.asarray(self.levels[feature].ranks)[codes[:, feature]] for feature in ordered]
+            return [levels.matrix(codes), np.array(ranks).reshape(len(ordered), len(codes)).T]
+
+        return Design.build(len(self.codes), parts)
+
+    def cells(self, features: FeatureSet) -> Cells:
+        return self.once(("cells", features), lambda: cut(self.source, self.levels, features, self.min_rows))

@@ -1,0 +1,162 @@
+"""The target as the engine sees it: a sample to search on, and sums over all of its rows, wherever they lie."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import TypeVar
+
+import numpy as np
+
+from sjs_opt.arrays import Floats
+from sjs_opt.errors import InputError
+from sjs_opt.rows.encoder import Encoder
+from sjs_opt.rows.rows import Rows, merge_equal, scramble, stack
+from sjs_opt.tables import Layout, Partitions, Records, Table, extract
+
+T = TypeVar("T")
+Sums = list[Floats]
+BLOCK = 100_000
+# Bounds on what comes back from the partitions at once.
+PARTS_PER_DRAW = 16
+BYTES_PER_BATCH = 128 << 20
+
+
+@dataclass(frozen=True)
+class Target:
+    size: float
+    sample: Rows  # its counts add up to the number of rows that it is worth
+    sampled: bool  # False if the sample stands for all rows exactly
+    labelled: Rows | None  # the rows whose labels the user lets us read
+    new_values: tuple[frozenset[str], ...]  # per feature, some values that the source never had
+    rows: Rows | None  # None if they are not in memory
+    by_piece: Callable[[Callable[[Rows], Sums]], Iterator[Sums]]
+    # Adds up a function of each piece's values as they were read, before any binning.
+    total_of_records: Callable[[Callable[[Records], Floats]], Floats]
+
+    def total(self, function: Callable[[Rows], Sums]) -> Sums:
+        """Add up `function` of each piece of the target, array by array."""
+        if not self.sampled:
+            return function(self.sample)
+        return reduce(lambda so_far, more: list(map(np.add, so_far, more)), self.by_piece(function))
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Part of the target, reduced."""
+
+    sample: Rows  # its counts are scaled up for the rows that were not drawn
+    own_counts: Floats  # before that scaling
+    size: float
+    sampled: bool
+    labelled: list[Rows]
+    new_values: list[set[str]]
+
+
+def sample_size(source: Rows) -> int:
+    """Enough that the source, not the sample, limits what a search can find."""
+    return int(min(np.clip(10 * source.total, 100_000, 400_000), 100_000_000 / max(1, source.codes.shape[1])))
+
+
+def in_memory(records: Records, rows: Rows, encoder: Encoder, most: int, seed: int) -> Target:
+    counted = rows if rows.counts.all() else rows.take(rows.counts > 0)
+    whole = _reduce(records, rows, encoder, most, seed)
+    return _target(whole, counted, partial(_by_block, counted), partial(_of_all_records, records))
+
+
+def partitioned(partitions: Partitions, layout: Layout, encoder: Encoder, most: int, seed: int) -> Target:
+    """Rows are drawn by their content, so the sample is the one that the whole table in memory would give."""
+    share = most / partitions.rows
+    pieces = partitions.map(partial(_reduce_table, layout, encoder, share, seed), "Sampling the target")
+    whole = _join(pieces)
+    if whole.sampled and len(whole.sample) <= 0.8 * sum(len(piece.sample) for piece in pieces):
+        # Rows recur across the pieces, so too few distinct ones were drawn. Draw more, and merge them as they come.
+        draw = partial(_reduce_table, layout, encoder, share * most / (len(whole.sample) + 1), seed)
+        pieces = []
+        for batch in partitions.batches(PARTS_PER_DRAW):
+            pieces = [_join(found)] if (found := [*pieces, *batch.map(draw, "Sampling the target again")]) else []
+        (whole,) = pieces
+    by_piece = partial(_by_partition, partitions, layout, encoder, whole.sample.take(slice(1)))
+    return _target(whole, None, by_piece, partial(_sum_of_records, partitions, layout))
+
+
+def _reduce_table(layout: Layout, encoder: Encoder, share: float, seed: int, table: Table, _: int) -> _Piece:
+    records = extract(table, layout, labelled=False)
+    return _reduce(records, encoder.rows(records), encoder, share * len(table), seed)
+
+
+def _by_block(rows: Rows, function: Callable[[Rows], Sums]) -> Iterator[Sums]:
+    return (function(rows.take(slice(start, start + BLOCK))) for start in range(0, len(rows), BLOCK))
+
+
+def _by_partition(
+    partitions: Partitions, layout: Layout, encoder: Encoder, example: Rows, function: Callable[[Rows], Sums]
+) -> Iterator[Sums]:
+    each = sum(array.nbytes for array in function(example))
+    for batch in partitions.batches(max(4, BYTES_PER_BATCH // each)):
+        yield from batch.map(partial(_of_partition, layout, encoder, function), "Summing over the target")
+
+
+def _of_partition(layout: Layout, encoder: Encoder, function: Callable[[Rows], T], table: Table, _: int) -> T:
+    """`function` of one partition's rows, in the form that `Partitions.map` calls."""
+    return function(encoder.rows(extract(table, layout, labelled=False)))
+
+
+def _of_all_records(records: Records, function: Callable[[Records], Floats]) -> Floats:
+    return function(records)
+
+
+def _sum_of_records(target: Partitions, layout: Layout, function: Callable[[Records], Floats]) -> Floats:
+    return np.add.reduce(target.map(partial(_of_records, layout, function), "Summing over the target"))
+
+
+def _of_records(layout: Layout, function: Callable[[Records], Floats], table: Table, _: int) -> Floats:
+    return function(extract(table, layout, labelled=False))
+
+
+def _reduce(records: Records, rows: Rows, encoder: Encoder, most: float, seed: int) -> _Piece:
+    """Keep about `most` distinct rows, with chances in proportion to their counts."""
+    new_values = [
+        own.new_values(records.features[own.name], codes) if codes.max() == own.size else set()
+        for own, codes in zip(encoder.levels, rows.codes.T, strict=True)
+    ]
+    if not rows.counts.all():
+        rows = rows.take(rows.counts > 0)
+    labelled = [] if rows.labels is None else [rows.take(rows.labels >= 0)]
+    sample, threshold = replace(rows, labels=None), 0.0
+    if len(rows) > most:
+        first, counts, keys = merge_equal(sample)
+        if len(first) > most:
+            threshold = counts.sum() / most
+            for _ in range(10):
+                certain = counts >= threshold
+                threshold = counts[~certain].sum() / (most - certain.sum())
+        kept = scramble(keys + np.uint64(seed % 2**64)) / 2.0**64 * threshold < counts
+        sample = replace(sample.take(first[kept]), counts=counts[kept])
+    scaled = replace(sample, counts=np.maximum(sample.counts, threshold))
+    return _Piece(scaled, sample.counts, rows.total, threshold > 0, labelled, new_values)
+
+
+def _join(pieces: Sequence[_Piece]) -> _Piece:
+    sample = stack([piece.sample for piece in pieces])
+    first, counts, _ = merge_equal(sample)
+    _, own_counts, _ = merge_equal(replace(sample, counts=np.concatenate([piece.own_counts for piece in pieces])))
+    return _Piece(
+        sample=replace(sample.take(first), counts=counts),
+        own_counts=own_counts,
+        size=sum(piece.size for piece in pieces),
+        sampled=any(piece.sampled for piece in pieces),
+        labelled=[rows for piece in pieces for rows in piece.labelled],
+        new_values=[set().union(*sets) for sets in zip(*(piece.new_values for piece in pieces), strict=True)],
+    )
+
+
+def _target(whole: _Piece, rows: Rows | None, by_piece: Callable, of_records: Callable) -> Target:
+    if whole.size == 0:
+        raise InputError("Every row of the target has a count of zero. It needs at least one row that counts.")
+    sample = whole.sample
+    if whole.sampled:
+        variance = sample.shares @ (sample.counts - whole.own_counts) / sample.total
+        sample = replace(sample, counts=sample.shares / (1 / whole.size + variance))
+    labelled = stack(whole.labelled) if any(map(len, whole.labelled)) else None
+    new_values = tuple(map(frozenset, whole.new_values))
+    return Target(whole.size, sample, whole.sampled, labelled, new_values, rows, by_piece, of_records)
