@@ -1,34 +1,55 @@
 """The command line. Commands import the engine only when they run, so that `--help` is quick."""
 
-import io
-import os
+import re
 import sys
 from collections.abc import Sequence
+from functools import partial
 
 from cyclopts import App, CycloptsError, MissingArgumentError, Parameter
 
 from sjs_opt.cli import experiment
+from sjs_opt.cli.config import read_config
 from sjs_opt.cli.demo import demo
 from sjs_opt.cli.estimate import estimate
 from sjs_opt.cli.monitor import monitor
+from sjs_opt.cli.output import warn
+from sjs_opt.cli.process import guarded_streams, unwinding_on_signals
 from sjs_opt.errors import InputError, SJSError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 2 bad input or usage, 3 an alert fired, 1 anything else."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        return _app()(arguments, exit_on_error=False, print_error=False) or 0
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except (CycloptsError, SJSError) as error:
-        from sjs_opt.cli.output import warn
+    with unwinding_on_signals(), guarded_streams() as output:
+        status = _run(sys.argv[1:] if arguments is None else arguments)
+        output.flush()
+        if output.failure:
+            warn(f"Error: Cannot write the result to standard output: {output.failure.strerror}.")
+        # An alert outranks the failure, since a monitor with a history raises each alert only once.
+        return status or int(output.failure is not None)
 
+
+def _run(arguments: Sequence[str]) -> int:
+    try:
+        return _app()(_values_attached(arguments), exit_on_error=False, print_error=False) or 0
+    except (CycloptsError, SJSError) as error:
         late = isinstance(error, MissingArgumentError) and any(name in str(error) for name in ("SOURCE", "TARGET"))
         warn(f"Error: {error}" + (" Give both tables before the options." if late else ""))
         return 2 if isinstance(error, CycloptsError | InputError) else 1
+
+
+def _values_attached(arguments: Sequence[str]) -> list[str]:
+    """Join a value such as `-1=p_low` to its flag, or the parser would take it for a group of short flags."""
+    tokens: list[str] = []
+    flag = "--"
+    for token in arguments:
+        if token.startswith("--"):
+            flag = token.partition("=")[0]
+        elif flag != "--" and re.match(r"-..", token):
+            if tokens[-1] == flag:
+                tokens.pop()
+            token = f"{flag}={token}"
+        tokens.append(token)
+    return tokens
 
 
 def _app() -> App:
@@ -39,9 +60,11 @@ def _app() -> App:
         result_action="return_value",
     )
     app.command(demo, sort_key=0)
-    app.command(estimate, sort_key=1)
-    app.command(monitor, sort_key=2)
-    studies = App(name="experiment", help="Run reproducible studies.", sort_key=3)
+    readers: dict[str, App] = {}
+    for place, command in enumerate((estimate, monitor), 1):
+        app.command(command, sort_key=place, config=partial(read_config, readers))
+        readers[command.__name__] = app[command.__name__]
+    studies = App(name="experiment", help="Run reproducible studies.", sort_key=len(readers) + 1)
     studies.command(experiment.run)
     studies.command(experiment.report)
     app.command(studies)

@@ -6,15 +6,19 @@ from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
+from sjs_opt.cli.pairs import Pairs
 from sjs_opt.errors import InputError
 from sjs_opt.options import Options
 
 COLUMNS = Group("Columns", sort_key=1)
-SHIFT = Group("Shift", sort_key=2)
-METHOD = Group("Method", sort_key=3)
-READING = Group("Reading files", sort_key=4)
-OUTPUT = Group("Output", sort_key=5)
-MANY = Parameter(consume_multiple=True)
+SAMPLING = Group("How the rows were sampled", sort_key=2)
+FIGURES = Group("More figures", sort_key=3)
+SHIFT = Group("Shift", sort_key=4)
+METHOD = Group("Method", sort_key=5)
+READING = Group("Reading files", sort_key=6)
+OUTPUT = Group("Output", sort_key=7)
+MANY = Parameter(consume_multiple=1)  # a flag with nothing after it is a slip, such as an unset variable
+ALERT_FIRED = 3
 Output = Annotated[Path | None, Parameter(group=OUTPUT)]
 
 
@@ -33,17 +37,37 @@ class Flags:
     """The features. Default: every column of both tables that has no other role."""
     ignore: Annotated[list[str] | None, MANY, Parameter(group=COLUMNS)] = None
     """Columns that are not features."""
-    weight: Annotated[str | None, Parameter(group=COLUMNS)] = None
+
+    weight: Annotated[str | None, Parameter(group=SAMPLING)] = None
     """A column of row counts, in both tables."""
-    use_target_labels: Annotated[bool, Parameter(group=COLUMNS)] = False
-    """Use the labels that a random sample of the target's rows has."""
+    sampling_weight: Annotated[str | None, Parameter(group=SAMPLING)] = None
+    """A column of survey or case-control weights, in either table or both."""
+    cluster: Annotated[str | None, Parameter(group=SAMPLING)] = None
+    """A column whose equal values mark dependent rows, such as one customer's."""
+    use_target_labels: Annotated[bool, Parameter(group=SAMPLING)] = False
+    """Use the labels that a sample of the target's rows has."""
+    label_chance: Annotated[str | None, Parameter(group=SAMPLING)] = None
+    """A column of the target: each row's chance of having been labelled. Default: the same for all."""
+
+    threshold: Annotated[float | None, Parameter(group=FIGURES)] = None
+    """With two classes, predict the positive one from this score up."""
+    payoffs: Annotated[list[str] | None, MANY, Parameter(group=FIGURES)] = None
+    """What a row is worth, as CLASS:PREDICTED=NUMBER, such as yes:yes=90 no:yes=-10. Other pairs are worth 0."""
+    amount: Annotated[str | None, Parameter(group=FIGURES)] = None
+    """A column of the target that multiplies each row's payoff."""
+    segments: Annotated[list[str] | None, MANY, Parameter(group=FIGURES)] = None
+    """Columns whose values each get their own priors and metrics."""
+    challengers: Annotated[list[str] | None, MANY, Parameter(group=FIGURES)] = None
+    """Other models' probabilities to compare: COLUMN, NAME=COLUMN, or NAME:CLASS=COLUMN for each class."""
 
     shifted: Annotated[list[str] | None, MANY, Parameter(group=SHIFT)] = None
     """The features that shifted with the label. Default: chosen from the data."""
     label_shift: Annotated[bool, Parameter(group=SHIFT)] = False
     """Assume that no feature shifted with the label."""
     selection: Annotated[str | None, Parameter(group=SHIFT)] = None
-    """How to choose them: evidence (default), own-tables, common-table, group-penalty or all-but-one."""
+    """How to choose them: evidence (default), likelihood, own-tables, common-table, group-penalty or all-but-one."""
+    penalty: Annotated[float | None, Parameter(group=SHIFT)] = None
+    """The size of the penalty in --selection group-penalty."""
     max_shifted: Annotated[int | None, Parameter(group=SHIFT)] = None
     """The most features to choose. Default: 3."""
     bins: Annotated[list[str] | None, MANY, Parameter(group=SHIFT)] = None
@@ -52,9 +76,13 @@ class Flags:
     """Cells with fewer source rows are pooled. Default: 20, less in a small source."""
 
     method: Annotated[str | None, Parameter(group=METHOD)] = None
-    """auto (default), sees-c, sees-d, confusion or covariate."""
+    """auto (default), or a named one such as sees-c, sees-d, confusion or covariate."""
     solver: Annotated[str | None, Parameter(group=METHOD)] = None
-    """auto (default), newton, clarabel, ecos or scs."""
+    """auto (default), newton, or any installed cvxpy solver, such as clarabel, ecos or scs."""
+    solver_options: Annotated[list[str] | None, MANY, Parameter(group=METHOD)] = None
+    """The solver's own settings, as NAME=VALUE, such as max_iter=500."""
+    distance: Annotated[str | None, Parameter(group=METHOD)] = None
+    """What sees-d and confusion minimise: squares (default), absolute, hellinger or kl."""
     subcells: Annotated[list[str] | None, MANY, Parameter(group=METHOD)] = None
     """The features that cut SEES-d's sub-cells, with the predicted class."""
     without: Annotated[list[str] | None, MANY, Parameter(group=METHOD)] = None
@@ -74,56 +102,18 @@ class Flags:
     """The sheet of an xlsx file."""
     scheduler: Annotated[str | None, Parameter(group=READING)] = None
     """The address of a Dask cluster, for a target that is a folder or glob of Parquet files."""
+    config: Annotated[Path | None, Parameter(group=READING)] = None
+    """A TOML file with any of these options. Flags win over it."""
 
     def options(self, source: str) -> dict[str, Any]:
         """The keywords of `estimate()`."""
         options = {name: value for name, value in vars(self).items() if value is not None and value is not False}
+        options.pop("config", None)
         if options.pop("label_shift", False):
             if self.shifted:
                 raise InputError("--label-shift says that no feature shifted, but --shifted names some. Leave one out.")
             options["shifted"] = []
         elif self.shifted == ["auto"]:
             del options["shifted"]
-        if self.proba is not None:
-            options["proba"] = self._proba(self.proba, source)
-        if self.bins is not None:
-            options["bins"] = _bins(self.bins)
-        return options
-
-    def _proba(self, given: list[str], source: str) -> str | dict[str, str]:
-        if len(given) == 1 and "=" not in given[0]:
-            return given[0]
-        columns: tuple[str, ...] = ()
-        if len(given) == 1 or any(item.count("=") > 1 for item in given):
-            # A class or a column may itself hold "=", as "<=50K" does. The source's columns settle where to cut.
-            from sjs_opt.tables import load
-
-            reading = Options(self.label, delimiter=self.delimiter, encoding=self.encoding, sheet=self.sheet)
-            columns = load(source, "source", reading).columns
-            if len(given) == 1 and given[0] in columns:
-                return given[0]
-        pairs = []
-        for item in given:
-            cuts = [(item[:place], item[place + 1 :]) for place, letter in enumerate(item) if letter == "="]
-            if not cuts:
-                raise InputError(f"With several --proba, write each as CLASS=COLUMN; {item!r} names no class.")
-            pairs.append(next((cut for cut in cuts if cut[1] in columns), cuts[len(cuts) // 2]))
-        if not pairs or len(dict(pairs)) < len(pairs):
-            raise InputError("--proba needs one column, or CLASS=COLUMN once for each class.")
-        return dict(pairs)
-
-
-def _bins(given: list[str]) -> int | dict[str, Any]:
-    try:
-        if len(given) == 1 and "=" not in given[0]:
-            return int(given[0])
-        pairs = (item.rsplit("=", 1) for item in given)
-        return {
-            name: [float(edge) for edge in text.split(",") if edge] if "," in text else int(text)
-            for name, text in pairs
-        }
-    except ValueError:
-        raise InputError(
-            f"Cannot read --bins {' '.join(given)}. Give one number for all columns, or COLUMN=NUMBER, "
-            "or edges with commas, such as age=30,50."
-        ) from None
+        reading = Options(self.label, delimiter=self.delimiter, encoding=self.encoding, sheet=self.sheet)
+        return options | Pairs(source, reading).read(options)

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from sjs_opt.errors import InputError, Note
-from sjs_opt.report.text import wrapped
 
 
 def warn(message: str) -> None:
+    from sjs_opt.report.text import wrapped
+
     print("\n".join(map(wrapped, message.splitlines())), file=sys.stderr)
 
 
