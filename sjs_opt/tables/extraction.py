@@ -1,33 +1,55 @@
 """A table's rows as arrays, under a layout."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.errors import InputError
 from sjs_opt.tables.fields import Field, derive, settle
-from sjs_opt.tables.labels import labelled_rows, read_classes, read_counts
+from sjs_opt.tables.labels import labelled_rows, read_classes
 from sjs_opt.tables.layout import Layout
 from sjs_opt.tables.records import Categories, Column, Records
-from sjs_opt.tables.scores import check_not_swapped, most_probable, read_scores
+from sjs_opt.tables.sampling import read_chances, read_clusters, read_counts, read_sampling_weights, refuse_rows
+from sjs_opt.tables.scores import ScoreColumns, check_not_swapped, most_probable, reaches, read_scores
 from sjs_opt.tables.table import Table
 
 
 def extract(table: Table, layout: Layout, labelled: bool, counted: bool = True) -> Records:
-    """Read the source (`labelled`) or any other table. Rows that are not `counted` need no weight and no label."""
+    """Read the source (`labelled`) or any other table. Rows that are not `counted` need only features and scores."""
     index = table.frame.index
     labels: Ints | None = None
+    chances = None
     if labelled:
-        rows = labelled_rows(table, layout.label, layout.weight, layout.classes)
+        rows = labelled_rows(table, layout.label, (layout.weight, layout.sampling_weight), layout.classes)
         table, positions, labels, counts = rows.table, rows.positions, rows.labels, rows.counts
     else:
         positions, counts = np.arange(len(table)), read_counts(table, layout.weight if counted else None)
         if counted and layout.use_target_labels:
             labels = read_classes(table.column(layout.label, "needed for use_target_labels"), layout.classes)
-    scores = read_scores(table, layout.scores) if layout.scores else None
-    if labelled and layout.scores and scores is not None:
-        check_not_swapped(scores, rows.labels, counts, layout.scores, layout.classes)
+            chances = read_chances(table, layout.label_chance, labels) if layout.label_chance else None
+
+    def checked(spec: ScoreColumns) -> Floats:
+        scores = read_scores(table, spec)
+        if labelled:
+            check_not_swapped(scores, rows.labels, counts, spec, layout.classes)
+        return scores
+
+    scores = checked(layout.scores) if layout.scores else None
     features = {spec.name: _feature(table, spec, layout) for spec in layout.fields}
-    return Records(features, counts, labels, scores, _predictions(table, layout, scores, counted), positions, index)
+    records = Records(features, counts, labels, scores, _predictions(table, layout, scores, counted), positions, index)
+    if not counted:
+        return records
+    rivals = [(spec, checked(spec)) for _, spec in layout.challengers]
+    return replace(
+        records,
+        sampling_weights=read_sampling_weights(table, layout.sampling_weight),
+        clusters=read_clusters(table, layout.cluster),
+        chances=chances,
+        amounts=None if layout.amount is None else _amounts(table, layout.amount, labelled),
+        rival_scores=np.stack([given for _, given in rivals], axis=1) if rivals else None,
+        rival_predictions=np.stack([_choices(table, layout, *rival) for rival in rivals], axis=1) if rivals else None,
+    )
 
 
 def column_numbers(table: Table, name: str) -> Floats:
@@ -47,9 +69,27 @@ def _feature(table: Table, spec: Field, layout: Layout) -> Column:
     return spec.read(table.column(spec.name, "a feature"))
 
 
+def _amounts(table: Table, name: str, labelled: bool) -> Floats | None:
+    """The source's amounts only give a figure to compare with, so it goes without them unless every row has one."""
+    if labelled:
+        amounts = None if table.find(name) is None else table.column(name).floats
+        return amounts if amounts is not None and np.isfinite(amounts).all() else None
+    amounts = table.column(name, "named in amount").numbers()
+    fault = f"The amount {name!r} is missing or infinite"
+    refuse_rows(table, ~np.isfinite(amounts), fault, "Give every row an amount: 0 where nothing is at stake.")
+    return amounts
+
+
+def _choices(table: Table, layout: Layout, spec: ScoreColumns, scores: Floats) -> Ints:
+    """The class that a model's scores choose for each row."""
+    if layout.threshold is None or layout.positive is None:
+        return most_probable(scores, layout.preference)
+    return np.where(reaches(table, spec, layout.positive, layout.threshold), layout.positive, 1 - layout.positive)
+
+
 def _predictions(table: Table, layout: Layout, scores: Floats | None, counted: bool) -> Ints | None:
     if layout.prediction is None or (not counted and scores is not None and table.find(layout.prediction) is None):
-        return None if scores is None else most_probable(scores, layout.preference)
+        return None if scores is None or layout.scores is None else _choices(table, layout, layout.scores, scores)
     values = table.column(layout.prediction, "the prediction")
     absent = [name for name, _ in layout.scores.absent] if layout.scores else []
     predictions = read_classes(values, layout.classes, absent)
@@ -58,9 +98,6 @@ def _predictions(table: Table, layout: Layout, scores: Floats | None, counted: b
         predictions = np.where(
             (codes >= 0) & (codes < len(absent)), most_probable(scores, layout.preference), predictions
         )
-    if len(missing := np.flatnonzero(predictions < 0)):
-        raise InputError(
-            f"The prediction {layout.prediction!r} is missing in {len(missing):,} of the rows, first at "
-            f"{table.where(missing[0])}. Predict those rows or remove them."
-        )
+    fault = f"The prediction {layout.prediction!r} is missing"
+    refuse_rows(table, predictions < 0, fault, "Predict those rows or remove them.")
     return predictions

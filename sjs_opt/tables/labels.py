@@ -9,6 +9,7 @@ import pandas as pd
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.errors import InputError, Note, suggestion
 from sjs_opt.options import Options, limits
+from sjs_opt.tables.sampling import read_counts, read_sampling_weights
 from sjs_opt.tables.spelling import TRUTH, is_truth_pair, match, text_of, tidy
 from sjs_opt.tables.table import Table, Values
 
@@ -25,26 +26,10 @@ class Labelled:
     counts: Floats
 
 
-def read_counts(table: Table, weight: str | None) -> Floats:
-    if weight is None:
-        return np.ones(len(table))
-    counts = table.column(weight, "the weight, which both tables need").numbers()
-    if len(wrong := np.flatnonzero(~(np.isfinite(counts) & (counts >= 0)))):
-        raise InputError(
-            f"The weight {weight!r} is missing, negative or infinite in {len(wrong):,} of the rows, first at "
-            f"{table.where(wrong[0])}. Give every row a count of zero or more."
-        )
-    if table.partial:
-        return counts
-    total = counts.sum()
-    if total == 0:
-        raise InputError(f"The weight {weight!r} is zero in every row of {table.name}. It must count the rows.")
-    if total < max(2, np.count_nonzero(counts) / 2) and (counts % 1).any():
-        raise InputError(
-            f"The weights {weight!r} in {table.name} add up to {total:.4g} over {len(counts):,} rows, so they are "
-            "shares. Intervals need counts: multiply the weights by the number of observations behind the table."
-        )
-    return counts
+def source_counts(table: Table, weight: str | None, sampling_weight: str | None) -> Floats:
+    """The counts, with zero for the rows whose sampling weight is zero."""
+    counts, weights = read_counts(table, weight), read_sampling_weights(table, sampling_weight)
+    return counts if weights is None else counts * (weights > 0)
 
 
 def find_classes(values: Values, counts: Floats, options: Options, notes: list[Note]) -> tuple[str, ...]:
@@ -96,19 +81,23 @@ def read_classes(values: Values, classes: Sequence[str], others: Sequence[str] =
     return np.where(column.codes < len(classes), column.codes, -1) if new else column.codes
 
 
-def labelled_rows(table: Table, label: str, weight: str | None, classes: tuple[str, ...]) -> Labelled:
+def labelled_rows(
+    table: Table, label: str, weights: tuple[str | None, str | None], classes: tuple[str, ...]
+) -> Labelled:
+    """`weights` names the columns of counts and of sampling weights."""
+
     def work() -> tuple[Table | None, Ints, Ints, Floats]:
-        counts = read_counts(table, weight)
+        counts = source_counts(table, *weights)
         values = table.column(label, "the label")
         labels = read_classes(values, classes, strict=False)
         rows = np.flatnonzero((labels >= 0) & (counts > 0))
         return (table.take(rows) if len(rows) < len(table) else None), rows, labels[rows], counts[rows]
 
-    part, *rest = table.once(("labelled", label, weight, classes), work)
+    part, *rest = table.once(("labelled", label, weights, classes), work)
     return Labelled(table if part is None else part, *rest)
 
 
-def own_values(rows: Labelled, label: str, classes: tuple[str, ...]) -> tuple[Hashable, ...]:
+def class_values(rows: Labelled, label: str, classes: tuple[str, ...]) -> tuple[Hashable, ...]:
     """The classes as the source holds them. A file holds only text, so its whole numbers become integers."""
     series = rows.table.column(label).series
     if not rows.table.typed and all(name.lstrip("-").isdecimal() and str(int(name)) == name for name in classes):
@@ -141,5 +130,5 @@ def left_out(source: Table, rows: Labelled, counts: Floats) -> list[Note]:
         were = "was" if unlabelled == 1 else "were"
         notes.append(Note("missing-labels", f"{rows_have} no label and {were} left out{standing}."))
     if uncounted := len(source) - np.count_nonzero(counts):
-        notes.append(Note("zero-counts", f"Source rows with a count of zero were left out: {uncounted:,}."))
+        notes.append(Note("zero-counts", f"Source rows with a count or weight of zero were left out: {uncounted:,}."))
     return notes

@@ -14,14 +14,15 @@ from sjs_opt.tables import screening
 from sjs_opt.tables.fields import Field, derive, settle
 from sjs_opt.tables.labels import (
     Labelled,
+    class_values,
     find_classes,
     find_positive,
     labelled_rows,
     left_out,
-    own_values,
-    read_counts,
+    source_counts,
 )
 from sjs_opt.tables.roles import Roles
+from sjs_opt.tables.sampling import read_counts
 from sjs_opt.tables.scores import ScoreColumns, match_columns, read_all, read_scores
 from sjs_opt.tables.table import Table
 
@@ -59,17 +60,21 @@ class Layout:
 def plan(source: Table, target: Table | None, options: Options) -> Layout:
     """Find the classes, choose the features and type them for both tables together."""
     roles = Roles.of(options)
-    _check_names(source, target, roles)
+    roles.check(source, target)
     notes = [*source.notes, *(target.notes if target is not None else ())]
     candidates = _candidates(source, target, roles, notes)
-    counts = read_counts(source, roles.weight)
+    counts = source_counts(source, roles.weight, roles.sampling_weight)
     classes = find_classes(source.column(roles.label), counts, options, notes)
-    rows = labelled_rows(source, roles.label, roles.weight, classes)
+    rows = labelled_rows(source, roles.label, (roles.weight, roles.sampling_weight), classes)
     notes += left_out(source, rows, counts)
     positive = find_positive(classes, options.positive)
-    scores = match_columns(options, classes, positive)
-    if scores and scores.absent:
-        notes.append(_absent_classes(rows, scores))
+    _check_models(options, classes, positive)
+    scores = None if options.proba is None else match_columns(options.proba, classes, positive)
+    challengers = tuple(
+        (str(name), match_columns(proba, classes, positive, f"the challenger {name!r}"))
+        for name, proba in (options.challengers or {}).items()
+    )
+    notes += [_absent_classes(rows, spec) for spec in (scores, *dict(challengers).values()) if spec and spec.absent]
     fields = _fields(candidates, rows, target, roles, notes)
     inputs = _inputs(rows, target, roles) if roles.functions else ()
     for name, function in roles.functions.items():
@@ -78,7 +83,7 @@ def plan(source: Table, target: Table | None, options: Options) -> Layout:
         fields.append(replace(settle(name, made[0], made[1], rows.counts, notes), function=function))
     return Layout(
         classes=classes,
-        class_values=own_values(rows, roles.label, classes),
+        class_values=class_values(rows, roles.label, classes),
         positive=positive,
         fields=tuple(fields),
         inputs=inputs,
@@ -88,35 +93,30 @@ def plan(source: Table, target: Table | None, options: Options) -> Layout:
         scores=scores,
         preference=_preference(rows, scores),
         use_target_labels=options.use_target_labels,
-        notes=tuple(notes),
+        notes=tuple(dict.fromkeys(notes)),
+        sampling_weight=roles.sampling_weight,
+        cluster=roles.cluster,
+        label_chance=roles.label_chance,
+        amount=roles.amount,
+        threshold=options.threshold,
+        challengers=challengers,
     )
 
 
-def _check_names(source: Table, target: Table | None, roles: Roles) -> None:
-    special = roles.special()
-    asked = [(name, "features") for name in roles.features or () if name not in roles.functions]
-    asked += [(name, "shifted or subcells") for name in roles.required]
-    for name, option in special + asked:
-        if name not in source.columns:
-            raise source.lacks(name, f"named in {option}")
-        if target is not None and option != "label" and target.find(name) is None:
-            raise target.lacks(name, f"named in {option}, so both tables need it")
-    for name in roles.ignore:
-        if target is not None and name not in source.columns and target.find(name) is None:
-            raise source.lacks(name, "named in ignore")
-    taken: dict[str, str] = {}
-    for name, option in special:
-        # A hard classifier's one column of zeros and ones is its probability and its prediction.
-        if name in taken and {taken[name], option} != {"prediction", "proba"}:
-            raise InputError(
-                f"Column {name!r} is named both in {taken[name]} and in {option}. Give each its own column."
-            )
-        taken[name] = option
-    for name, option in asked:
-        if name in taken:
-            raise InputError(f"Column {name!r} is named in {taken[name]}, so it cannot be in {option} too. Remove one.")
-    if clash := [name for name in roles.required if name in roles.ignore]:
-        raise InputError(f"Column {clash[0]!r} is named in ignore and in shifted or subcells. Remove one.")
+def _check_models(options: Options, classes: tuple[str, ...], positive: int | None) -> None:
+    if options.challengers and options.proba is None and options.prediction is None:
+        raise InputError("`challengers` are compared with the monitored model. Name its scores with proba= (--proba).")
+    if options.threshold is None:
+        return
+    choices = listing(map(repr, classes), 10)
+    if len(classes) > 2:
+        raise InputError(f"`threshold` needs two classes, but the label has {len(classes)}: {choices}. Leave it out.")
+    if options.proba is None:
+        raise InputError("`threshold` cuts the model's scores. Name them with proba= (--proba).")
+    if options.prediction is not None:
+        raise InputError("`threshold` and `prediction` both say what the model predicts. Leave out one of the two.")
+    if positive is None:
+        raise InputError(f"Say which class `threshold` is for, with positive= (--positive). The classes are {choices}.")
 
 
 def _shared(source: Table, target: Table | None, name: str) -> bool:
@@ -136,7 +136,7 @@ def _candidates(source: Table, target: Table | None, roles: Roles, notes: list[N
             "Choose among them with features= (--features)."
         )
     if target is not None and roles.features is None:
-        matched = {target.find(name) for name in (*source.columns, *other)}
+        matched = {target.find(name) for name in (*source.columns, *other, *roles.named())}
         lone = {
             "source": [name for name in names if not _shared(source, target, name)],
             "target": [name for name in target.columns if name not in matched],

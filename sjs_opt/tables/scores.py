@@ -1,14 +1,13 @@
 """The monitored model's probabilities: matched to the classes by name, checked and renormalised."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, Ints, group_sums, row_sums
+from sjs_opt.arrays import Bools, Floats, Ints, group_sums, row_sums
 from sjs_opt.errors import InputError, listing, suggestion
-from sjs_opt.options import Options
 from sjs_opt.tables import numerals
 from sjs_opt.tables.spelling import match, text_of, tidy
 from sjs_opt.tables.table import Table, column_name
@@ -24,16 +23,15 @@ class ScoreColumns:
     absent: tuple[tuple[str, str], ...] = ()  # (class, column) for classes that the source's labels lack
 
 
-def match_columns(options: Options, classes: tuple[str, ...], positive: int | None) -> ScoreColumns | None:
-    proba = options.proba
-    if proba is None:
-        return None
+def match_columns(
+    proba: str | Mapping[Hashable, str], classes: tuple[str, ...], positive: int | None, option: str = "`proba`"
+) -> ScoreColumns:
     choices = listing(map(repr, classes), 10)
     if not isinstance(proba, Mapping):
         if len(classes) > 2:
             raise InputError(
                 f"One probability column serves two classes, but the label has {len(classes)}: {choices}. "
-                "Name a column for each: proba={class: column} (--proba CLASS=COLUMN)."
+                f"Name a column for each in {option}: {{class: column}} (--proba CLASS=COLUMN)."
             )
         if positive is None:
             raise InputError(
@@ -47,16 +45,18 @@ def match_columns(options: Options, classes: tuple[str, ...], positive: int | No
     absent = tuple((name, column) for name, place, column in given if place < 0)
     if len(columns) + len(absent) < len(given):
         raise InputError(
-            f"`proba` names a class twice, among {listing(map(repr, names), 10)}. Give one column for each."
+            f"{option} names a class twice, among {listing(map(repr, names), 10)}. Give one column for each."
         )
     lacking = [name for place, name in enumerate(classes) if place not in columns]
     if lacking and absent:
         name = absent[0][0]
         raise InputError(
-            f"`proba` names the class {name!r}, which the source's labels lack. {suggestion(name, classes)}"
+            f"{option} names the class {name!r}, which the source's labels lack. {suggestion(name, classes)}"
         )
     if lacking and not (len(classes) == 2 and columns):
-        raise InputError(f"`proba` has no column for the class {listing(map(repr, lacking))}. Name one for each class.")
+        raise InputError(
+            f"{option} has no column for the class {listing(map(repr, lacking))}. Name one for each class."
+        )
     return ScoreColumns(tuple(columns.get(place) for place in range(len(classes))), absent)
 
 
@@ -95,6 +95,13 @@ def most_probable(scores: Floats, preference: tuple[int, ...]) -> Ints:
     """Each row's best class. Of equal ones, the first in `preference` wins."""
     order = np.array(preference)
     return order[scores[:, order].argmax(axis=1)]
+
+
+def reaches(table: Table, spec: ScoreColumns, positive: int, threshold: float) -> Bools:
+    """Whether the positive class's score, as it was written and before any rescaling, is at least the threshold."""
+    scores = read_all(table, spec)[:, positive]
+    # 1 - 0.9 falls just short of 0.1.
+    return (scores if spec.columns[positive] else scores.round(15)) >= threshold
 
 
 def check_not_swapped(

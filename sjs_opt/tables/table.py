@@ -153,9 +153,11 @@ class Values:
         distinct = self._factorised[1]
         if isinstance(distinct.dtype, pd.StringDtype):
             texts = pa.array(distinct.array).cast(pa.large_string())
+        elif distinct.dtype.kind in "iu":
+            texts = pa.array(distinct.to_numpy()).cast(pa.large_string())
         else:
-            own = distinct.to_numpy() if distinct.dtype.kind == "f" else distinct  # float32 prints its own digits
-            texts = pa.array([text_of(value) for value in own], pa.large_string())
+            items = distinct.to_numpy() if distinct.dtype.kind == "f" else distinct  # float32 prints its own digits
+            texts = pa.array([text_of(value) for value in items], pa.large_string())
         return pc.utf8_trim_whitespace(texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts)
 
     @cached_property

@@ -1,0 +1,78 @@
+"""The columns that say how the rows were sampled: counts, survey weights, clusters and chances of a label."""
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from sjs_opt.arrays import Bools, Floats, Ints
+from sjs_opt.errors import InputError
+from sjs_opt.tables import numerals
+from sjs_opt.tables.table import Table
+
+
+def read_counts(table: Table, weight: str | None) -> Floats:
+    if weight is None:
+        return np.ones(len(table))
+    counts = _weights(table, weight, "weight", "a count")
+    total = counts.sum()
+    if not table.partial and total < max(2, np.count_nonzero(counts) / 2) and (counts % 1).any():
+        raise InputError(
+            f"The weights {weight!r} in {table.name} add up to {total:.4g} over {len(counts):,} rows, so they are "
+            "shares. Intervals need counts: multiply the weights by the number of observations behind the table. "
+            "If each row is one observation, name them in sampling_weight= (--sampling-weight) instead."
+        )
+    return counts
+
+
+def read_sampling_weights(table: Table, name: str | None) -> Floats | None:
+    return None if name is None or table.find(name) is None else _weights(table, name, "sampling weight", "a weight")
+
+
+def read_clusters(table: Table, name: str | None) -> NDArray[np.uint64] | None:
+    """A hash of each row's value, whatever type it is stored in. A row without a value is a cluster by itself."""
+    if name is None or table.find(name) is None:
+        return None
+    values = table.column(name)
+    texts = pc.replace_substring_regex(pc.utf8_lower(values.texts), r"^(-?\d+)[.,]0+$", r"\1")
+    hashes = pd.util.hash_array(texts.to_numpy(zero_copy_only=False), categorize=False)
+    clusters = np.append(hashes, np.uint64(0))[values.codes]
+    if (lone := np.append(numerals.gaps(texts), True)[values.codes]).any():
+        # By the row's index, which is the same whether the table is read whole or in pieces.
+        places = pd.Series(pd.util.hash_pandas_object(table.frame.index[lone]).to_numpy())
+        clusters[lone] = places.to_numpy() + places.groupby(places).cumcount().to_numpy(np.uint64)
+    return clusters
+
+
+def read_chances(table: Table, name: str, labels: Ints) -> Floats:
+    chances = table.column(name, "named in label_chance").numbers()
+    refuse_rows(
+        table,
+        ~((chances >= 0) & (chances <= 1)),
+        f"The chance {name!r} is missing or not between 0 and 1",
+        "Give every row, labelled or not, its chance of having been labelled.",
+    )
+    refuse_rows(
+        table,
+        (chances == 0) & (labels >= 0),
+        f"The chance {name!r} is 0 beside a label",
+        "A labelled row had some chance of it: correct the chance, or clear the label.",
+    )
+    return chances
+
+
+def refuse_rows(table: Table, wrong: Bools, fault: str, remedy: str) -> None:
+    if wrong.any():
+        raise InputError(
+            f"{fault} in {wrong.sum():,} of the rows, first at {table.where(int(wrong.argmax()))}. {remedy}"
+        )
+
+
+def _weights(table: Table, name: str, role: str, each: str) -> Floats:
+    weights = table.column(name, f"the {role}, which both tables need").numbers()
+    remedy = f"Give every row {each} of zero or more."
+    wrong = ~(np.isfinite(weights) & (weights >= 0))
+    refuse_rows(table, wrong, f"The {role} {name!r} is missing, negative or infinite", remedy)
+    if not table.partial and not weights.any():
+        raise InputError(f"The {role} {name!r} is zero in every row of {table.name}. Some rows must count.")
+    return weights
