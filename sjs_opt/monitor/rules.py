@@ -19,9 +19,7 @@ _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": ope
 _ALERT = re.compile(r"(.+?)([<>]=?) *([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?) *(%?)")
 _BY_CLASS = ("precision", "recall", "specificity")
 _NEEDS = {
-    **dict.fromkeys(
-        [*METRICS, "specificity", "confusion"], "the model's probabilities. Name them in `proba` (--proba)"
-    ),
+    **dict.fromkeys([*METRICS, "specificity", "confusion"], "the model's probabilities, in `proba` (--proba)"),
     "value": "`payoffs`, and the model's probabilities or predictions",
     "lead": "`challengers`",
 }
