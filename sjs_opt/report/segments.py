@@ -1,0 +1,53 @@
+"""The table of segments, with the worst first."""
+
+import numpy as np
+import pandas as pd
+
+from sjs_opt.errors import Note
+from sjs_opt.inference.segments import segment_answers
+from sjs_opt.inference.source import Origin
+from sjs_opt.report import frames
+from sjs_opt.report.findings import SEGMENT_COLUMNS
+
+# With a smaller share outside the commonest class, accuracy says little about the model.
+RARE = 0.15
+
+
+def segment_table(origin: Origin) -> tuple[pd.DataFrame | None, tuple[Note, ...]]:
+    """`result.segments`, or None without the option; and the notes on what each segment was compared with."""
+    segments, notes = segment_answers(origin)
+    parts = []
+    for segment in segments:
+        estimates = segment.answer.estimates
+        tables = {
+            "prior": frames.prior_table(estimates, segment.answer.names),
+            "metric": frames.metric_table(estimates),
+        }
+        part = pd.concat(tables, names=["quantity", "name"]).reset_index()
+        parts.append(part.assign(segment=segment.name, rows=segment.answer.target.size))
+    if not parts:
+        return None, notes
+    return worst_first(pd.concat(parts, ignore_index=True)[SEGMENT_COLUMNS]), notes
+
+
+def ranking_metric(table: pd.DataFrame) -> str | None:
+    """What makes a segment worse than another: money if given, F1 where a class is rare, else accuracy."""
+    priors, metrics = (table[table["quantity"] == quantity] for quantity in ("prior", "metric"))
+    rows = (priors["source"] * priors["rows"]).groupby(priors["name"]).sum()
+    wanted = ["value", "f1" if rows.max() > (1 - RARE) * rows.sum() else "accuracy"]
+    return next((name for name in wanted if name in set(metrics["name"])), None)
+
+
+def worst_first(table: pd.DataFrame) -> pd.DataFrame:
+    """Clear falls from the source come first, by size; then the rest, from the lowest estimate up.
+
+    Without a model, the largest change of a class's share comes first.
+    """
+    if metric := ranking_metric(table):
+        rows = table[(table["quantity"] == "metric") & (table["name"] == metric)].set_index("segment")
+        fall = (rows["estimate"] - rows["source"]).where(rows["upper"] < rows["source"], 0)
+        order = rows.index[np.lexsort((rows["estimate"], fall))]
+    else:
+        change = (table["estimate"] - table["source"]).abs().groupby(table["segment"], sort=False).max()
+        order = change.sort_values(ascending=False, kind="stable").index
+    return table.iloc[np.argsort(order.get_indexer(table["segment"]), kind="stable")].reset_index(drop=True)
