@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from sjs_opt.errors import Note
-from sjs_opt.inference.segments import segment_answers
+from sjs_opt.inference.segments import Segment, segment_answers
 from sjs_opt.inference.source import Origin
-from sjs_opt.report import frames
 from sjs_opt.report.findings import SEGMENT_COLUMNS
+from sjs_opt.report.frames import metric_table, prior_table
 
 # With a smaller share outside the commonest class, accuracy says little about the model.
 RARE = 0.15
@@ -16,18 +16,15 @@ RARE = 0.15
 def segment_table(origin: Origin) -> tuple[pd.DataFrame | None, tuple[Note, ...]]:
     """`result.segments`, or None without the option; and the notes on what each segment was compared with."""
     segments, notes = segment_answers(origin)
-    parts = []
-    for segment in segments:
-        estimates = segment.answer.estimates
-        tables = {
-            "prior": frames.prior_table(estimates, segment.answer.names),
-            "metric": frames.metric_table(estimates),
-        }
-        part = pd.concat(tables, names=["quantity", "name"]).reset_index()
-        parts.append(part.assign(segment=segment.name, rows=segment.answer.target.size))
-    if not parts:
-        return None, notes
-    return worst_first(pd.concat(parts, ignore_index=True)[SEGMENT_COLUMNS]), notes
+    parts = list(map(segment_rows, segments))
+    return worst_first(pd.concat(parts)) if parts else None, notes
+
+
+def segment_rows(segment: Segment) -> pd.DataFrame:
+    answer = segment.answer
+    tables = {"prior": prior_table(answer.estimates, answer.names), "metric": metric_table(answer.estimates)}
+    rows = pd.concat(tables, names=["quantity", "name"]).reset_index()
+    return rows.assign(segment=segment.name, rows=answer.target.size)[SEGMENT_COLUMNS]
 
 
 def ranking_metric(table: pd.DataFrame) -> str | None:
