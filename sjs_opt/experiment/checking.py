@@ -19,7 +19,6 @@ from sjs_opt.experiment.measures import MEASURES, RUN_COLUMNS
 from sjs_opt.experiment.plan import Study, variants
 from sjs_opt.experiment.writing import template_faults
 from sjs_opt.options import SOLVERS, Options, parse_options
-from sjs_opt.simulate import Population
 from sjs_opt.solvers import check_solver
 
 SectionT = TypeVar("SectionT", bound=Section)
@@ -149,9 +148,7 @@ def _scenario_faults(scenario: Scenario, study: Study) -> Iterator[str]:
         else:
             yield f"unknown make {scenario.make!r}. {suggestion(scenario.make, [*scenarios.MAKERS, 'module:function'])}"
         return
-    known = ["rows", *inspect.signature(scenarios.MAKERS[scenario.make]).parameters]
-    if scenario.make == "synthetic":
-        known = list(dict.fromkeys([*known[:-1], *inspect.signature(Population).parameters]))
+    known = scenarios.option_names(scenario.make)
     yield from _unknown(given, known)
     for variant, _ in variants(scenario):
         # A draw of a few rows finds every fault of the options that a full draw would.

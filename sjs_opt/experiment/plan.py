@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sjs_opt.experiment.config import Axes, Method, Quick, Scenario, Settings
+from sjs_opt.experiment.scenarios import MAKERS
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def _shrunk(scenario: Scenario, quick: Quick) -> Scenario:
         return min(value, quick.rows) if key.endswith("rows") and isinstance(value, int) else value
 
     options = {key: capped(key, value) for key, value in scenario.options.items()}
-    if scenario.make in ("synthetic", "inject", "split") and "rows" not in scenario.vary:
+    if scenario.make in MAKERS and "rows" not in scenario.vary:
         options.setdefault("rows", quick.rows)
     vary: Axes = {}
     for key, values in scenario.vary.items():

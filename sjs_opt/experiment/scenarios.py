@@ -1,7 +1,8 @@
 """From a scenario's options to the case that its methods see."""
 
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,15 @@ MAKERS: dict[str, Callable[..., simulate.Pair]] = {
     "synthetic": simulate.synthetic,
     "inject": simulate.inject,
     "split": simulate.split,
+    "stream": simulate.stream,
 }
 PUBLIC_TABLES: dict[str, tuple[Callable[[], pd.DataFrame], dict[str, Any]]] = {
     "adult": (datasets.adult, {"label": "income", "proba": {"<=50K": "p_<=50K", ">50K": "p_>50K"}}),
     "flights": (datasets.flights, {"label": "late", "ignore": ["date"], "train_rows": 5000}),
     "rodents": (datasets.rodents, {"label": "genus", "ignore": ["year"], "train_rows": 3000}),
+    **{
+        name: (partial(datasets.held_out, name), {"label": "outcome", "train_rows": 1500}) for name in datasets.HELD_OUT
+    },
 }
 
 
@@ -44,6 +49,13 @@ def make(maker: str, options: dict[str, Any], seed: int, folder: Path) -> Any:
     if "label" not in options:
         raise InputError(f"Give the option label, the column of classes in {name!r}.")
     return MAKERS[maker](_read(file, options["label"], file.stat().st_mtime_ns), **options)
+
+
+def option_names(maker: str) -> list[str]:
+    """The options of one of our makers, with those that it passes on."""
+    function = {"synthetic": simulate.Population, "stream": simulate.split}.get(maker, MAKERS[maker])
+    parameters = {**signature(MAKERS[maker]).parameters, **signature(function).parameters}
+    return ["rows", *(name for name, parameter in parameters.items() if parameter.kind is not parameter.VAR_KEYWORD)]
 
 
 @cache

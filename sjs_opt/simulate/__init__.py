@@ -2,7 +2,7 @@
 
 from sjs_opt.simulate.pair import Pair
 from sjs_opt.simulate.population import Population, synthetic
-from sjs_opt.simulate.real import inject, split
+from sjs_opt.simulate.real import inject, split, stream
 from sjs_opt.simulate.tilt import KINDS
 
-__all__ = ["KINDS", "Pair", "Population", "inject", "split", "synthetic"]
+__all__ = ["KINDS", "Pair", "Population", "inject", "split", "stream", "synthetic"]

@@ -28,6 +28,7 @@ class Pair:
     shifted: tuple[str, ...] = ()  # the features of the shift's sparse part
     population: "Population | None" = field(default=None, repr=False)  # the laws behind synthetic tables
     weight: str | None = None  # the column of row counts, where the tables are exact laws
+    history: tuple[pd.DataFrame, ...] = field(default=(), repr=False)  # labelled periods before the target, in order
 
     @property
     def options(self) -> dict[str, Any]:

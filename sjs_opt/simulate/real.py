@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from datetime import date
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -54,7 +56,7 @@ def inject(
         cut = min(source_rows, len(table) // 3)
         kept = rng.random(len(table) - cut) < weights[cut:] / weights[cut:].max()
         source, target = table[:cut], table[cut:][kept][:target_rows]
-    return _pair(source, target, training, label, proba, positive, tilt.kind, tilt.shifted)
+    return _pair([source, target], training, label, proba, positive, tilt.kind, tilt.shifted)
 
 
 def split(
@@ -64,6 +66,7 @@ def split(
     source: Side,
     target: Side,
     label: str,
+    history: Sequence[Side] = (),
     proba: Proba = None,
     positive: Hashable | None = None,
     ignore: Sequence[str] = (),
@@ -76,19 +79,28 @@ def split(
 
     `source` and `target` are lists of values of the column `by`, or ranges `{"from": a, "to": b}` with both ends
     included. The column itself is left out. With `train_rows`, other rows of the source's side train a model.
+    `history` lists the periods between the two, whose labels have arrived.
     """
     rng = np.random.default_rng(seed)
     _require(table, [by])
     ignore = [column for column in ignore if column != by]
     table = _usable(table, label, proba, ignore, train_rows, min(source_rows, target_rows))
-    in_source, in_target = _side(table[by], source), _side(table[by], target)
-    if (in_source & in_target).any():
-        raise InputError(f"source and target share rows. Give them different values of {by!r}.")
-    first, second = (table[side].drop(columns=by).sample(frac=1, random_state=rng) for side in (in_source, in_target))
+    sides = [_side(table[by], side) for side in (source, target, *history)]
+    if np.sum(sides, axis=0).max() > 1:
+        named = "source, target and the periods between" if history else "source and target"
+        raise InputError(f"{named} share rows. Give them different values of {by!r}.")
+    first, *later = (table[side].drop(columns=by).sample(frac=1, random_state=rng) for side in sides)
     if len(first) <= train_rows:
         raise InputError(f"The source's side has {len(first):,} rows, all taken for training. Lower train_rows.")
-    sample = first[train_rows:][:source_rows]
-    return _pair(sample, second[:target_rows], first[:train_rows], label, proba, positive, "natural", ())
+    samples = [first[train_rows:][:source_rows], *(rows[:target_rows] for rows in later)]
+    return _pair(samples, first[:train_rows], label, proba, positive, "natural", ())
+
+
+def stream(table: pd.DataFrame, *, periods: Sequence[Side], period: int, **options: Any) -> Pair:
+    """A `split` whose target is number `period` of `periods`, counted from 1. Those before it are its history."""
+    if not 1 <= period <= len(periods):
+        raise InputError(f"period must be from 1 to {len(periods)}, the number of periods, not {period}.")
+    return split(table, target=periods[period - 1], history=periods[: period - 1], **options)
 
 
 def _side(column: pd.Series, side: Side) -> pd.Series:
@@ -133,8 +145,7 @@ def _usable(
 
 
 def _pair(
-    source: pd.DataFrame,
-    target: pd.DataFrame,
+    samples: list[pd.DataFrame],  # the source, the target, and its history
     training: pd.DataFrame,
     label: str,
     proba: Proba,
@@ -142,14 +153,14 @@ def _pair(
     kind: str,
     shifted: tuple[str, ...],
 ) -> Pair:
-    both = pd.concat([source, target], ignore_index=True)
+    rows = pd.concat(samples, ignore_index=True)
     # A config file can only spell classes as text.
-    classes = {str(name): name for name in pd.concat([both[label], training[label]]).drop_duplicates().tolist()}
+    classes = {str(name): name for name in pd.concat([rows[label], training[label]]).drop_duplicates().tolist()}
     if len(training):
         proba = {classes[name]: f"p_{name}" for name in sorted(classes)}
-        if taken := [column for column in proba.values() if column in both]:
+        if taken := [column for column in proba.values() if column in rows]:
             raise InputError(f"The table already has a column {taken[0]!r}. Name it in proba or in ignore.")
-        both = both.join(_model_scores(training, both, label, proba))
+        rows = rows.join(_model_scores(training, rows, label, proba))
     named = {classes.get(str(name), name): column for name, column in proba.items()} if proba else None
     names = sorted(named or classes.values(), key=str)
     if positive is not None:
@@ -158,8 +169,10 @@ def _pair(
         positive = classes[str(positive)]
     elif len(names) == 2:
         positive = names[1]
-    source, target = both[: len(source)], both[len(source) :].reset_index(drop=True)
-    return Pair(source, target.drop(columns=label), target[label], label, named, positive, kind, shifted)
+    ends = np.cumsum([0, *map(len, samples)])
+    source, target, *history = (rows[start:end].reset_index(drop=True) for start, end in pairwise(ends))
+    labels = target.pop(label)
+    return Pair(source, target, labels, label, named, positive, kind, shifted, history=tuple(history))
 
 
 def _model_scores(training: pd.DataFrame, table: pd.DataFrame, label: str, proba: Mapping) -> pd.DataFrame:
@@ -181,5 +194,6 @@ def _model_scores(training: pd.DataFrame, table: pd.DataFrame, label: str, proba
     )
     model.fit(encoded(training), pd.Index(list(proba)).get_indexer(training[label]))
     scores = np.zeros((len(table), len(proba)))
-    scores[:, model.classes_] = model.predict_proba(encoded(table))
+    # Trained on a single class, the model still gives two columns.
+    scores[:, model.classes_] = model.predict_proba(encoded(table))[:, : len(model.classes_)]
     return pd.DataFrame(scores, table.index, list(proba.values()))
