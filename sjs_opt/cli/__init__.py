@@ -1,6 +1,7 @@
 """The command line. Commands import the engine only when they run, so that `--help` is quick."""
 
 import re
+import signal
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -13,14 +14,14 @@ from sjs_opt.cli.demo import demo
 from sjs_opt.cli.estimate import estimate
 from sjs_opt.cli.monitor import monitor
 from sjs_opt.cli.output import warn
-from sjs_opt.cli.process import guarded_streams, unwinding_on_signals
+from sjs_opt.cli.process import guarded_streams, import_for_good, unwinding_on_signals
 from sjs_opt.errors import InputError, SJSError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 2 bad input or usage, 3 an alert fired, 1 anything else."""
     with unwinding_on_signals(), guarded_streams() as output:
-        status = _run(sys.argv[1:] if arguments is None else arguments)
+        status = _run(sys.argv[1:] if arguments is None else arguments, whole_process=arguments is None)
         output.flush()
         if output.failure:
             warn(f"Error: Cannot write the result to standard output: {output.failure.strerror}.")
@@ -28,9 +29,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return status or int(output.failure is not None)
 
 
-def _run(arguments: Sequence[str]) -> int:
+def _run(arguments: Sequence[str], whole_process: bool) -> int:
     try:
-        return _app()(_values_attached(arguments), exit_on_error=False, print_error=False) or 0
+        command, given, _ = _app().parse_args(_values_attached(arguments), exit_on_error=False, print_error=False)
+        if whole_process and "flags" in given.kwargs:
+            import_for_good("sjs_opt.estimator")
+        return command(*given.args, **given.kwargs) or 0
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
     except (CycloptsError, SJSError) as error:
         late = isinstance(error, MissingArgumentError) and any(name in str(error) for name in ("SOURCE", "TARGET"))
         warn(f"Error: {error}" + (" Give both tables before the options." if late else ""))
@@ -57,7 +63,6 @@ def _app() -> App:
         name="sjs-opt",
         help="Class priors, model metrics and shifted features on data whose labels have not arrived.",
         default_parameter=Parameter(negative=(), show_default=False),
-        result_action="return_value",
     )
     app.command(demo, sort_key=0)
     readers: dict[str, App] = {}

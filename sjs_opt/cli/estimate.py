@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from sjs_opt.cli.flags import OUTPUT, Flags, Output
+from sjs_opt.cli.flags import ALERT_FIRED, MANY, OUTPUT, Flags, Output
 
 
 def estimate(
@@ -14,11 +14,12 @@ def estimate(
     /,
     *,
     flags: Flags,
+    alert: Annotated[list[str] | None, MANY, Parameter(group=OUTPUT)] = None,
     json: Annotated[bool, Parameter(group=OUTPUT)] = False,
     report: Output = None,
     weights: Output = None,
     posteriors: Output = None,
-) -> None:
+) -> int:
     """Estimate the target's class priors, the model's metrics there, and what shifted.
 
     Parameters
@@ -27,6 +28,8 @@ def estimate(
         The labelled table: CSV, TSV, Parquet or xlsx.
     target
         The unlabelled table; also a folder or glob of Parquet files larger than memory.
+    alert
+        Such as "accuracy<0.8" or "prior:yes>30%". Exit with status 3 if the whole interval is past the threshold.
     json
         Print the result as JSON.
     report
@@ -37,8 +40,11 @@ def estimate(
         Write each target row's corrected class probabilities; for a folder or glob, to a new folder.
     """
     from sjs_opt import estimator
+    from sjs_opt.cli.alerts import alert_lines
     from sjs_opt.cli.output import check_distinct, show
+    from sjs_opt.monitor.rules import FIRED, judge_alerts
     from sjs_opt.report import REPORT_FORMATS
+    from sjs_opt.report.findings import plain
     from sjs_opt.report.text import as_text
     from sjs_opt.tables import TABLE_FORMATS, check_output
     from sjs_opt.tables.loading import parquet_files
@@ -50,10 +56,16 @@ def estimate(
             check_output(path, (source, target), formats)
 
     result = estimator.estimate(source, target, **flags.options(source))
+    findings = result.findings
+    states = judge_alerts(alert, findings)
     if report:
         result.report(report)
     if weights:
         result.write_weights(weights)
     if posteriors:
         result.write_posteriors(posteriors)
-    show(result.to_dict() if json else as_text(result.findings, warnings=False), result.warnings)
+    if json:
+        show(result.to_dict() | ({"alerts": plain(states.to_dict("records"))} if alert else {}), result.warnings)
+    else:
+        show("\n\n".join(filter(None, [alert_lines(states), as_text(findings, warnings=False)])), result.warnings)
+    return ALERT_FIRED if (states["state"] == FIRED).any() else 0

@@ -1,5 +1,6 @@
-"""How every command ends when its surroundings fail it: a closed pipe, a full disk, a signal."""
+"""The process around every command: a quick start, and a clean end after a closed pipe, a full disk or a signal."""
 
+import gc
 import io
 import os
 import signal
@@ -7,6 +8,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from importlib import import_module
 from types import FrameType
 from typing import Any
 
@@ -67,3 +69,13 @@ def unwinding_on_signals() -> Iterator[None]:
 def _unwind(number: int, _: FrameType | None) -> None:
     if not isinstance(sys.exception(), SystemExit):  # a second signal must not cut the clearing up short
         raise SystemExit(128 + number)
+
+
+def import_for_good(module: str) -> None:
+    """Keep the garbage collector off all that this imports. Searching it, now and at exit, would slow a small run."""
+    gc.disable()
+    try:
+        import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()

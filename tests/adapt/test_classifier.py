@@ -11,7 +11,9 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV, GroupKFold, RepeatedKFold, ShuffleSplit, TimeSeriesSplit
 from sklearn.multiclass import OutputCodeClassifier
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -35,7 +37,7 @@ def arrays():
 
 def test_it_gains_under_joint_shift_and_survives_cloning_and_pickling():
     X, y, X_target, hidden = tables("joint", shifted=["x1"], classes=3, seed=1)
-    y, hidden = (own.map({0: "c", 1: "class 10", 2: "class 9"}) for own in (y, hidden))
+    y, hidden = (labels.map({0: "c", 1: "class 10", 2: "class 9"}) for labels in (y, hidden))
     model = make_pipeline(
         make_column_transformer((OneHotEncoder(), ["x1"]), remainder="passthrough"), LogisticRegression()
     )
@@ -107,9 +109,74 @@ def test_other_classifiers_and_inputs(arrays, model, form):
 def test_weights_go_straight_into_sample_weight():
     X, y, X_target, hidden = tables("label")
     weights = sjs_opt.estimate(X.assign(y=y), X_target, label="y").weights
-    plain, weighted = (LogisticRegression().fit(X[NUMERIC], y, sample_weight=own) for own in (None, weights))
+    plain, weighted = (LogisticRegression().fit(X[NUMERIC], y, sample_weight=given) for given in (None, weights))
     losses = [log_loss(hidden, model.predict_proba(X_target[NUMERIC])) for model in (plain, weighted)]
     assert losses[1] < losses[0] - 0.03
+
+
+@pytest.mark.parametrize(
+    "names",
+    [(" no", "yes  sir "), ("0.0", "1.0"), ("1", "1.0"), ("Yes", "yes"), ("", "null"), ("N/A", "None"), ("10", "9")],
+)
+def test_the_spelling_of_the_classes_changes_nothing(arrays, names):
+    X, y, X_target = arrays[0][:500] - 100, arrays[1][:500], arrays[2][:500] - 100
+    plain = ShiftAdaptedClassifier(cv=2).fit(X, y, X_target)
+    named = ShiftAdaptedClassifier(cv=2, options={"positive": names[1]}).fit(X, np.array(names)[y], X_target)
+    assert tuple(named.classes_) == names
+    np.testing.assert_allclose(named.predict_proba(X_target), plain.predict_proba(X_target), atol=1e-3)
+    assert named.result_.metrics.loc["recall", "source"] == pytest.approx(plain.result_.metrics.loc["recall", "source"])
+
+
+@pytest.mark.parametrize(
+    "cv",
+    [TimeSeriesSplit(3), ShuffleSplit(3, test_size=0.3, random_state=0), RepeatedKFold(n_splits=2, random_state=0)],
+)
+def test_splitters_that_test_a_row_never_or_twice(arrays, cv):
+    X, y, X_target, hidden = arrays
+    adapted = ShiftAdaptedClassifier(KNeighborsClassifier(1), cv=cv).fit(X, y, X_target)
+    tested = np.unique(np.concatenate([test for _, test in cv.split(X)]))
+    np.testing.assert_array_equal(adapted.result_.weights.index, tested)
+    assert adapted.result_.metrics.loc["accuracy", "source"] < 0.9  # it is 1 on rows that it has seen
+    assert adapted.result_.priors.loc["1", "estimate"] == pytest.approx(hidden.mean(), abs=0.06)
+
+
+def test_a_fold_may_lack_a_class():
+    X, y, X_target, _ = tables("label", classes=3)
+    late = np.argsort((y == 0) & (np.arange(len(y)) < 1000), kind="stable")
+    X, y = X[NUMERIC].iloc[late], y.iloc[late]
+    adapted = ShiftAdaptedClassifier(RidgeClassifier(), cv=TimeSeriesSplit(3)).fit(X, y, X_target[NUMERIC])
+    assert 0 not in y[:500].tolist()
+    assert adapted.predict_proba(X_target[NUMERIC]).mean(axis=0).min() > 0.02
+
+
+@pytest.mark.parametrize("cv", [3, GroupKFold(3)])
+def test_groups_keep_copies_of_a_row_in_one_fold_and_are_the_clusters(arrays, cv):
+    groups = np.repeat(np.arange(400), 4)
+    X, y, X_target = arrays[0][groups], arrays[1][groups], arrays[2]
+    adapted = ShiftAdaptedClassifier(KNeighborsClassifier(1), cv=cv).fit(X, y, X_target, groups=groups)
+    assert adapted.result_.metrics.loc["accuracy", "source"] < 0.9
+    assert adapted._shift.options.cluster == "(groups)"
+
+
+def test_groups_reach_a_search_and_are_asked_for_by_name(arrays):
+    X, y, groups = arrays[0][:300] - 100, arrays[1][:300], np.arange(300) // 3
+    search = GridSearchCV(LogisticRegression(), {"C": [1]}, cv=GroupKFold(2))
+    adapted = ShiftAdaptedClassifier(search, cv=2).fit(X, y, groups=groups, sample_weight=1 + y)
+    np.testing.assert_allclose(adapted.estimator_.best_estimator_.coef_, LogisticRegression().fit(X, y, 1 + y).coef_)
+    with pytest.raises(InputError, match="groups="):
+        ShiftAdaptedClassifier(cv=GroupKFold(2)).fit(X, y)
+
+
+def test_weights_reach_a_pipelines_model_and_the_estimate(arrays):
+    X, y, X_target, _ = arrays
+    weights, model = 1.0 + 2 * y, make_pipeline(StandardScaler(), LogisticRegression())
+    adapted = ShiftAdaptedClassifier(model, unlabelled=-1)
+    adapted.fit(np.r_[X, X_target], np.r_[y, np.full(2000, -1)], sample_weight=np.r_[weights, np.ones(2000)])
+    expected = clone(model).fit(X, y, logisticregression__sample_weight=weights)
+    np.testing.assert_allclose(adapted.estimator_[-1].coef_, expected[-1].coef_)
+    assert adapted._shift.options.sampling_weight == "(sample_weight)"
+    with pytest.warns(UserWarning, match="takes no sample_weight"):
+        ShiftAdaptedClassifier(KNeighborsClassifier(), cv=2).fit(X, y, sample_weight=weights)
 
 
 @parametrize_with_checks([ShiftAdaptedClassifier(cv=2)])

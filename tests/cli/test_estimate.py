@@ -144,6 +144,10 @@ def test_a_bad_source_is_one_message_and_status_2(command, change, message):
         ["--posteriors", "missing/out.csv", "--weights", "weights.csv"],
         ["--weights", "out.csv", "--posteriors", "./out.csv"],
         ["--report", "report.pdf"],
+        ["--alert"],
+        ["--alert", "", "--weights", "weights.csv"],
+        ["--alert", "acuracy<0.8", "--weights", "weights.csv"],
+        ["--shifted", "--json"],
     ],
 )
 def test_bad_usage_is_status_2_and_writes_nothing(command, flags, tmp_path):
@@ -163,6 +167,25 @@ def test_written_tables_line_up_with_the_inputs(command):
     assert weights[[0, 700]].tolist() == [0, 0]
     np.testing.assert_allclose(weights, expected.weights)
     np.testing.assert_allclose(pd.read_parquet("posteriors.parquet"), expected.posteriors)
+
+
+@pytest.mark.parametrize(
+    ("rules", "states", "expected"),
+    [(["accuracy<0.99", "prior:>50K>99%"], ["fired", "clear"], 3), (["accuracy<0.1"], ["clear"], 0)],
+)
+def test_an_alert_sets_the_status(command, rules, states, expected):
+    status, output, _ = command("--label-shift", "--json", "--alert", *rules)
+    found = json.loads(output)
+    assert (status, [alert["state"] for alert in found["alerts"]]) == (expected, states)
+    assert found["alerts"][0]["upper"] == found["metrics"]["accuracy"]["upper"]
+    assert states[0] in command("--label-shift", "--alert", *rules)[1].splitlines()[0]
+
+
+def test_a_class_may_be_negative(command):
+    expected = estimates(command("--json", "--label-shift")[1])
+    pd.read_csv("source.csv").replace({"<=50K": "-1", ">50K": "1"}).to_csv("source.csv", index=False)
+    roles = ["--proba", "1=p_>50K", "-1=p_<=50K", "--label", "income"]
+    assert estimates(command("--json", "--label-shift", roles=roles)[1])[:6] == pytest.approx(expected[:6])
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["estimate", "--help"]])
