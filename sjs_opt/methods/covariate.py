@@ -22,5 +22,6 @@ def rates(sides: Sides, target: Target, cells: Cells, options: Options) -> Rates
     classes = sides.source.classes
     present, source_rates = simplex_faces(cells)
     equations, cell = np.tile(np.eye(classes), (cells.size, 1)), np.repeat(np.arange(cells.size), classes)
-    solution = solve(LeastSquares(equations, source_rates.ravel(), cell, present, source_rates), options.solver)
+    problems = LeastSquares(equations, source_rates.ravel(), cell, present, source_rates)
+    solution = solve(problems, options.solver, options.solver_options)
     return Rates(solution, np.empty((len(sides.source), 0)))

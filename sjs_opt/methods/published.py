@@ -73,6 +73,11 @@ def _as_published(
     return Adjustment(totals.rates, weights, follow_within_bins(sides, target, corrector.cells, weights), corrector)
 
 
+def rows_at_hand(target: Target) -> Rows:
+    """All of the target's rows if they are in memory, else its sample."""
+    return target.rows if target.sampled and target.rows else target.sample
+
+
 def count_cells(cells: Cells, rows: Rows) -> list[Floats]:
     return [group_sums(cells.assign(rows.codes), rows.counts, cells.size)]
 

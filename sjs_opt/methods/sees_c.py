@@ -8,7 +8,7 @@ import numpy as np
 from sjs_opt.arrays import Floats, Ints, group_products, group_sums, normalised, ratio, row_sums
 from sjs_opt.errors import SolverError
 from sjs_opt.methods.identification import posterior_singular_values
-from sjs_opt.methods.published import Rates, calibration_in_cells
+from sjs_opt.methods.published import Rates, calibration_in_cells, rows_at_hand
 from sjs_opt.methods.subcells import simplex_faces
 from sjs_opt.options import Options
 from sjs_opt.rows.cells import Cells
@@ -45,19 +45,18 @@ def rates(sides: Sides, target: Target, cells: Cells, options: Options) -> Rates
     source, cell = sides.source, cells.source_cell
     assert source.held_out is not None
     ratios = Ratios(cells, calibration_in_cells(source, cells))
-    solution = _solve(ratios, target, options.solver)
+    solution = _solve(ratios, target, options)
     held_out, inside = ratios.of(source.held_out, cell), 0.98 * solution.rates + 0.02 * simplex_faces(cells)[1]
     instruments = ratio(held_out, row_sums(held_out * inside[cell])[:, None])
     return Rates(solution, instruments, posterior_singular_values(source, cells))
 
 
-def _solve(ratios: Ratios, target: Target, solver: str) -> Solution:
-    if target.sampled and target.rows is None:
-        return _finish_by_passes(ratios, target, solve(ratios.problems(target.sample), solver), solver)
-    return solve(ratios.problems(target.rows if target.sampled and target.rows else target.sample), solver)
+def _solve(ratios: Ratios, target: Target, options: Options) -> Solution:
+    solution = solve(ratios.problems(rows_at_hand(target)), options.solver, options.solver_options)
+    return _finish_by_passes(ratios, target, solution, options) if target.sampled and target.rows is None else solution
 
 
-def _finish_by_passes(ratios: Ratios, target: Target, solution: Solution, solver: str) -> Solution:
+def _finish_by_passes(ratios: Ratios, target: Target, solution: Solution, options: Options) -> Solution:
     """Newton steps from the sample's answer, until the certificate of the joint problem holds on all rows."""
     allowed, reference = simplex_faces(ratios.cells)
     rates = 0.999 * solution.rates + 0.001 * reference
@@ -67,7 +66,9 @@ def _finish_by_passes(ratios: Ratios, target: Target, solution: Solution, solver
         gaps = np.log(np.maximum(slope.max(axis=1), 1)) * normalised(rows)
         if gaps.sum() <= PARTITIONED_GAP:
             return replace(solution, rates=rates, gaps=np.full(len(gaps), gaps.sum()))
-        solution = solve(as_least_squares(curvature, 2 * slope, allowed, reference), solver)
+        solution = solve(
+            as_least_squares(curvature, 2 * slope, allowed, reference), options.solver, options.solver_options
+        )
         # No rate falls more than a hundredfold in a step, so no row's likelihood can vanish.
         rates = normalised(np.maximum(solution.rates, rates / 100))
     raise SolverError(f"SEES-c did not converge in {MOST_PASSES} passes over the target. Try the default method.")

@@ -20,7 +20,7 @@ def rates(sides: Sides, target: Target, cells: Cells, options: Options) -> Rates
 
 def rates_on(subcells: SubCells, source: Rows, target: Target, options: Options) -> Rates:
     (present, _), cell = simplex_faces(subcells.cells), subcells.cells.source_cell
-    solution = solve(subcells.problems(*target.total(subcells.count)), options.solver)
+    solution = solve(subcells.problems(*target.total(subcells.count)), options.solver, options.solver_options)
     instruments = subcells.matrix[subcells.assign(source)]
     # The rates sum to one, so only differences between the classes' equations bind.
     instruments = (instruments - (row_sums(instruments) / present.sum(axis=1)[cell])[:, None]) * present[cell]

@@ -1,7 +1,10 @@
 """Who solves which cell, and which answers are accepted."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
+from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +22,8 @@ NEWTON_GAP = 1e-8
 CONIC_GAP = 1e-5
 # A small gap says little about the rates of a nearly flat cell, so a conic answer must also be this near to Newton's.
 CONIC_DISTANCE = 1e-4
+# Each distinct row of a likelihood is one exponential cone. More than this take a conic solver minutes.
+MOST_CONES = 100_000
 
 
 @dataclass(frozen=True)
@@ -28,28 +33,35 @@ class Attempt:
     rates: Floats  # (cells, classes) NaN where it gave no answer
     gaps: Floats  # (cells,) infinite there
     statuses: tuple[str, ...]  # per cell, in the solver's own words; "empty" for a cell without informative rows
+    seconds: float  # of the whole call
+    solver_seconds: float  # inside the solver, without our arranging and cvxpy's rewriting
 
 
-def attempt(problems: Problems, solver: str, tolerance: float = NEWTON_GAP) -> Attempt:
+def attempt(
+    problems: Problems, solver: str, tolerance: float = NEWTON_GAP, options: Mapping[str, Any] | None = None
+) -> Attempt:
     """Ask one solver for a gap of `tolerance`, with no fallback or tie rule. The answer is only put on the simplex."""
-    check_solver(solver, SOLVERS[1:])
+    solver, start, inside = check_solver(solver, SOLVERS[1:]), perf_counter(), 0.0
     batch, present = arrange(problems)
     rates, gaps = problems.reference.astype(np.float64), np.zeros(len(present))
     statuses = np.full(len(present), "empty", dtype=object)
     if present.any():
-        rates[present], gaps[present], statuses[present] = _attempt(batch, solver, tolerance)
-    return Attempt(rates, gaps, tuple(statuses))
+        rates[present], gaps[present], statuses[present], inside = _attempt(batch, solver, tolerance, options)
+    return Attempt(rates, gaps, tuple(statuses), perf_counter() - start, inside)
 
 
-def solve(problems: Problems, solver: str = "auto") -> Solution:
+def solve(problems: Problems, solver: str = "auto", options: Mapping[str, Any] | None = None) -> Solution:
     """A certified answer for every cell. Cells that `solver` fails go to another, and the result says so."""
-    check_solver(solver)
+    solver = check_solver(solver)
     first = "newton" if solver == "auto" else solver
     batch, present = arrange(problems)
     rates, gaps = problems.reference.astype(np.float64), np.zeros(len(present))
     if not present.any():
         return Solution(rates, gaps, first)
-    rates[present], gaps[present], solved_by = _certified(batch, first)
+    if first != "newton" and batch.weights is not None and len(batch.weights) > MOST_CONES:
+        # Rows that differ in their cell or in their first ratio are distinct.
+        check_size(len(np.unique(np.repeat(np.arange(len(batch.sizes)), batch.sizes) + 1j * batch.columns[0])))
+    rates[present], gaps[present], solved_by = _certified(batch, first, options)
     used = sorted(set(solved_by), key=lambda name: (name != first, name))
     if used == [first]:
         return Solution(rates, gaps, first)
@@ -60,15 +72,28 @@ def solve(problems: Problems, solver: str = "auto") -> Solution:
     return Solution(rates, gaps, "+".join(used), fallback)
 
 
-def check_solver(solver: str, known: tuple[str, ...] = SOLVERS) -> None:
-    """Refuse a solver that is unknown or not installed."""
-    if solver not in known:
-        raise InputError(f"Unknown solver {solver!r}. {suggestion(solver, known)}")
-    if solver == "ecos" and find_spec("ecos") is None:
+def check_solver(solver: str, known: tuple[str, ...] = SOLVERS) -> str:
+    """The name in lower case. Beside the `known` ones, any solver that cvxpy finds installed will do."""
+    name = str(solver).lower()
+    if name == "ecos" and find_spec("ecos") is None:
         raise InputError("ECOS is not installed. Add it with pip install 'sjs-opt[ecos]', or choose another solver.")
+    if name not in known:
+        from sjs_opt.solvers import conic
+
+        if name not in (choices := dict.fromkeys([*known, *conic.installed()])):
+            raise InputError(f"Unknown solver {solver!r}, or one that is not installed. {suggestion(solver, choices)}")
+    return name
 
 
-def _certified(batch: Batch, first: str) -> tuple[Floats, Floats, np.ndarray]:
+def check_size(cones: int) -> None:
+    if cones > MOST_CONES:
+        raise InputError(
+            f"The likelihood has {cones:,} distinct target rows; for a conic solver the limit is {MOST_CONES:,}. "
+            'Leave `solver` at "auto", which takes any size, or use method="sees-d", which needs only counts.'
+        )
+
+
+def _certified(batch: Batch, first: str, options: Mapping[str, Any] | None) -> tuple[Floats, Floats, np.ndarray]:
     """Rates, gaps, and the name of each cell's solver."""
     rates, gaps = _answer(batch, "newton")
     by_newton = gaps <= NEWTON_GAP
@@ -78,7 +103,7 @@ def _certified(batch: Batch, first: str) -> tuple[Floats, Floats, np.ndarray]:
         cells = np.ones_like(unsolved) if solver == first else unsolved
         if not cells.any():
             break
-        conic_rates, conic_gaps = _answer(batch.only(cells), solver)
+        conic_rates, conic_gaps = _answer(batch.only(cells), solver, options if solver == first else None)
         near = np.abs(conic_rates - rates[cells]).max(axis=1) <= CONIC_DISTANCE
         accepted = (conic_gaps <= CONIC_GAP) & (near | ~by_newton[cells])
         taken = np.flatnonzero(cells)[accepted]
@@ -92,17 +117,21 @@ def _certified(batch: Batch, first: str) -> tuple[Floats, Floats, np.ndarray]:
     return rates, gaps, solved_by
 
 
-def _answer(batch: Batch, solver: str) -> tuple[Floats, Floats]:
+def _answer(batch: Batch, solver: str, options: Mapping[str, Any] | None = None) -> tuple[Floats, Floats]:
     aim, accepted = (NEWTON_AIM, NEWTON_GAP) if solver == "newton" else (NEWTON_GAP, CONIC_GAP)
-    rates, gaps, _ = _attempt(batch, solver, aim)
+    rates, gaps, *_ = _attempt(batch, solver, aim, options)
     return break_ties(batch, rates, gaps, accepted)
 
 
-def _attempt(batch: Batch, solver: str, tolerance: float) -> tuple[Floats, Floats, list[str]]:
+def _attempt(
+    batch: Batch, solver: str, tolerance: float, options: Mapping[str, Any] | None
+) -> tuple[Floats, Floats, list[str], float]:
+    """Rates, gaps, statuses, and the seconds inside the solver."""
     if solver == "newton":
+        start = perf_counter()
         rates, gaps = newton.solve_batch(batch, tolerance)
-        return rates, gaps, np.where(gaps <= tolerance, "optimal", "stalled").tolist()
+        return rates, gaps, np.where(gaps <= tolerance, "optimal", "stalled").tolist(), perf_counter() - start
     from sjs_opt.solvers import conic
 
-    rates, statuses = conic.solve_batch(batch, solver, tolerance)
-    return rates, batch_gaps(batch, rates), statuses
+    rates, runs = conic.solve_batch(batch, solver, tolerance, options)
+    return rates, batch_gaps(batch, rates), [run.status for run in runs], sum(run.seconds for run in runs)

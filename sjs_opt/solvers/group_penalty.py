@@ -3,8 +3,9 @@
 The weight is w(x, y) = sum_j a_j(x_j, y) with a >= 0, and each feature pays the norm of its table a_j.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +14,7 @@ from sjs_opt.arrays import Floats, Ints, group_sums
 from sjs_opt.errors import SolverError
 from sjs_opt.solvers.dispatch import check_solver
 
+PENALTY = 0.01
 ACCEPTED_GAP = 1e-3
 
 
@@ -25,7 +27,8 @@ def feature_contributions(
     target_counts: Floats,
     sizes: Sequence[int] | Ints,
     solver: str,
-    penalty: float = 0.01,
+    penalty: float = PENALTY,
+    options: Mapping[str, Any] | None = None,
 ) -> Floats:
     """The norm of each feature's table at the optimum: (features,).
 
@@ -33,7 +36,7 @@ def feature_contributions(
     be free of the constraint, so it is held at zero. Newton does not take this problem: "auto" and "newton" mean
     Clarabel, then SCS. Any other solver that fails the certificate raises `SolverError`.
     """
-    check_solver(solver)
+    solver = check_solver(solver)
     if len(sizes) == 0:
         return np.zeros(0)
     mass = source_posteriors * (source_counts / source_counts.sum())[:, None]
@@ -50,7 +53,7 @@ def feature_contributions(
     from sjs_opt.solvers import conic
 
     for name in ("clarabel", "scs") if solver in ("auto", "newton") else (solver,):
-        answer = conic.solve_group_penalty(design, shares, costs, groups, penalty, name)
+        answer = conic.solve_group_penalty(design, shares, costs, groups, penalty, name, options)
         if _certified(answer, design, shares, costs, groups, penalty):
             return np.array([np.linalg.norm(answer[group]) for group in groups])
     raise SolverError(

@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 import numpy as np
-from scipy.optimize import nnls
 
 from sjs_opt.arrays import Bools, Floats, normalised, row_sums
 from sjs_opt.solvers.batch import Batch
@@ -28,6 +27,8 @@ def solve_batch(batch: Batch, tolerance: float) -> tuple[Floats, Floats]:
 
 def non_negative_fit(matrix: Floats, observed: Floats) -> Floats:
     """The x >= 0 that minimises the norm of matrix @ x - observed; NaN if the active set does not settle."""
+    from scipy.optimize import nnls  # slow to import, and a likelihood seldom needs it
+
     with suppress(RuntimeError):
         return nnls(matrix, observed, maxiter=30 * matrix.shape[1])[0]
     return np.full(matrix.shape[1], np.nan)

@@ -1,4 +1,4 @@
-"""The two families of per-cell problems. In each cell the unknown is q, the class rates on the simplex."""
+"""The per-cell problems. In each cell the unknown is q, the class rates on the simplex."""
 
 from dataclasses import dataclass
 
@@ -27,6 +27,19 @@ class LeastSquares:
     reference: Floats
 
 
+@dataclass(frozen=True)
+class Distances:
+    """Per cell, minimise another distance of Tasche (2024), eq. (21), between matrix @ q and observed, both >= 0."""
+
+    matrix: Floats
+    observed: Floats
+    cell: Ints
+    allowed: Bools
+    reference: Floats
+    distance: str  # "absolute" or "hellinger"
+
+
+# The two families that Newton's method takes cell by cell, and whose certificates need no solver.
 Problems = Likelihood | LeastSquares
 
 

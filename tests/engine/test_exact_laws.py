@@ -74,7 +74,7 @@ def test_the_data_choose_the_true_features(shifted, scores, method):
     assert result.candidates["score"].is_monotonic_decreasing
 
 
-@pytest.mark.parametrize("selection", ["own-tables", "common-table", "group-penalty", "all-but-one"])
+@pytest.mark.parametrize("selection", ["own-tables", "common-table", "group-penalty", "all-but-one", "likelihood"])
 def test_published_selections_find_an_exact_shift(selection):
     source = informative_law(2, seed=5)
     target = exact.random_shift(source, "x1", strength=1.0, seed=2)

@@ -53,6 +53,6 @@ def test_levels_without_source_rows_earn_nothing(rows):
 
 
 def test_a_feasible_but_wrong_answer_is_an_error(rows, monkeypatch):
-    monkeypatch.setattr(conic, "_run", lambda problem, unknown, *_, **__: (np.ones(unknown.shape), "optimal"))
+    monkeypatch.setattr(conic, "_value", lambda unknown: np.ones(unknown.shape))
     with pytest.raises(SolverError, match="clarabel gave no certified answer"):
         feature_contributions(*rows, SIZES, "clarabel")

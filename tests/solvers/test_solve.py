@@ -147,8 +147,8 @@ def test_the_certificate_bounds_the_loss_and_refuses_infeasible_rates():
     assert certificate(replace(problems, allowed=np.array([[True, False]])), guess)[0] == np.inf
 
 
-def uniform_and_proud(batch, solver, tolerance):
-    return batch.reference.copy(), ["optimal"] * len(batch.sizes)
+def uniform_and_proud(batch, *_):
+    return batch.reference.copy(), [conic.Run("optimal")] * len(batch.sizes)
 
 
 def test_a_wrong_answer_called_optimal_is_replaced_and_reported(monkeypatch):

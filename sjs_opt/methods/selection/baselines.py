@@ -8,18 +8,20 @@ import numpy as np
 from sjs_opt.arrays import Floats, group_sums, ratio
 from sjs_opt.errors import InputError
 from sjs_opt.methods.selection.choice import Choice
+from sjs_opt.methods.selection.likelihood import log_likelihood
 from sjs_opt.methods.subcells import cut_subcells
 from sjs_opt.options import Options
 from sjs_opt.rows.cells import FeatureSet
 from sjs_opt.rows.rows import row_keys
 from sjs_opt.rows.sides import Sides
 from sjs_opt.solvers import feature_contributions, solve
+from sjs_opt.solvers.group_penalty import PENALTY
 
 MOST_TABLES = 50_000
 
 
 def choose_by_baseline(sides: Sides, options: Options) -> Choice:
-    selection, size, solver = options.selection, options.max_shifted, options.solver
+    selection, size = options.selection, options.max_shifted
     features = sorted(sides.features)
     size = max(len(features) - 1, 0) if selection == "all-but-one" else min(1 if size is None else size, len(features))
     tables = comb(len(features), size) ** (2 if selection == "own-tables" else 1)
@@ -33,28 +35,31 @@ def choose_by_baseline(sides: Sides, options: Options) -> Choice:
         source, target = sides.source, sides.target
         contributions = feature_contributions(
             source.codes.T, source.posteriors, source.counts, target.codes.T, target.posteriors, target.counts,
-            sides.widths, solver,
+            sides.widths, options.solver, PENALTY if options.penalty is None else options.penalty,
+            options.solver_options,
         )  # fmt: skip
         scores = {chosen: float(contributions[list(chosen)].sum()) for chosen in sets}
+    elif selection == "likelihood":
+        scores = {chosen: log_likelihood(sides, chosen, options) for chosen in sets}
     elif selection == "own-tables":
-        scores = {chosen: -_own_tables_misfit(sides, chosen, sets, solver) for chosen in sets}
+        scores = {chosen: -_own_tables_misfit(sides, chosen, sets, options) for chosen in sets}
     else:
         everything = tuple(features)
-        scores = {chosen: -_misfit(sides, _weights(sides, chosen, everything, solver), everything) for chosen in sets}
+        scores = {chosen: -_misfit(sides, _weights(sides, chosen, everything, options), everything) for chosen in sets}
     return Choice(max(scores, key=scores.__getitem__), scores)
 
 
-def _own_tables_misfit(sides: Sides, chosen: FeatureSet, sets: list[FeatureSet], solver: str) -> float:
+def _own_tables_misfit(sides: Sides, chosen: FeatureSet, sets: list[FeatureSet], options: Options) -> float:
     """Chen, Zaharia and Zou (2022): the tables depend on the candidate, which Tasche (2024), Remark 5.2, warns of."""
-    weights = _weights(sides, chosen, (), solver)
+    weights = _weights(sides, chosen, (), options)
     return sum(_misfit(sides, weights, (*chosen, *others)) for others in sets)
 
 
-def _weights(sides: Sides, chosen: FeatureSet, further: FeatureSet, solver: str) -> Floats:
+def _weights(sides: Sides, chosen: FeatureSet, further: FeatureSet, options: Options) -> Floats:
     """The source rows' weights by SEES-d, on sub-cells of `further` and the predicted class."""
     source, target, cells = sides.source, sides.target, sides.cells(chosen)
     subcells = cut_subcells(source, cells, further, by_prediction=True)
-    rates = solve(subcells.problems(*subcells.count(target)), solver).rates
+    rates = solve(subcells.problems(*subcells.count(target)), options.solver, options.solver_options).rates
     shares = group_sums(cells.assign(target.codes), target.shares, cells.size)
     return source.at_label(ratio(rates * shares[:, None], cells.source_rows / source.total)[cells.source_cell])
 
