@@ -1,0 +1,127 @@
+"""A column of dates and times, as people write them."""
+
+import zoneinfo
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from sjs_opt.errors import InputError
+from sjs_opt.tables import numerals
+from sjs_opt.tables.table import Values
+
+# Day and month in either order, perhaps after a weekday, then the year and whatever follows.
+_YEAR_LAST = r"^(?:[A-Za-z]+,? +)?(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})\b,?(.*)$"
+_OFFSET = r"(:\d\d(?:[.,]\d+)?(?: ?[AaPp][Mm])?) ?(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
+# The general parser would make up what a text leaves out, so it gets only those that give a year and a month.
+_WHOLE = r"(?i)^\d{4}[./-](?:\d|q[1-4])|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\b\d{4}\b"
+# pandas' formats, each with the texts to try it on. The last is general, and much slower than the others.
+_FORMS = {"ISO8601": r"^\d{4}", "%Y-%m-%d %I:%M:%S %p": "M$", "%Y-%m-%d %I:%M %p": "M$", "mixed": _WHOLE}
+_SHORT_YEAR = r"^(\d{1,2})[ -]([A-Za-z]{3,9})[ -](\d\d)\b"
+# 2024013123 and longer. As seconds or milliseconds since 1970, few numbers would have this form.
+_COMPACT = r"^((?:19|20)\d\d)-?(0[1-9]|1[0-2])-?(0[1-9]|[12]\d|3[01])[ T_-]?([01]\d|2[0-3])((?:[0-5]\d){0,2})$"
+_SHEET_DAY = r"[3-6]\d{4}(?:[.,]\d+)?"  # 1982 to 2091; days since 1960 or 1970 are fewer
+_NEVER = np.array(["0002", "9999"], "datetime64[s]")  # databases write the first or the last year for "no date"
+_EPOCH_DIGITS = {"s": r"\d{9,10}(?:\.\d+)?", "ms": r"\d{12,13}", "us": r"\d{15,16}", "ns": r"\d{18,19}"}
+
+
+def check_timezone(timezone: str | None) -> None:
+    if timezone is not None and timezone not in zoneinfo.available_timezones():
+        raise InputError(f"There is no time zone {timezone!r}. Give a name such as 'UTC' or 'Europe/Paris'.")
+
+
+def read_times(values: Values, day_first: bool | None, timezone: str | None) -> pd.DatetimeIndex:
+    """Each row's time on the clock, NaT where it has none. A time with an offset is moved to `timezone`, if given."""
+    if values.series.dtype.kind == "M":
+        return _on_the_clock(timestamps(values.series), timezone)
+    texts = pd.Series(values.texts.to_pylist(), dtype="string")
+    given = ~numerals.gaps(values.texts) & (texts != "NaT").to_numpy(bool)
+    if texts[given].str.fullmatch(_SHEET_DAY).all():
+        days = texts.where(given).str.replace(",", ".").to_numpy(float, na_value=np.nan)
+        seconds = (np.append(days, np.nan) * 86_400).round().astype("timedelta64[s]")
+        return pd.DatetimeIndex((np.datetime64("1899-12-30") + seconds)[values.codes])
+    texts = _year_first(_spread(texts), values, day_first)
+    given &= ~texts.str.match(r"(?:9999|000[01])-|-?infinity$").to_numpy(bool)
+    times = np.full(len(texts) + 1, np.datetime64("NaT", "s"))  # the last is for missing values
+
+    def fill(which: np.ndarray, found: pd.Series) -> None:
+        times[:-1][which] = _on_the_clock(pd.DatetimeIndex(found), timezone).to_numpy("datetime64[s]")
+
+    for unit, digits in _EPOCH_DIGITS.items():
+        which = texts.str.fullmatch(digits).to_numpy(bool)
+        fill(which, pd.to_datetime(texts[which].astype(float), unit=unit, utc=True, errors="coerce"))
+    bare = texts.str.replace(_OFFSET, r"\1", regex=True)
+    moved = (bare != texts).to_numpy(bool) & (timezone is not None)
+    for form, fits in _FORMS.items():
+        which = np.isnat(times[:-1]) & given & texts.str.contains(fits).to_numpy(bool)
+        # Offsets are gone from `bare`, so reading it as UTC keeps the clock as it was written.
+        written = pd.to_datetime(bare[which & ~moved], format=form, errors="coerce", utc=True)
+        fill(which & ~moved, written.dt.tz_localize(None))
+        fill(which & moved, pd.to_datetime(texts[which & moved], format=form, errors="coerce", utc=True))
+    if len(unread := np.flatnonzero(np.isnat(times[:-1]) & given)):
+        raise InputError(
+            f"Cannot read {_example(values, unread[0])} as a date. Write it as 2024-01-31, or leave it blank. "
+            "To cut by a column's values as they are, use `by` (--by)."
+        )
+    return pd.DatetimeIndex(times[values.codes])
+
+
+def timestamps(series: pd.Series) -> pd.DatetimeIndex:
+    """A column that is stored as dates or times, with NaT for the years that stand for "never"."""
+    stored = pa.array(series)
+    zone = getattr(stored.type, "tz", None)
+    times = stored.cast(pa.timestamp("ms", zone), safe=False).to_numpy(zero_copy_only=False)
+    index = pd.DatetimeIndex(np.where((times >= _NEVER[0]) & (times < _NEVER[1]), times, np.datetime64("NaT")))
+    return index.tz_localize("UTC").tz_convert(zone) if zone else index
+
+
+def _spread(texts: pd.Series) -> pd.Series:
+    """Compact dates with hours, written out. They are told from epoch numbers by the column as a whole."""
+    compact = texts.str.match(_COMPACT).to_numpy(bool)
+    numbers = texts.str.fullmatch(r"\d{10,14}").to_numpy(bool)
+    if (compact & numbers).sum() <= numbers.sum() / 2:
+        compact, numbers = compact & ~numbers, np.zeros_like(numbers)
+    # The "T" also keeps a faulty one among them from passing as an epoch number.
+    spread = texts.mask(numbers, texts + "T")
+    spread[compact] = texts[compact].str.replace(_COMPACT, r"\1\2\3T\4\5", regex=True).str.pad(15, "right", "0")
+    return spread
+
+
+def _on_the_clock(times: pd.DatetimeIndex, timezone: str | None) -> pd.DatetimeIndex:
+    return (times.tz_convert(timezone) if timezone and times.tz else times).tz_localize(None)
+
+
+def _year_first(texts: pd.Series, values: Values, day_first: bool | None) -> pd.Series:
+    """One order of day and month holds for the whole column."""
+    texts = texts.str.replace(_SHORT_YEAR, r"\1 \2 20\3", regex=True)
+    texts = texts.str.replace(r"^(\d\d?)[./-](\d{4})$", r"\2-\1", regex=True)
+    texts = texts.str.replace(r"^((?:19|20)\d\d)(\d\d)$", r"\1-\2", regex=True)
+    parts = texts[texts.str.match(r"(?:[A-Za-z]+,? +)?\d\d?[./-]")].str.extract(_YEAR_LAST).dropna()
+    if parts.empty:
+        return texts
+    first, second = parts[0].astype(int), parts[1].astype(int)
+    days, months = parts.index[first > 12], parts.index[second > 12]
+    if day_first is None and len(days) and len(months):
+        raise InputError(
+            f"The day comes first in {_example(values, days[0])}, but second in {_example(values, months[0])}. "
+            "Write all dates in one order."
+        )
+    if day_first is None and not len(days) and not len(months) and (first != second).any():
+        raise InputError(
+            f"{_example(values, parts.index[first != second][0])} may have the day or the month first. Say which, "
+            "with day_first=True or False (--day-first or --month-first)."
+        )
+    day_first = bool(len(days)) if day_first is None else day_first
+    if len(against := months if day_first else days):
+        raise InputError(
+            f"{_example(values, against[0])} cannot have the {'day' if day_first else 'month'} first. "
+            "Check `day_first` (--day-first, --month-first)."
+        )
+    day, month = (parts[0], parts[1]) if day_first else (parts[1], parts[0])
+    year = parts[2].where(parts[2].str.len() == 4, "20" + parts[2])
+    texts[parts.index] = year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + parts[3]
+    return texts
+
+
+def _example(values: Values, place: int) -> str:
+    return f"{values.texts[place].as_py()[:60]!r} (column {values.name!r}, {values.where(place)})"

@@ -1,0 +1,55 @@
+import datetime
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from sjs_opt import InputError
+from sjs_opt.tables import Table
+from sjs_opt.tables.dates import read_times
+
+
+def times(values, timezone=None):
+    column = Table("the target", pd.DataFrame({"at": values})).column("at")
+    return [None if pd.isna(time) else str(time) for time in read_times(column, None, timezone)]
+
+
+@pytest.mark.parametrize(
+    ("value", "clock"),
+    [
+        *((value, "18:00:00") for value in (2024033118, "20240331 18", "2024-03-31-18", "20240331T18")),
+        *((value, "18:30:00") for value in (202403311830, "20240331_1830", "20240331T1830")),
+        *((value, "18:30:05") for value in (20240331183005, "20240331-183005")),
+        *((value, "18:00:00") for value in (45382.75, "45382,75", "45382.749999999")),
+        (45382, "00:00:00"),
+    ],
+)
+def test_compact_dates_and_day_numbers_are_on_the_clock(value, clock):
+    assert times([value, None], "Asia/Tokyo") == [f"2024-03-31 {clock}", None]
+
+
+def test_epoch_numbers_stay_so_when_one_looks_like_a_date():
+    seconds = [2024033118, 2024039999, 2024050000]
+    assert times(seconds) == [str(pd.Timestamp(value, unit="s")) for value in seconds]
+
+
+@pytest.mark.parametrize("values", [[2024033118, 2024033119, 2024033199], [2024023018], [19800], [45382, 5]])
+def test_a_number_that_is_no_date_is_an_error(values):
+    with pytest.raises(InputError, match="Cannot read"):
+        times(values)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["2024-03-31", "9999-12-31"],
+        ["2024-03-31", "0001-01-01 00:00:00"],
+        ["2024-03-31", "infinity"],
+        [datetime.date(2024, 3, 31), datetime.date.max],
+        pd.DatetimeIndex(np.array(["2024-03-30T15", "9999-12-31T23"], "datetime64[us]"), tz="UTC"),
+        pd.arrays.ArrowExtensionArray(pa.array([19813, 2**31 - 1], pa.int32()).cast(pa.date32())),
+    ],
+)
+def test_never_is_no_date(values):
+    assert times(values, "Asia/Tokyo") == ["2024-03-31 00:00:00", None]
