@@ -1,12 +1,13 @@
 """sjs-opt experiment."""
 
 from pathlib import Path
+from typing import Literal
 
 
 def run(
     config: Path, /, *, out: Path | None = None, quick: bool = False, jobs: int = 1, scheduler: str | None = None
 ) -> None:
-    """Run the study in a TOML file, or finish one that was interrupted.
+    """Run the study in a TOML file. After an interruption or a change of the file, only what is new runs.
 
     Parameters
     ----------
@@ -27,15 +28,38 @@ def run(
     show(str(experiment.run(config, out, quick, jobs, scheduler)))
 
 
-def report(folder: Path, /) -> None:
+def report(folder: Path, /, *, latex: bool = False, figures: Literal["pdf", "svg"] | None = None) -> None:
     """Write a study's report and figures again from its runs.csv.
 
     Parameters
     ----------
     folder
         The study's results.
+    latex
+        Also write each table as table-N.tex.
+    figures
+        Also write each figure in this format.
     """
     from sjs_opt import experiment
     from sjs_opt.cli.output import show
 
-    show(f"Wrote {experiment.report(folder)}")
+    show(f"Wrote {experiment.report(folder, latex, figures)}")
+
+
+def compare(a: Path, b: Path, /, *, latex: bool = False) -> None:
+    """Print the paired differences, B minus A, between two runs of a study.
+
+    Parameters
+    ----------
+    a
+        One folder of results.
+    b
+        The other.
+    latex
+        Print the table as LaTeX instead of Markdown.
+    """
+    from sjs_opt import experiment
+    from sjs_opt.cli.output import show
+
+    comparison = experiment.compare(a, b)
+    show(comparison.latex() if latex else str(comparison))

@@ -16,14 +16,14 @@ from sjs_opt.experiment import scenarios
 from sjs_opt.experiment.config import Method, Quick, Scenario, Section, Settings
 from sjs_opt.experiment.imports import resolve
 from sjs_opt.experiment.measures import MEASURES, RUN_COLUMNS
-from sjs_opt.experiment.plan import Study, variants
+from sjs_opt.experiment.plan import Study, tagged, variants
 from sjs_opt.experiment.writing import template_faults
 from sjs_opt.options import SOLVERS, Options, parse_options
 from sjs_opt.solvers import check_solver
 
 SectionT = TypeVar("SectionT", bound=Section)
 MAX_RUNS = 1_000_000
-SET_BY_RUNNER = ("label", "proba", "positive", "weight", "seed", "use_target_labels")
+SET_BY_RUNNER = ("label", "proba", "positive", "weight", "seed", "use_target_labels", "label_chance")
 
 
 def read(path: Path) -> Study:
@@ -76,7 +76,10 @@ def _size(study: Study) -> int:
         return prod(map(len, section.vary.values()))
 
     settings = study.settings
-    runs = sum(count(method) * len(method.solvers or settings.solvers or [None]) for method in study.methods)
+    runs = sum(
+        count(method) * len(method.budgets) * len(method.solvers or settings.solvers or [None])
+        for method in study.methods
+    )
     return runs * sum(count(scenario) * (scenario.repeats or settings.repeats) for scenario in study.scenarios)
 
 
@@ -104,16 +107,20 @@ def _method_faults(method: Method, study: Study) -> Iterator[str]:
     given = [*method.options, *method.vary]
     yield from _solver_faults(method.solvers or [])
     yield from (f"the runner sets the option {key!r} itself." for key in given if key in SET_BY_RUNNER)
-    tags = [values | scenario.tags for scenario in study.scenarios for _, values in variants(scenario)]
+    tags = [scenario.tags for family in study.scenarios for scenario in tagged(family)]
     for tag, values in method.only.items():
-        found = [tagged[tag] for tagged in tags if tag in tagged]
+        found = [of_one[tag] for of_one in tags if tag in of_one]
         hint = f"Its values are {listing(map(repr, dict.fromkeys(found)), 30)}." if found else "None has that tag."
         yield from (f"only: no scenario has {tag} = {value!r}. {hint}" for value in values if value not in found)
     if method.solvers and "solver" in given:
         yield "give either solvers or the option 'solver'."
+    if not method.target_labels and (method.choose_labels or method.label_draws > 1):
+        yield "choose_labels and label_draws need target_labels, the number of labels."
+    if method.history and method.calls_estimate:
+        yield 'estimate() takes no history. Set call = "sjs_opt.experiment.peers:monitor".'
     if method.oracle and (key := "max_shifted" if method.oracle == "size" else "shifted") in given:
         yield f"give either oracle or the option {key!r}."
-    if method.call != Method.model_fields["call"].default:
+    if not method.calls_estimate:
         yield from _call_faults(method.call, given, study)
         return
     known = [field.name for field in fields(Options) if field.name not in SET_BY_RUNNER]

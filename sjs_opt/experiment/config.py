@@ -1,9 +1,10 @@
 """The stored format of a study's config."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
+ESTIMATE = "sjs_opt:estimate"
 Axes = dict[str, list[Any]]
 Tags = dict[str, str | int | float]
 
@@ -29,15 +30,26 @@ class Method(Section):
     """An estimator and its options."""
 
     name: str = Field(min_length=1)
-    call: str = "sjs_opt:estimate"
+    call: str = ESTIMATE
     options: dict[str, Any] = {}
     vary: Axes = {}
     solvers: list[str] | None = None
     only: Axes = {}  # the scenarios that it runs on, by their tags
     oracle: Literal["true", "too-small", "too-large", "wrong", "all", "size"] | None = None
-    target_labels: NonNegativeInt = 0
+    target_labels: NonNegativeInt | Annotated[list[PositiveInt], Field(min_length=1)] = 0
+    choose_labels: bool = False
+    label_draws: PositiveInt = 1
+    history: bool = False
     memory: bool = False
     timings: PositiveInt = 1
+
+    @property
+    def budgets(self) -> list[int]:
+        return list(dict.fromkeys(self.target_labels)) if isinstance(self.target_labels, list) else [self.target_labels]
+
+    @property
+    def calls_estimate(self) -> bool:
+        return self.call == ESTIMATE
 
 
 class Quick(Section):

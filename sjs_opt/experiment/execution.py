@@ -2,7 +2,7 @@
 
 import time
 import tracemalloc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
@@ -10,11 +10,14 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from sjs_opt.errors import InputError
+from sjs_opt.estimator import ShiftEstimator, awaiting_target
 from sjs_opt.experiment import scenarios
 from sjs_opt.experiment.imports import resolve
+from sjs_opt.experiment.labelling import CHANCE, Labeller
 from sjs_opt.experiment.measures import RUN_COLUMNS
 from sjs_opt.experiment.misfit import Misfits
 from sjs_opt.experiment.plan import Draw, Run
@@ -38,10 +41,10 @@ def execute(draw: Draw) -> list[Row]:
             misfits = Misfits.behind(case) if isinstance(case, Pair) else None
         except Exception as error:
             return [draw.identity(run) | _failure(error) for run in draw.runs]
-        rows = []
+        rows, labeller = [], Labeller(case, draw.seed)
         for run in draw.runs:
             try:
-                measures = _plain(_measured(run, case, misfits, draw) if run else case)
+                measures = _measured(run, case, misfits, labeller, draw) if run else _plain(case)
             except Exception as error:
                 measures = _failure(error)
             rows.append(draw.identity(run) | _truth(case) | measures)
@@ -58,49 +61,67 @@ def _truth(case: Any) -> Row:
     return {"sparse": int(case.sparse), "true_kind": case.kind, "true_features": " ".join(sorted(case.shifted))}
 
 
-def _plain(measures: Any) -> Row:
+def _plain(measures: Any, tags: Iterable[str] = ()) -> Row:
     row = (
         {name: np.asarray(value).item() for name, value in measures.items()} if isinstance(measures, Mapping) else None
     )
     if row is None or not all(isinstance(value, int | float | str | None) for value in row.values()):
         raise InputError("Where no pair of tables is scored, a run must return a dict of numbers and text.")
-    if taken := [name for name in row if name in RUN_COLUMNS]:
+    if taken := [name for name in row if name in (*RUN_COLUMNS, *tags)]:
         raise InputError(f"{taken[0]!r} is a column that the runner writes. Give the measure another name.")
     return {name: int(value) if isinstance(value, bool) else value for name, value in row.items()}
 
 
-def _measured(run: Run, case: Any, misfits: Misfits | None, draw: Draw) -> Row:
-    times = []
-    for _ in range(run.method.timings):
-        work = _prepared(run, case, draw)
-        start = time.perf_counter()
-        answer = work()
-        seconds = time.perf_counter() - start
-        times.append(answer.get("seconds", seconds) if isinstance(answer, Mapping) else seconds)
-    row = score(answer, case, misfits) if isinstance(case, Pair) else _plain(answer)
-    row["seconds"] = None if None in times else min(times)
-    if run.method.memory:
-        row["peak_memory"] = _peak_memory(_prepared(run, case, draw))
-    return row
+def _measured(run: Run, case: Any, misfits: Misfits | None, labeller: Labeller, draw: Draw) -> Row:
+    """The run's measures; with several draws of the labelled rows, their means."""
+    rows, function = [], resolve(run.method.call, draw.folder)
+    if run.method.calls_estimate and run.method.label_draws > 1:
+        function = _fitting_once()
+    for number in range(run.method.label_draws):
+        prepare, times = partial(_prepared, function, run, case, draw.seed, labeller, number), []
+        for _ in range(run.method.timings):
+            work = prepare()
+            start = time.perf_counter()
+            answer = work()
+            seconds = time.perf_counter() - start
+            times.append(answer.get("seconds", seconds) if isinstance(answer, Mapping) else seconds)
+        row = _plain(score(answer, case, misfits), draw.scenario.tags) if isinstance(case, Pair) else _plain(answer)
+        row["seconds"] = None if None in times else min(times)
+        rows.append(row | ({"peak_memory": _peak_memory(prepare())} if run.method.memory else {}))
+    return rows[0] | (pd.DataFrame(rows).mean(numeric_only=True).to_dict() if len(rows) > 1 else {})
 
 
-def _prepared(run: Run, case: Any, draw: Draw) -> Callable[[], Any]:
+def _fitting_once() -> Callable[..., Any]:
+    """`estimate()` for calls that differ only in the target."""
+    estimators: list[ShiftEstimator] = []
+
+    def estimate(source: pd.DataFrame, target: pd.DataFrame, **options: Any) -> Any:
+        if not estimators:
+            estimators.append(awaiting_target(source, **options))
+        return estimators[0].estimate(target)
+
+    return estimate
+
+
+def _prepared(
+    function: Callable[..., Any], run: Run, case: Any, seed: int, labeller: Labeller, number: int
+) -> Callable[[], Any]:
     """The call to time. It gets copies, so that a method which changes its input cannot affect the next."""
     method = run.method
-    function = resolve(method.call, draw.folder)
     options = deepcopy(method.options) | ({"solver": run.solver} if run.solver else {})
     if not isinstance(case, Pair):
         return partial(function, deepcopy(case), **options)
     target = case.target.copy()
     if method.oracle:
-        options |= _oracle(method.oracle, case, np.random.default_rng([draw.seed, 3]))
-    if method.target_labels:
-        if case.weight:
-            raise InputError("target_labels needs a target of single rows, not exact laws.")
-        known = np.random.default_rng([draw.seed, 4]).permutation(len(target)) < method.target_labels
-        target[case.label] = case.labels.astype(object).where(known, None)
-        options["use_target_labels"] = True
-    return partial(function, case.source.copy(), target, **deepcopy(case.options), seed=draw.seed, **options)
+        options |= _oracle(method.oracle, case, np.random.default_rng([seed, 3]))
+    if run.budget:
+        target = target.assign(**labeller.columns(run.budget, method.choose_labels, number))
+        options |= {"use_target_labels": True} | ({"label_chance": CHANCE} if method.choose_labels else {})
+    if method.history:
+        if not case.history:
+            raise InputError('history needs earlier periods: use make = "stream", with a period from 2 up.')
+        options["history"] = [period.copy() for period in case.history]
+    return partial(function, case.source.copy(), target, **deepcopy(case.options), seed=seed, **options)
 
 
 def _oracle(choice: str, pair: Pair, rng: np.random.Generator) -> dict[str, Any]:

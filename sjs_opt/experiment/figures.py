@@ -1,7 +1,7 @@
-"""The two kinds of figure in a study's report, as PNG."""
+"""The two kinds of figure in a study's report."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from io import BytesIO
 from textwrap import fill
 from typing import Any
 
@@ -9,32 +9,42 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.transforms import offset_copy
 
-from sjs_opt.experiment.markdown import label
+from sjs_opt.arrays import Floats
+from sjs_opt.experiment.means import Mean
 from sjs_opt.experiment.measures import Measure
+from sjs_opt.experiment.typeset import label
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#888888")
+# In grey, markers, their fill and dashes tell the series apart. No two of the first 70 share all three.
 MARKERS = "osD^vPX"
+DASHES = ("-", (0, (4, 2)), (0, (1, 1.2)), (0, (5, 1.5, 1, 1.5)), (0, (8, 2)))
+DODGE = 3.5  # points between the series at one place, so that equal values do not hide each other
 MAX_PANELS = 24
 MAX_ROWS = 60
 
 
 @dataclass(frozen=True)
 class Panel:
-    """For each series and each place along the axis, a value and its standard error."""
+    """For each series and each place along the axis, a value and its interval."""
 
     title: str
     measure: Measure
     axis: str
-    series: dict[Any, dict[Any, tuple[float, float]]]
+    series: dict[Any, dict[Any, Mean]]
 
     @property
     def empty(self) -> bool:
-        return not any(np.isfinite(value) for points in self.series.values() for value, _ in points.values())
+        return not any(np.isfinite(mean.value) for points in self.series.values() for mean in points.values())
+
+    def scaled(self, means: Iterable[Mean]) -> Floats:
+        """Values and the reach of their intervals, as the axis shows them: (2, places)."""
+        return self.measure.scale * np.array([(mean.value, mean.reach) for mean in means], float).reshape(-1, 2).T
 
 
-def dots(panels: list[Panel], baseline: Any) -> bytes | None:
+def dots(panels: list[Panel], baseline: Any) -> Figure | None:
     """A row for each method, and a panel for each measure or group. None if there is nothing, or too much, to see."""
     panels = [panel for panel in panels if not panel.empty]
     if not 0 < len(panels) <= MAX_PANELS or len(names := list(panels[0].series[""])) > MAX_ROWS:
@@ -44,8 +54,8 @@ def dots(panels: list[Panel], baseline: Any) -> bytes | None:
     figure = Figure((2.2 + 1.9 * max(width, 2), height * (1.0 + 0.22 * len(names))), layout="constrained")
     grid = figure.subplots(height, width, sharey=True, squeeze=False).ravel()
     for axes, panel in zip(grid, panels, strict=False):
-        values, errors = panel.measure.scale * np.array(list(panel.series[""].values()), float).T
-        axes.errorbar(values, range(len(names)), xerr=2 * errors, fmt="o", markersize=4, color=COLOURS[0])
+        values, reaches = panel.scaled(panel.series[""].values())
+        axes.errorbar(values, range(len(names)), xerr=reaches, fmt="o", markersize=4, color=COLOURS[0])
         axes.axvline(0, color="#555555", linewidth=0.8)
         axes.set_yticks(range(len(names)), [_short(name) for name in names], parse_math=False)
         axes.set_ylim(len(names) - 0.5, -0.5)
@@ -53,37 +63,40 @@ def dots(panels: list[Panel], baseline: Any) -> bytes | None:
         _finish(axes, panel.title, fill(heading, 26), "")
     for axes in grid[len(panels) :]:
         axes.set_visible(False)
-    return _png(figure)
+    return figure
 
 
-def lines(rows: list[list[Panel]], log: bool) -> bytes | None:
-    """A line for each method, with bars of two standard errors."""
+def lines(rows: list[list[Panel]], log: bool) -> Figure | None:
+    """A line for each method, with bars for the intervals."""
     panels = [panel for row in rows for panel in row]
     if len(panels) > MAX_PANELS or all(panel.empty for panel in panels):
         return None
-    figure = Figure((max(2.6 * len(rows[0]) + 0.6, 6), 2.6 * len(rows) + 0.7), layout="constrained")
-    grid = figure.subplots(len(rows), len(rows[0]), sharey="row" if log else False, squeeze=False)
+    alike = all(panel.measure == row[0].measure for row in rows for panel in row)
+    figure = Figure((max(2.8 * len(rows[0]) + 0.6, 7), 2.7 * len(rows) + 0.8), layout="constrained")
+    grid = figure.subplots(len(rows), len(rows[0]), sharey="row" if log and alike else False, squeeze=False)
     handles = {}
     for axes, panel in zip(grid.ravel(), panels, strict=True):
         position = _axis(axes, list(dict.fromkeys(place for points in panel.series.values() for place in points)))
         for index, (name, points) in enumerate(panel.series.items()):
             places = sorted(points, key=position.__getitem__)
-            values, errors = panel.measure.scale * np.array([points[place] for place in places], float).reshape(-1, 2).T
+            values, reaches = panel.scaled(points[place] for place in places)
             if np.isfinite(values).any():
-                style: dict[str, Any] = {
-                    "color": COLOURS[index % len(COLOURS)],
-                    "marker": MARKERS[index % len(MARKERS)],
-                }
-                along = [position[place] for place in places]
-                axes.errorbar(along, values, 2 * errors, fmt="none", color=style["color"], alpha=0.35)
-                (handles[name],) = axes.plot(along, values, markersize=4, linewidth=1.3, **style)
-        if not log and not any(value < 0 for points in panel.series.values() for value, _ in points.values()):
+                along, style = [position[place] for place in places], _style(index)
+                aside = (index - (len(panel.series) - 1) / 2) * min(DODGE, 20 / len(panel.series))
+                moved = offset_copy(axes.transData, figure, x=aside, units="points")
+                bars = axes.vlines(along, values - reaches, values + reaches, style["color"], alpha=0.4, linewidth=1)
+                (handles[name],) = axes.plot(along, values, **style)
+                # Only now, as the axes take their limits from what is drawn in place.
+                bars.set_transform(moved)
+                handles[name].set_transform(moved)
+        axes.margins(x=0.1)
+        if not log and not any(mean.value < 0 for points in panel.series.values() for mean in points.values()):
             top = 103 if panel.measure.unit == "share" else axes.get_ylim()[1]
             axes.set_ylim(-0.03 * top, top)
-        first = axes in grid[:, 0]
+        first = axes in grid[:, 0] or not alike
         _finish(axes, panel.title, panel.axis.replace("_", " "), fill(_heading(panel.measure), 28) if first else "")
-    for axes, row in zip(grid[:, 0], rows, strict=True):
-        if log and not all(panel.empty for panel in row):
+    for axes, panel in zip(grid.ravel(), panels, strict=True):
+        if log and not panel.empty:
             axes.set_yscale("log")
             low, high = axes.get_ylim()
             axes.yaxis.set_major_locator(LogLocator(subs=(1,) if high > 100 * low else (1, 2, 5)))
@@ -91,10 +104,25 @@ def lines(rows: list[list[Panel]], log: bool) -> bytes | None:
             axes.yaxis.set_minor_formatter(NullFormatter())
     if len(handles) > 1:
         names = [_short(name) for name in handles]
-        legend = figure.legend(handles.values(), names, loc="outside lower center", ncols=4, frameon=False, fontsize=9)
+        columns = max(int(10 * figure.get_figwidth() / (max(map(len, names)) * 0.8 + 8)), 1)
+        legend = figure.legend(
+            handles.values(),
+            names,
+            loc="outside lower center",
+            ncols=columns,
+            frameon=False,
+            fontsize=9,
+            handlelength=4,
+        )
         for text in legend.get_texts():
             text.set_parse_math(False)
-    return _png(figure)
+    return figure
+
+
+def _style(index: int) -> dict[str, Any]:
+    colour = COLOURS[index % len(COLOURS)]
+    marker = {"marker": MARKERS[index % len(MARKERS)], "markerfacecolor": "white" if index % 2 else colour}
+    return {"color": colour, "linestyle": DASHES[index % len(DASHES)], "linewidth": 1.3, "markersize": 5, **marker}
 
 
 def _axis(axes: Axes, places: list[Any]) -> dict[Any, float]:
@@ -126,9 +154,3 @@ def _finish(axes: Axes, title: str, across: str, up: str) -> None:
     axes.tick_params(labelsize=9)
     axes.grid(color="#e8e8e8")
     axes.spines[["top", "right"]].set_visible(False)
-
-
-def _png(figure: Figure) -> bytes:
-    image = BytesIO()
-    figure.savefig(image, format="png", dpi=100, metadata={"Software": None}, pil_kwargs={"optimize": True})
-    return image.getvalue()

@@ -1,18 +1,20 @@
-"""What an unfinished study has done so far, and what its results depend on."""
+"""What a study has done so far, and what its results depend on."""
 
 import hashlib
 import json
 import os
 import platform
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 from sjs_opt.experiment.imports import resolve
 from sjs_opt.experiment.measures import FORMAT
-from sjs_opt.experiment.plan import Study
+from sjs_opt.experiment.plan import Draw, Run
 from sjs_opt.experiment.scenarios import MAKERS, PUBLIC_TABLES
 
 PACKAGE = Path(__file__).parents[1]
@@ -48,24 +50,39 @@ def environment() -> dict[str, Any]:
     }
 
 
-def fingerprint(study: Study, quick: bool) -> str:
-    """It changes with the config, the libraries, our code, the user's code and the user's tables."""
-    folder, files = study.path.parent, set()
-    paths = {method.call for method in study.methods} | {scenario.make for scenario in study.scenarios}
-    for path in paths - set(MAKERS):
-        files |= _sources(resolve(path, folder).__module__, path.partition(":")[0])
-    for scenario in study.scenarios:
-        values = [*scenario.options.values(), *(value for values in scenario.vary.values() for value in values)]
-        names = [value for value in values if isinstance(value, str) and value not in PUBLIC_TABLES]
-        files |= {folder / name for name in names if os.path.isfile(folder / name)}
-    described = json.dumps([study.text, quick, environment(), _digest(list(files))])
-    return hashlib.sha256(described.encode()).hexdigest()
+def fingerprinter() -> Callable[[Draw, Run | None], str]:
+    """A run's fingerprint changes with its own sections of the config, the code behind them, and their tables."""
+    surroundings = environment()
 
+    @cache
+    def code(path: str, folder: Path) -> str:
+        """The Python files beside a user's module, and the packages there, which it may import."""
+        if path in MAKERS or path.startswith(("sjs_opt.", "sjs_opt:")):
+            return ""
+        modules = (sys.modules.get(name) for name in (resolve(path, folder).__module__, path.partition(":")[0]))
+        places = {Path(file).parent for module in modules if (file := getattr(module, "__file__", None))}
+        packages = {marker.parent for place in places for marker in place.glob("*/__init__.py")}
+        files = [file for place in places for file in place.glob("*.py")]
+        return _digest(files + [file for package in packages for file in package.rglob("*.py")])
 
-def _sources(*modules: str) -> set[Path]:
-    """The files of these modules, and the Python files beside them, which they may import."""
-    files = (getattr(sys.modules.get(name), "__file__", None) for name in modules)
-    return {source for file in files if file for source in Path(file).parent.glob("*.py")}
+    @cache
+    def content(name: str, folder: Path) -> str:
+        return _digest([folder / name]) if name not in PUBLIC_TABLES and os.path.isfile(folder / name) else ""
+
+    def inputs(path: str, options: dict[str, Any], folder: Path) -> list[Any]:
+        files = [content(value, folder) for value in options.values() if isinstance(value, str)]
+        return [path, options, code(path, folder), files]
+
+    def fingerprint(draw: Draw, run: Run | None) -> str:
+        scenario = draw.scenario
+        parts = [surroundings, draw.identity(run), draw.seed, inputs(scenario.make, scenario.options, draw.folder)]
+        if run:
+            # These only say which runs there are.
+            settings = run.method.model_dump(exclude={"only", "solvers", "target_labels"})
+            parts += [settings, inputs(run.method.call, run.method.options, draw.folder)]
+        return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
+
+    return fingerprint
 
 
 def _digest(files: list[Path]) -> str:
@@ -77,21 +94,23 @@ def _digest(files: list[Path]) -> str:
 
 
 class Journal:
-    """A line of JSON for each finished run. Failures are not kept, so that a resumed study tries them again."""
+    """A line of JSON for each finished run. Failures are not kept, so that they are tried again."""
 
-    def __init__(self, path: Path, fingerprint: str) -> None:
-        self.path, self._fingerprint = path, fingerprint
+    def __init__(self, path: Path) -> None:
+        self.path = path
 
-    def finished(self) -> list[dict[str, Any]]:
-        """The rows that were recorded under the same fingerprint."""
-        rows = []
+    def finished(self) -> dict[str, dict[str, Any]]:
+        """The runs' measures by their fingerprints."""
+        rows = {}
         for line in self.path.read_bytes().splitlines() if self.path.exists() else []:
             with suppress(ValueError):  # an interruption may have cut a line short
                 fingerprint, row = json.loads(line)
-                if fingerprint == self._fingerprint:
-                    rows.append(row)
+                rows[fingerprint] = row
         return rows
 
-    def record(self, rows: list[dict[str, Any]]) -> None:
+    def record(self, rows: dict[str, dict[str, Any]]) -> None:
         with self.path.open("a", encoding="utf-8") as file:
-            file.writelines(f"\n{json.dumps([self._fingerprint, row])}" for row in rows if "error" not in row)
+            file.writelines(f"\n{json.dumps([key, row])}" for key, row in rows.items() if "error" not in row)
+
+    def clear(self) -> None:
+        self.path.unlink(missing_ok=True)

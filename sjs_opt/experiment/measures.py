@@ -5,7 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 FORMAT = 1
-RUN_COLUMNS = ("format", "quick", "scenario", "method", "solver", "repeat", "seed", "error")
+IDENTITY = ("scenario", "method", "solver", "repeat", "target_labels")
+ALWAYS = ("format", "quick", "scenario", "method", "solver", "repeat", "seed", "error")
+RUN_COLUMNS = (*ALWAYS, "target_labels")
+INTERVALS = ("covered", "half_width", "interval_score")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,9 @@ class Measure:
             return f"{100 * value:z.0f}%"
         return f"{value:z.2f}" if self.unit == "points" else plain(value)
 
+    def with_unit(self, value: float) -> str:
+        return self.show(value) if self.unit in ("", "share") else f"{self.show(value)} {self.unit}"
+
 
 def plain(value: float) -> str:
     """Three significant digits, and large numbers in full."""
@@ -41,6 +47,7 @@ def plain(value: float) -> str:
 
 MEASURES = {
     "answered": Measure("gave an estimate", "share"),
+    "refused": Measure("refused", "share"),
     "identified": Measure("identified", "share"),
     "prior_error": Measure("error in the priors", "points"),
     "accuracy_error": Measure("error in accuracy", "points"),
@@ -49,6 +56,8 @@ MEASURES = {
     "accuracy_covered": Measure("accuracy covered", "share"),
     "prior_half_width": Measure("half-width for priors", "points"),
     "accuracy_half_width": Measure("half-width for accuracy", "points"),
+    "prior_interval_score": Measure("interval score for priors", "points"),
+    "accuracy_interval_score": Measure("interval score for accuracy", "points"),
     "log_loss_gain": Measure("gain in log loss", "nats"),
     "accuracy_gain": Measure("gain in accuracy", "points"),
     "sparse": Measure("SJS holds", "share"),
@@ -65,8 +74,10 @@ MEASURES = {
     "failed": Measure("no answer", "share"),
     "false_optimal": Measure("called optimal, not certified", "share"),
     "false_alarm": Measure("certified, not called optimal", "share"),
+    "solver_used": Measure("solver used"),
     "gap": Measure("certified gap"),
     "seconds": Measure("time", "s"),
+    "solver_seconds": Measure("time in the solver", "s"),
     "spent_seconds": Measure("time spent", "s"),
     "peak_memory": Measure("peak memory", "MiB"),
 }

@@ -1,6 +1,6 @@
 """Tasche (2024), eq. (21), on exact laws: how well each set of features can explain the target."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import combinations
 from math import comb
 
@@ -46,11 +46,12 @@ class Misfits:
             self._known[key] = self._solve(sorted(key))
         return self._known[key]
 
-    def judge(self, features: Iterable[str]) -> dict[str, float]:
-        """Regret is the misfit beyond the minimiser's. A larger set may fit better still, which is no regret."""
+    def judge(self, features: Collection[str]) -> dict[str, float]:
+        """Regret is the misfit beyond the minimiser's. A larger set fits better by its size, so it is not judged."""
         misfit = self.of(features)
         regret = misfit - self.of(self.minimiser)
-        return {"misfit": round(misfit, 6), "regret": round(max(regret, 0.0), 6), "missed": int(regret > TIE)}
+        judged = {"regret": round(max(regret, 0.0), 6), "missed": int(regret > TIE)}
+        return {"misfit": round(misfit, 6)} | (judged if len(features) <= len(self.minimiser) else {})
 
     def _solve(self, features: list[str]) -> float:
         mass, cells = self._source.mass, self._source.cell_mass(features)

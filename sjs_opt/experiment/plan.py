@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sjs_opt.experiment.config import Axes, Method, Quick, Scenario, Settings
+from sjs_opt.experiment.measures import IDENTITY
 from sjs_opt.experiment.scenarios import MAKERS
 
 
@@ -24,10 +25,11 @@ class Study:
 
 @dataclass(frozen=True)
 class Run:
-    """One method with one solver. `method` has its own name and options filled in."""
+    """One method with one solver and one number of target labels. `method` has its own name and options filled in."""
 
     method: Method
     solver: str | None
+    budget: int
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,8 @@ class Draw:
 
     def identity(self, run: Run | None) -> dict[str, Any]:
         """The columns that name a run."""
-        method, solver = (run.method.name, run.solver) if run else (None, None)
-        return {"scenario": self.scenario.name, "method": method, "solver": solver, "repeat": self.repeat}
+        method, solver, budget = (run.method.name, run.solver, run.budget or None) if run else (None, None, None)
+        return dict(zip(IDENTITY, (self.scenario.name, method, solver, self.repeat, budget), strict=True))
 
 
 def draws(study: Study, quick: bool) -> list[Draw]:
@@ -53,21 +55,29 @@ def draws(study: Study, quick: bool) -> list[Draw]:
         if quick and family.quick is False:
             continue
         repeats = family.repeats or settings.repeats
-        for scenario, values in variants(_shrunk(family, settings.quick) if quick else family):
-            scenario = scenario.model_copy(update={"tags": values | scenario.tags})
-            runs = (None,) if scenario.methods == [] else tuple(_runs(study, scenario))
+        for scenario in tagged(_shrunk(family, settings.quick) if quick else family):
+            runs = (None,) if scenario.methods == [] else tuple(_runs(study, scenario, quick))
             seed = scenario.options.get("seed", _seed(f"{settings.seed}/{scenario.name}"))
             for repeat in range(min(repeats, settings.quick.repeats) if quick else repeats):
                 planned.append(Draw(scenario, repeat, seed + repeat, runs, study.path.parent))
     return [draw for draw in planned if draw.runs]
 
 
-def _runs(study: Study, scenario: Scenario) -> Iterator[Run]:
+def tagged(family: Scenario) -> Iterator[Scenario]:
+    """Each variant with all its tags. That of the `table` tells a report which cases are related."""
+    for scenario, values in variants(family):
+        table = scenario.options.get("table")
+        tags = ({"table": table} if isinstance(table, str) else {}) | values | scenario.tags
+        yield scenario.model_copy(update={"tags": tags})
+
+
+def _runs(study: Study, scenario: Scenario, quick: bool) -> Iterator[Run]:
     for method in study.methods:
         listed = scenario.methods is None or method.name in scenario.methods
         if listed and all(scenario.tags.get(tag) in values for tag, values in method.only.items()):
-            for variant, _ in variants(method):
-                yield from (Run(variant, solver) for solver in _solvers(method, study.settings))
+            budgets = method.budgets[: study.settings.quick.values if quick else None]
+            for variant, _ in variants(method.model_copy(update={"label_draws": 1}) if quick else method):
+                yield from (Run(variant, *rest) for rest in product(_solvers(method, study.settings), budgets))
 
 
 def variants(section: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
@@ -87,7 +97,7 @@ def _solvers(method: Method, settings: Settings) -> list[Any]:
     """The study's solvers go to our own estimator alone: another function need not know the option."""
     if method.solvers is not None:
         return method.solvers or [None]
-    takes_solver = method.call == Method.model_fields["call"].default and "solver" not in method.options | method.vary
+    takes_solver = method.calls_estimate and "solver" not in method.options | method.vary
     return settings.solvers if takes_solver and settings.solvers else [None]
 
 

@@ -1,6 +1,7 @@
 """Run a study: plan it, spread its draws over workers, and write the results."""
 
 import json
+import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -17,8 +18,8 @@ from rich.progress import MofNCompleteColumn, Progress
 from sjs_opt.errors import InputError
 from sjs_opt.experiment import checking, store
 from sjs_opt.experiment.execution import Row, execute
-from sjs_opt.experiment.journal import Journal, environment, fingerprint
-from sjs_opt.experiment.measures import MEASURES
+from sjs_opt.experiment.journal import Journal, environment, fingerprinter
+from sjs_opt.experiment.measures import IDENTITY, MEASURES
 from sjs_opt.experiment.plan import Draw, draws
 from sjs_opt.experiment.writing import report
 from sjs_opt.tables.scheduling import connect
@@ -31,10 +32,10 @@ class Outcome:
     folder: Path
     runs: pd.DataFrame = field(repr=False)
     failed: int
-    resumed: int  # runs taken over from an interrupted attempt
+    resumed: int  # runs taken over from an interrupted attempt, or from before the config changed
 
     def __str__(self) -> str:
-        resumed = f", {self.resumed:,} resumed" if self.resumed else ""
+        resumed = f", {self.resumed:,} reused" if self.resumed else ""
         return f"{len(self.runs):,} runs, {self.failed:,} failed{resumed}. The report is {self.folder / store.REPORT}"
 
 
@@ -45,7 +46,7 @@ def run(
     jobs: int = 1,
     scheduler: str | None = None,
 ) -> Outcome:
-    """Run the study in a TOML file, or finish one that was interrupted.
+    """Run the study in a TOML file. After an interruption or a change of the file, only what is new runs.
 
     Results go to `out`: by default `results/NAME`, or `results/NAME-quick` for the small version. `jobs` processes
     (-1: one for each core), or the Dask cluster at the address `scheduler`, share the work without changing a result.
@@ -60,9 +61,16 @@ def run(
         raise InputError("There is nothing to run: `quick`, `methods` and `only` leave no scenario with a method.")
     folder = Path(out) if out is not None else Path("results", study.path.stem + "-quick" * quick)
     store.claim(folder, study.path, quick)
-    journal = Journal(folder / f".unfinished{'-quick' * quick}.jsonl", fingerprint(study, quick))
-    done = {_key(row): row for row in journal.finished()}
-    resumed, total = len(done), sum(len(draw.runs) for draw in planned)
+    journal, fingerprint = Journal(folder / f".journal{'-quick' * quick}.jsonl"), fingerprinter()
+    prints = {_key(draw.identity(run)): fingerprint(draw, run) for draw in planned for run in draw.runs}
+    recorded = journal.finished()
+    done = {key: recorded[mark] for key, mark in prints.items() if mark in recorded}
+    if len(done) == len(prints) and store.holds_finished(folder, study.text):
+        journal.clear()  # with nothing to add or finish, the wish can only be to repeat the study
+        done = {}
+    resumed, total = len(done), len(prints)
+    command = ["sjs-opt", "experiment", "run", str(study.path), "--out", str(folder.resolve())]
+    store.write(folder / store.UNFINISHED, shlex.join(command + ["--quick"] * quick))
 
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
@@ -72,7 +80,7 @@ def run(
     ):
         task = bar.add_task("Runs", total=total, completed=resumed)
         for rows in parallel(delayed(execute)(draw) for draw in _remaining(planned, done)):
-            journal.record(rows)
+            journal.record({prints[_key(row)]: row for row in rows})
             done |= {_key(row): row for row in rows}
             bar.advance(task, len(rows))
 
@@ -88,13 +96,13 @@ def run(
     store.write(
         folder / store.ENVIRONMENT, json.dumps(environment() | {"jobs": None if scheduler else jobs}, indent=2) + "\n"
     )
-    journal.path.unlink(missing_ok=True)
+    (folder / store.UNFINISHED).unlink()
     report(folder)
     return Outcome(folder, store.read_runs(folder), sum("error" in row for row in rows), resumed)
 
 
 def _key(row: Row) -> tuple[Any, ...]:
-    return row["scenario"], row["method"], row["solver"], row["repeat"]
+    return tuple(row[name] for name in IDENTITY)
 
 
 def _remaining(planned: list[Draw], done: dict[tuple[Any, ...], Row]) -> list[Draw]:

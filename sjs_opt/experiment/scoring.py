@@ -1,14 +1,19 @@
 """The one scorer: a method only answers, and this compares the answer with the hidden truth."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sjs_opt.errors import InputError
+from sjs_opt.experiment.measures import MEASURES
 from sjs_opt.experiment.misfit import Misfits
 from sjs_opt.simulate import Pair
+
+ABOUT_THE_ANSWER = ("format", "level", "label", "positive")
+SELF_REPORTED = ("solver_used", "gap", "certified", "seconds", "solver_seconds", "spent_seconds")
 
 
 def score(answer: Any, pair: Pair, misfits: Misfits | None) -> dict[str, Any]:
@@ -21,20 +26,40 @@ def score(answer: Any, pair: Pair, misfits: Misfits | None) -> dict[str, Any]:
         raise InputError(f"The method's priors lack the class {min(absent)!r}. Give a share for every class.")
     entries = [priors.get(name, {"estimate": 0.0}) for name in pair.priors]
     truths = list(pair.priors.values())
+    level = told.get("level", 0.95)
     error = sum(_error(entry, truth) for entry, truth in zip(entries, truths, strict=True)) / 2
-    row = {"answered": int(np.isfinite(error)), "prior_error": error, **_intervals("prior", entries, truths)}
+    row = {"answered": int(np.isfinite(error)), "prior_error": error, **_intervals("prior", entries, truths, level)}
     if "identified" in entries[0]:
         row["identified"] = int(all(entry.get("identified", False) for entry in entries))
 
     metrics = {name: _entry(value) for name, value in told.get("metrics", {}).items() if name in pair.metrics}
     if "accuracy" in metrics:
         row["accuracy_error"] = _error(metrics["accuracy"], pair.metrics["accuracy"])
-        row |= _intervals("accuracy", [metrics["accuracy"]], [pair.metrics["accuracy"]])
+        row |= _intervals("accuracy", [metrics["accuracy"]], [pair.metrics["accuracy"]], level)
     if "roc_auc" in metrics:
         row["auc_error"] = _error(metrics["roc_auc"], pair.metrics["roc_auc"])
     if pair.proba and row["answered"]:
         row |= _gains(answer.get("posteriors") if answer is told else answer.posteriors, pair)
-    return row | _shift(told.get("shift", {}), pair, misfits)
+    return row | _shift(told.get("shift", {}), pair, misfits) | _solver(told.get("diagnostics", {})) | _further(told)
+
+
+def _solver(diagnostics: Mapping[str, Any]) -> dict[str, Any]:
+    """Another solver takes over where the one that was asked for fails."""
+    return (
+        {"solver_used": diagnostics["solver"], "gap": diagnostics["optimality_gap"]} if "solver" in diagnostics else {}
+    )
+
+
+def _further(told: Mapping[str, Any]) -> dict[str, Any]:
+    """A method's other numbers, and the solver that it names."""
+    further = {
+        name: value
+        for name, value in told.items()
+        if (isinstance(value, Real | np.bool_) and name not in ABOUT_THE_ANSWER) or name == "solver_used"
+    }
+    if taken := [name for name in further if name in MEASURES and name not in SELF_REPORTED]:
+        raise InputError(f"{taken[0]!r} is a measure that the scorer computes. Give the method's number another name.")
+    return further
 
 
 def _entry(value: Any) -> Mapping[str, Any]:
@@ -45,15 +70,19 @@ def _error(entry: Mapping[str, Any], truth: float) -> float:
     return np.nan if entry["estimate"] is None else 100 * abs(entry["estimate"] - truth)
 
 
-def _intervals(name: str, entries: list[Mapping[str, Any]], truths: list[float]) -> dict[str, float]:
-    """The share of intervals that hold the truth, and their mean half-width."""
-    if all(entry.get("lower") is None for entry in entries):
+def _intervals(name: str, entries: list[Mapping[str, Any]], truths: list[float], level: float) -> dict[str, float]:
+    """Coverage, half-width and the interval score of Gneiting and Raftery (2007). A refusal has none of them."""
+    if all(entry.get("lower") is None for entry in entries) or np.isnan([_error(entry, 0) for entry in entries]).any():
         return {}
     lower, upper = (
         np.array([entry.get(end, entry["estimate"]) for entry in entries], float) for end in ("lower", "upper")
     )
-    covered = (lower - 1e-9 <= truths) & (truths <= upper + 1e-9)
-    return {f"{name}_covered": float(covered.mean()), f"{name}_half_width": float(50 * (upper - lower).mean())}
+    outside = np.maximum(lower - truths, 0) + np.maximum(truths - upper, 0)
+    return {
+        f"{name}_covered": np.mean(outside <= 1e-9),
+        f"{name}_half_width": 50 * np.mean(upper - lower),
+        f"{name}_interval_score": 100 * np.mean(upper - lower + 2 / (1 - level) * outside),
+    }
 
 
 def _gains(posteriors: pd.DataFrame | None, pair: Pair) -> dict[str, float]:

@@ -1,11 +1,12 @@
 """Write a study's report from its runs table, by filling in a template."""
 
 import re
-import tomllib
 from collections.abc import Iterator
 from importlib.resources import files
+from io import BytesIO
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,35 +14,37 @@ from jinja2 import StrictUndefined, TemplateError, TemplateSyntaxError, meta, no
 from jinja2.sandbox import SandboxedEnvironment
 
 from sjs_opt.errors import InputError, suggestion
-from sjs_opt.experiment import markdown, store
+from sjs_opt.experiment import store, typeset
 from sjs_opt.experiment.analysis import Runs
-from sjs_opt.experiment.measures import describe, plain
+from sjs_opt.experiment.measures import MEASURES, describe, plain
+from sjs_opt.experiment.typeset import Table
 
 QUICK = "> This is a quick run. Its tables are smaller than the text says, and its numbers mean little.\n"
 FOOTER = (
     "Every number comes from [runs.csv](runs.csv), which has {runs:,} runs on {draws:,} cases. "
-    "A figure after ± is a standard error over cases, and a bar spans two on each side. "
-    "Differences are paired by case, and are called clear beyond two standard errors.\n"
+    "A figure after ± is a standard error. Cases from one real table count as one cluster, and within a single table "
+    "the error is over its cases. Differences are paired by case. A bar is a 95% interval by Student's t, and a "
+    "difference is called clear if that interval leaves out zero.\n"
 )
+FIGURE_FORMATS = {"png": {"Software": None}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}  # their metadata
+EXHIBIT = re.compile(r"figure-\d+\.(png|pdf|svg)|table-\d+\.tex")
 
 
-def report(folder: str | PathLike[str]) -> Path:
+def report(folder: str | PathLike[str], latex: bool = False, figures: str | None = None) -> Path:
     """Write report.md and its figures from the runs.csv in `folder`, without running anything.
 
     The layout is the `report` of the config.toml there. Without one, the report is the general one.
+    `latex` adds each table as table-N.tex, and `figures`, "pdf" or "svg", each figure in that format.
+    Formats that the folder already has are kept up to date.
     """
+    if figures is not None and figures not in FIGURE_FORMATS:
+        raise InputError(f"Figures cannot be written as {figures!r}. {suggestion(figures, FIGURE_FORMATS)}")
     folder = Path(folder)
-    frame = store.read_runs(folder)
+    frame, config = store.read_runs(folder), store.read_config(folder)
     quick, failed = frame["quick"].any(), frame[frame["error"].notna()]
     frame.attrs["incomplete"] = bool(quick or len(failed))
-    try:
-        config = (
-            tomllib.loads((folder / store.CONFIG).read_text("utf-8-sig")) if (folder / store.CONFIG).exists() else {}
-        )
-    except ValueError as error:
-        raise InputError(f"Cannot read {folder / store.CONFIG} as a TOML config: {error}") from None
-    figures: list[bytes] = []
-    runs = Runs(frame, figures)
+    exhibits: list[Any] = []
+    runs = Runs(frame, exhibits)
     template = config.get("report") or files("sjs_opt.experiment").joinpath("general.md.jinja").read_text("utf-8")
     try:
         # A quick study leaves gaps, and what is computed from a gap is printed as n/a.
@@ -53,16 +56,32 @@ def report(folder: str | PathLike[str]) -> Path:
             f"then run `sjs-opt experiment report {folder}`."
         ) from error
 
-    parts = [f"# {markdown.text(config.get('title', 'Study'))}\n", QUICK if quick else "", body.strip() + "\n"]
+    earlier = {file.name for file in folder.iterdir() if EXHIBIT.fullmatch(file.name)}
+    formats = {"png", figures, "tex" if latex else None, *(name.partition(".")[2] for name in earlier)}
+    written = dict(_files(exhibits, formats, body))
+    parts = [f"# {typeset.text(config.get('title', 'Study'))}\n", QUICK if quick else "", body.strip() + "\n"]
     parts += [_failures(failed), "---\n", FOOTER.format(runs=len(runs), draws=runs.draws)]
-    images = {folder / f"figure-{number}.png": image for number, image in enumerate(figures, 1)}
-    for path, image in images.items():
-        store.write(path, image)
-    store.write(folder / store.REPORT, re.sub(r"\n{3,}", "\n\n", "\n".join(parts)))
-    for stale in set(folder.glob("figure-*.png")) - set(images):
-        if stale.stem.removeprefix("figure-").isdigit():
-            stale.unlink()
+    for name, content in (written | {store.REPORT: re.sub(r"\n{3,}", "\n\n", "\n".join(parts))}).items():
+        store.write(folder / name, content)
+    for stale in earlier - set(written):
+        (folder / stale).unlink()
     return folder / store.REPORT
+
+
+def _files(exhibits: list[Any], formats: set[str | None], body: str) -> Iterator[tuple[str, str | bytes]]:
+    from matplotlib import rc_context
+
+    tables = [exhibit for exhibit in exhibits if isinstance(exhibit, Table)]
+    for number, table in enumerate(tables if "tex" in formats else [], 1):
+        headings = re.findall(r"^#+ (.*)", body[: max(body.find(table.markdown()), 0)], re.MULTILINE) or ["the top"]
+        yield f"table-{number}.tex", f"% From {store.REPORT}, under {headings[-1]}. Needs booktabs.\n{table.latex()}"
+    for number, figure in enumerate((exhibit for exhibit in exhibits if not isinstance(exhibit, Table)), 1):
+        for ending in (ending for ending in FIGURE_FORMATS if ending in formats):
+            image = BytesIO()
+            # Publishers refuse the default Type 3 fonts, and a fixed salt gives the same bytes again.
+            with rc_context({"pdf.fonttype": 42, "svg.hashsalt": "sjs-opt"}):
+                figure.savefig(image, format=ending, dpi=100, metadata=FIGURE_FORMATS[ending])
+            yield f"figure-{number}.{ending}", image.getvalue()
 
 
 def template_faults(template: str) -> Iterator[str]:
@@ -86,13 +105,15 @@ def _templates() -> SandboxedEnvironment:
         undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.do"]
     )
     templates.filters |= {
-        "text": markdown.text,
+        "text": typeset.text,
+        "listed": typeset.listed,
         "number": plain,
         "show": lambda value, measure: describe(measure).show(value),
         "percent": describe("answered").show,
-        "heading": lambda measure: markdown.text(describe(measure).heading),
-        "named": lambda measure: markdown.text(describe(measure).title),
+        "heading": lambda measure: typeset.text(describe(measure).heading),
+        "named": lambda measure: typeset.text(describe(measure).title),
     }
+    templates.tests["ours"] = lambda column: column in MEASURES
     return templates
 
 
@@ -100,6 +121,6 @@ def _failures(failed: pd.DataFrame) -> str:
     if failed.empty:
         return ""
     groups = failed.fillna({"method": ""}).groupby(["method", "error"], sort=False)["scenario"]
-    rows = [[markdown.text(cell) for cell in (*key, names.iloc[0], len(names))] for key, names in groups]
+    rows = [[*key, names.iloc[0], len(names)] for key, names in groups]
     lead = f"## Failed runs\n\n{len(failed):,} runs failed, and have no part in the numbers above.\n\n"
-    return lead + markdown.table(["method", "error", "first in", "runs"], rows[:30], names=3)
+    return lead + Table(["method", "error", "first in", "runs"], rows[:30], names=3).markdown()

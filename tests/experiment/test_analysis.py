@@ -9,7 +9,7 @@ from sjs_opt.experiment.scoring import score
 from sjs_opt.simulate import synthetic
 
 FIRST = np.array([1.0, 5.0, 9.0, 13.0])
-SECOND = FIRST + np.array([1.0, 1.2, 0.8, 1.1])
+SECOND = FIRST + np.array([1.0, 1.2, 0.8, 1.12])
 
 
 def runs_of(**errors):

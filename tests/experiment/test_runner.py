@@ -60,7 +60,10 @@ def test_a_dask_cluster_gives_the_same_table(config):
 
 def test_an_interrupted_study_resumes(config):
     interrupt(config)
-    append(Path("results/study/.unfinished.jsonl"), '\n["cut sho')
+    append(Path("results/study/.journal.jsonl"), '\n["cut sho')
+    with pytest.raises(InputError, match="interrupted") as caught:
+        report("results/study")
+    assert str(caught.value).endswith(f"sjs-opt experiment run {config} --out {config.parent / 'results' / 'study'}")
     resumed = run(config)
     assert (resumed.resumed, Path("calls").read_text()) == (6, "xxx")
     fresh = run(config)
@@ -68,10 +71,30 @@ def test_an_interrupted_study_resumes(config):
     pd.testing.assert_frame_equal(numbers(resumed), numbers(fresh))
 
 
-@pytest.mark.parametrize("changed", ["study.toml", "mine.py"])
-def test_a_change_of_config_or_code_reuses_nothing(config, changed):
-    interrupt(config)
-    append(Path(changed), "# changed\n")
+def test_an_older_table_is_not_taken_for_an_interrupted_study(config):
+    folder = run(config).folder
+    config.write_text(config.read_text().replace("300", "200"))
+    (config.parent / "stop").touch()
+    with pytest.raises(KeyboardInterrupt):
+        run(config)
+    with pytest.raises(InputError, match=r"runs\.csv is of an earlier run"):
+        report(folder)
+
+
+def test_only_what_is_new_or_changed_runs(config):
+    before = run(config).runs
+    Path("calls").unlink()
+    append(config, '[[methods]]\nname = "squared"\ncall = "mine:mean_score"\noptions = { power = 2 }\n')
+    added = run(config)
+    assert (added.resumed, Path("calls").read_text()) == (12, "x" * 6)
+    pd.testing.assert_frame_equal(added.runs.query("method != 'squared'").reset_index(drop=True), before)
+    pd.testing.assert_frame_equal(numbers(added), numbers(run(config, out="afresh")))
+
+    config.write_text(config.read_text().replace("power = 2", "power = 3"))
+    assert run(config).resumed == 12
+    append(Path("mine.py"), "# changed\n")
+    assert run(config).resumed == 6
+    config.write_text(config.read_text().replace("300", "200"))
     assert run(config).resumed == 0
 
 

@@ -1,0 +1,178 @@
+"""Some rows of a runs table, and the numbers and sentences that follow from them."""
+
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from sjs_opt.errors import InputError, suggestion
+from sjs_opt.experiment.means import Mean, clustered
+from sjs_opt.experiment.measures import INTERVALS, MEASURES, RUN_COLUMNS, describe
+from sjs_opt.experiment.typeset import label, listed
+
+OFTEN = 0.9  # of the most answers that any method gave; with fewer, a method's mean is not ranked
+
+
+class Selection:
+    """A `variant` is a method's name, with the solver and the number of labels where it ran on several."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self._frame = _prepared(frame)
+
+    def __len__(self) -> int:
+        return len(self._frame)
+
+    def where(self, **wanted: Any) -> Self:
+        """The runs whose columns have these values; a list allows any of its values."""
+        return self._only(self._matching(wanted))
+
+    def without(self, **unwanted: Any) -> Self:
+        """The runs that `where` would leave out."""
+        return self._only(~self._matching(unwanted))
+
+    @property
+    def draws(self) -> int:
+        """How many different cases the runs were made on."""
+        return len(self._frame.index.unique("case"))
+
+    @property
+    def measures(self) -> list[str]:
+        """The numeric columns that differ between runs of one scenario, or are ours: all but names and tags."""
+        numbers = self._frame.select_dtypes("number").dropna(axis=1, how="all")
+        spread = numbers.groupby(self._frame["scenario"]).nunique(dropna=False).max()
+        return [name for name in numbers if name not in RUN_COLUMNS and (name in MEASURES or spread[name] > 1)]
+
+    def values(self, column: str) -> list[Any]:
+        """A column's distinct values, in the table's order."""
+        return self._column(column).dropna().drop_duplicates().tolist()
+
+    def count(self, measure: str) -> int:
+        """How many runs have a value."""
+        return int(self._column(measure).count())
+
+    def mean(self, measure: str) -> float:
+        return np.float64(self._column(measure).mean())
+
+    def median(self, measure: str) -> float:
+        return np.float64(self._column(measure).dropna().median())
+
+    def show(self, measure: str) -> str:
+        """The mean as the tables print it."""
+        return describe(measure).show(self.mean(measure))
+
+    def ranking(self, measure: str, by: str = "variant", statistic: str = "mean") -> list[Any]:
+        """Names from the lowest value up. One that answered under 90% as often as another is left out."""
+        return [name for tied in self.places(measure, by, statistic) for name in tied]
+
+    def places(self, measure: str, by: str = "variant", statistic: str = "mean") -> list[list[Any]]:
+        """The names of `ranking`, with those that tie in one list."""
+        groups = self._numbers(measure).groupby(self._column(by), sort=False)
+        values = groups.agg(statistic)[groups.count() >= max(OFTEN * groups.count().max(), 1)]
+        # Sums of the same numbers in another order may differ in their last bits.
+        return [tied.index.tolist() for _, tied in values.groupby(values.map(lambda value: float(f"{value:.12g}")))]
+
+    def difference(self, measure: str, first: Any, second: Any, by: str = "variant") -> tuple[float, float]:
+        """The mean of first minus second over the cases where both have a value, and its standard error."""
+        difference = self._difference(measure, first, second, by)
+        return difference.value, difference.error
+
+    def sign(self, measure: str, first: Any, second: Any, by: str = "variant") -> int:
+        """-1 if first is clearly lower than second, 1 if clearly higher, 0 if the runs cannot tell."""
+        return self._difference(measure, first, second, by).sign
+
+    def ratio(self, measure: str, first: Any, second: Any, by: str = "variant") -> float:
+        """The median of first over second, case by case."""
+        pairs = self._paired(measure, first, second, by)
+        return np.float64((pairs["first"] / pairs["second"]).dropna().median())
+
+    def wins(self, measure: str, first: Any, second: Any, by: str = "variant") -> float:
+        """The share of cases in which first is lower than second."""
+        pairs = self._paired(measure, first, second, by)
+        return np.float64((pairs["first"] < pairs["second"]).mean())
+
+    def compare(self, measure: str, first: Any, second: Any, by: str = "variant") -> str:
+        """Such as "lower for A than for B (1.20 against 3.40 points; difference -2.20 ± 0.31)"."""
+        pairs, shown = self._paired(measure, first, second, by), describe(measure)
+        one, other = listed([first]), listed([second])
+        if pairs.empty:
+            return f"not known for both {one} and {other}"
+        if pairs["first"].equals(pairs["second"]):
+            return f"the same for {one} and {other} in every case ({shown.with_unit(pairs['first'].mean())})"
+        difference = self._difference(measure, first, second, by)
+        relation = {
+            -1: f"lower for {one} than for {other}",
+            0: f"not clearly different for {one} and {other}",
+            1: f"higher for {one} than for {other}",
+        }[difference.sign]
+        means = f"{shown.show(pairs['first'].mean())} against {shown.with_unit(pairs['second'].mean())}"
+        return f"{relation} ({means}; difference {difference.show(shown)})"
+
+    def standing(self, measure: str, name: Any, by: str = "variant") -> str:
+        """One against all that `ranking` has: "1.20 points: not clearly different from A (1.30); clearly below ..."."""
+        shown, rivals = describe(measure), [rival for rival in self.ranking(measure, by) if rival != name]
+        signs = {rival: self.sign(measure, name, rival, by) for rival in rivals}
+
+        def with_mean(rival: object) -> str:
+            return f"{listed([rival])} ({self.where(**{by: rival}).show(measure)})"
+
+        parts = [
+            f"{words} {listed(group, with_mean)}"
+            for sign, words in {1: "clearly above", 0: "not clearly different from", -1: "clearly below"}.items()
+            if (group := [rival for rival in rivals if signs[rival] == sign])
+        ]
+        mean = shown.with_unit(self.where(**{by: name}).mean(measure))
+        return f"{mean}: {'; '.join(parts)}" if parts else mean
+
+    def _only(self, kept: pd.Series) -> Self:
+        fewer = copy(self)
+        fewer._frame = self._frame[kept]
+        return fewer
+
+    def _column(self, name: str) -> pd.Series:
+        if name in self._frame:
+            return self._frame[name]
+        # Failed runs, or a quick study, may leave a column out; the rest of the report is still worth having.
+        if name in MEASURES or name in RUN_COLUMNS or self._frame.attrs.get("incomplete"):
+            return pd.Series(np.nan, self._frame.index, name=name)
+        raise InputError(f"The runs table has no column {name!r}. {suggestion(name, self._frame)}")
+
+    def _numbers(self, measure: str) -> pd.Series:
+        return self._column(measure).astype(float)
+
+    def _matching(self, wanted: dict[str, Any]) -> pd.Series:
+        kept = pd.Series(True, self._frame.index)
+        for name, value in wanted.items():
+            kept &= self._column(name).isin(value if isinstance(value, list | tuple) else [value])
+        return kept
+
+    def _paired(self, measure: str, first: Any, second: Any, by: str) -> pd.DataFrame:
+        def side(name: Any) -> pd.Series:
+            return self._numbers(measure)[self._column(by) == name].groupby(level=["cluster", "case"]).mean()
+
+        return pd.DataFrame({"first": side(first), "second": side(second)}).dropna()
+
+    def _difference(self, measure: str, first: Any, second: Any, by: str) -> Mean:
+        pairs = self._paired(measure, first, second, by)
+        return clustered(pairs["first"] - pairs["second"])
+
+
+def _prepared(frame: pd.DataFrame) -> pd.DataFrame:
+    """The runs with their derived columns, indexed by cluster (the real table, or else the case), case and number."""
+    frame = frame.copy()
+    frame["variant"] = frame["method"].astype(object)
+    for column, unit in (("solver", ""), ("target_labels", " labels")):
+        if column in frame:
+            several = frame.groupby("method")[column].transform("nunique") > 1
+            frame.loc[several, "variant"] += [f" ({label(value)}{unit})" for value in frame.loc[several, column]]
+    if "answered" in frame:
+        frame["refused"] = 1 - frame["answered"]
+    # Older tables hold the interval from 0 to 1 of a refusal, which covers everything.
+    for quantity in ("prior", "accuracy"):
+        if f"{quantity}_error" in frame:
+            columns = frame.columns.intersection([f"{quantity}_{measure}" for measure in INTERVALS])
+            frame[columns] = frame[columns].where(frame[f"{quantity}_error"].notna(), axis=0)
+    case = frame.groupby(["scenario", "repeat"], sort=False).ngroup()
+    table = pd.factorize(frame["table"])[0] if "table" in frame else np.full(len(frame), -1)
+    levels = [np.where(table < 0, -1 - case, table), case, np.arange(len(frame))]
+    return frame.set_axis(pd.MultiIndex.from_arrays(levels, names=["cluster", "case", None]))
