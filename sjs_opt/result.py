@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,13 +16,18 @@ from sjs_opt.errors import InputError, Note
 from sjs_opt.inference import breakdown
 from sjs_opt.inference.answer import Answer
 from sjs_opt.inference.expectation import expectation
+from sjs_opt.inference.labels.choice import choose_rows
+from sjs_opt.inference.labels.planning import label_costs, places_of
+from sjs_opt.inference.money import value
 from sjs_opt.inference.source import Origin
 from sjs_opt.inference.threshold import Threshold, best_threshold
 from sjs_opt.methods.fit import Corrector
 from sjs_opt.report import REPORT_FORMATS
+from sjs_opt.report.by_class import ByClass
 from sjs_opt.report.describe import describe
 from sjs_opt.report.findings import Diagnostics, Findings, Shift
-from sjs_opt.report.frames import indexed_table
+from sjs_opt.report.frames import indexed_table, metric_table
+from sjs_opt.report.segments import segment_table
 from sjs_opt.report.sentences import headline
 from sjs_opt.report.text import as_html, as_text
 from sjs_opt.rows.encoder import Encoder
@@ -42,7 +48,8 @@ class Result:
 
     @staticmethod
     def of(origin: Origin, answer: Answer) -> "Result":
-        return Result(describe(origin.reference, answer, origin.reference.layout.notes), answer, origin)
+        (segments, notes), reference = segment_table(origin), origin.reference
+        return Result(describe(reference, answer, (*notes, *reference.layout.notes), segments), answer, origin)
 
     @property
     def findings(self) -> Findings:
@@ -61,7 +68,7 @@ class Result:
     @property
     def priors(self) -> pd.DataFrame:
         """Per class, as text: source, estimate, lower, upper, identified."""
-        return self._findings.priors.copy()
+        return ByClass.of(self._findings.priors, self._origin.reference.layout)
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -81,12 +88,12 @@ class Result:
     def _by_classes(self, name: str, quantities: Callable) -> pd.DataFrame:
         reference, table = self._origin.reference, getattr(self._findings, name)
         if len(table) or self._findings.metrics.empty:
-            return table.copy()
+            return ByClass.of(table, reference.layout)
         wanted = quantities(reference.model, reference.layout.classes)
         # A few at a time, since each takes memory for every source row and class.
         step = 2 * len(reference.layout.classes)
         parts = (self._answer.measure(wanted[start : start + step]) for start in range(0, len(wanted), step))
-        return pd.concat(indexed_table(part, name) for part in parts)
+        return ByClass.of(pd.concat(indexed_table(part, name) for part in parts), reference.layout)
 
     @property
     def comparison(self) -> pd.DataFrame:
@@ -139,7 +146,7 @@ class Result:
     @property
     def posteriors(self) -> pd.DataFrame:
         """The target's class probabilities, corrected for the shift: Tasche (2024), eq. (9b)."""
-        return self._posteriors.copy()
+        return ByClass.of(self._posteriors, self._origin.reference.layout)
 
     @cached_property
     def _posteriors(self) -> pd.DataFrame:
@@ -173,6 +180,27 @@ class Result:
                 f"The values run from {numbers.min():g} to {numbers.max():g}, outside `bounds`. Widen them."
             )
         return pd.Series(expectation(self._answer, numbers, bounds), dtype=object)
+
+    def value(self, payoffs: breakdown.Payoffs, amount: Any = None) -> pd.Series:
+        """The target's mean of `payoffs[class, predicted class]`, times its column `amount`, as a row of `metrics`.
+
+        A pair that is not given pays nothing. `source` is NaN if only the target has the amount.
+        """
+        return metric_table(value(self._origin, self._answer, payoffs, amount)).astype(object).iloc[0]
+
+    def choose_rows(self, budget: int, goal: str | None = None, seed: int = 0) -> pd.DataFrame:
+        """Which target rows to label: `chosen`, and every row's `chance` of that. docs/labels.md shows the loop.
+
+        `goal` is a metric or "prior:CLASS"; by default the priors and the accuracy together.
+        """
+        return choose_rows(self._origin, self._answer, budget, goal, seed)
+
+    def labels_needed(self, goal: str | None, half_width: float) -> int:
+        """About how many chosen labels give `goal` an interval that reaches `half_width` to each side."""
+        if not isinstance(half_width, Real) or not half_width > 0:
+            raise InputError(f"`half_width` must be a positive number, such as 0.02 for ±2 points, not {half_width!r}.")
+        costs = label_costs(self._answer, places_of(goal, self._answer))
+        return max(cost.labels_for(half_width, self._answer.level) for cost in costs)
 
     def best_threshold(self, metric: str | None = None, costs: Mapping[str, float] | None = None) -> Threshold:
         """For two classes: the cut of the monitored model's own score that is expected to do best on the target.

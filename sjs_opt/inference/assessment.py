@@ -1,14 +1,15 @@
 """Priors and metrics under each explanation of the target, with what is uncertain about them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sjs_opt.arrays import Floats, Ints, group_sums, ratio, row_sums
 from sjs_opt.inference.belief import Belief
+from sjs_opt.inference.design import spread_of
 from sjs_opt.inference.quantities import Quantity, Scorecard
 from sjs_opt.inference.unknown import reach
 from sjs_opt.methods.explanation import Correction, Explanation, Spread
@@ -32,15 +33,21 @@ class Judge:
     source: Rows
     scorecard: Scorecard
     readings: list[Any]
+    on_source: Floats  # the priors and quantities
 
     @staticmethod
     def of(source: Rows, quantities: Sequence[Quantity]) -> "Judge":
         scorecard = Scorecard(source.classes, quantities)
-        return Judge(source, scorecard, scorecard.read(source))
+        judge = Judge(source, scorecard, scorecard.read(source), np.empty(0))
+        return replace(judge, on_source=judge.weighted(1.0))
 
-    @cached_property
-    def on_source(self) -> Floats:
-        return self.weighted(1.0)
+    def beside(self, target: Rows) -> "Judge":
+        """Where only the target has amounts, a source row gets their mean among rows with its prediction."""
+        if target.amounts is None or self.source.amounts is not None or target.predictions is None:
+            return self
+        sums = (group_sums(target.predictions, target.shares * part, target.classes) for part in (target.amounts, 1))
+        source = replace(self.source, amounts=ratio(next(sums), next(sums))[self.source.predictions])
+        return replace(self, source=source, readings=self.scorecard.read(source))
 
     def weighted(self, weights: Floats | float) -> Floats:
         """The quantities on the source, weighted row by row."""
@@ -53,11 +60,11 @@ class Account:
     """The target under one explanation."""
 
     explanation: Explanation
-    tally: Floats
+    expected: Floats  # the target's part of `sums`: that of its posteriors
+    sums: Floats
     values: Floats  # (quantities,)
     spread: Spread
     belief: Belief  # of total probability one
-    row_variances: Floats  # (quantities,) of one target row's label
     sampling_variances: Floats  # (quantities,) the part of the doubt that more rows would remove
     unsupported_share: float
     unknown_share: float  # unsupported, or in cells that fail the rank condition
@@ -71,20 +78,22 @@ class Assessment:
     """The target under all of a method's explanations."""
 
     accounts: list[Account]
+    expected: Floats
+    sums: Floats
     values: Floats  # (quantities,)
     belief: Belief
 
 
 def assess(judge: Judge, target: Target, fit: Fit) -> Assessment:
     recipes = [(part.correction, part.residual_share is None) for part in fit.explanations]
-    sums = target.total(partial(_target_sums, judge.scorecard, recipes, fit.cells, target.size))
+    totals = target.total(partial(_target_sums, judge.scorecard, recipes, fit.cells, target.size))
     accounts = [
-        _account(judge, target, explanation, fit.cells, *sums[3 * k : 3 * k + 3])
+        _account(judge, target, explanation, fit.cells, *totals[3 * k : 3 * k + 3])
         for k, explanation in enumerate(fit.explanations)
     ]
-    values = judge.scorecard.evaluate(fit.shares @ np.array([account.tally for account in accounts]), target.size)
+    expected, sums = (fit.shares @ np.array([getattr(one, part) for one in accounts]) for part in ("expected", "sums"))
     belief = Belief.mixture([account.belief.weighed(account.explanation.probability) for account in accounts])
-    return Assessment(accounts, values, belief)
+    return Assessment(accounts, expected, sums, judge.scorecard.evaluate(sums, target.size), belief)
 
 
 def residual_mass(source: Rows, weights: Floats) -> Floats:
@@ -128,7 +137,7 @@ def _account(
     target: Target,
     explanation: Explanation,
     cells: Cells,
-    tally: Floats,
+    expected: Floats,
     in_target: Floats,
     lacking: Floats,
 ) -> Account:
@@ -141,29 +150,29 @@ def _account(
         assert source.held_out is not None
         mass = explanation.residual_share * residual_mass(source, explanation.weights)
         posteriors = corrected(source.held_out, explanation.weights)
-    tally = tally + scorecard.add(judge.readings, mass)
-    values = scorecard.evaluate(tally, target.size)
+    sums = expected + scorecard.add(judge.readings, mass)
+    values = scorecard.evaluate(sums, target.size)
 
-    slopes = scorecard.influence(tally, target.size, judge.readings)
+    slopes = scorecard.influence(sums, target.size, judge.readings)
     residuals = label_residuals(source, slopes, posteriors)
-    spread = explanation.spread(residuals)
+    spread = spread_of(explanation, source, target.size, target.design, residuals)
     row_variances = (source.shares * weights) @ residuals**2
     floor = np.full(len(values), (UNSEEN_EVENTS / max(source.effective_size(weights), 1)) ** 2)
     floor += _thin_cell_bias(source, explanation, spread) ** 2
     if target.size <= SMALL_TARGET or source.amounts is not None:
         floor += (
-            np.maximum(_label_noise(scorecard, target, explanation.correction, tally) - row_variances, 0) / target.size
+            np.maximum(_label_noise(scorecard, target, explanation.correction, sums) - row_variances, 0) / target.size
         )
     slack = np.full((2, len(values)), 0.5 / target.size)  # the truth moves in whole rows
     if lacking[1]:
-        slack += reach(scorecard, target, explanation, tally, values)
+        slack += reach(scorecard, target, explanation, sums, values)
     return Account(
         explanation=explanation,
-        tally=tally,
+        expected=expected,
+        sums=sums,
         values=values,
         spread=spread,
         belief=Belief.around(values, spread, 1.0, floor, slack),
-        row_variances=row_variances,
         sampling_variances=spread.probabilities @ (spread.variances - spread.assumed) + floor,
         unsupported_share=min(float(lacking[0]), 1.0),
         unknown_share=min(float(lacking[1]), 1.0),
@@ -184,10 +193,10 @@ def _thin_cell_bias(source: Rows, explanation: Explanation, spread: Spread) -> F
     return np.minimum(by_cell, np.sqrt(spread.by_cell)).sum(axis=0)
 
 
-def _label_noise(scorecard: Scorecard, target: Target, correction: Correction, tally: Floats) -> Floats:
+def _label_noise(scorecard: Scorecard, target: Target, correction: Correction, sums: Floats) -> Floats:
     """Each quantity's variance over one target row's label."""
     rows = target.sample
     posteriors = correction.posteriors(rows)
-    slopes = scorecard.influence(tally, target.size, scorecard.read(rows))
+    slopes = scorecard.influence(sums, target.size, scorecard.read(rows))
     metrics = (row_sums(posteriors * slope**2) - row_sums(posteriors * slope) ** 2 for slope in slopes)
     return (rows.shares * ~correction.unknown(rows.codes)) @ np.column_stack([posteriors * (1 - posteriors), *metrics])

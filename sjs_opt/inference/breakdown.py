@@ -74,4 +74,4 @@ def money(payoffs: Payoffs, classes: Sequence[str], with_amounts: bool) -> Quant
 def _payoffs(table: Floats, with_amounts: bool, rows: Rows) -> Floats:
     assert rows.predictions is not None
     payoffs = table.T[rows.predictions]
-    return payoffs * np.asarray(rows.amounts)[:, None] if with_amounts else payoffs
+    return payoffs * (np.nan if rows.amounts is None else rows.amounts[:, None]) if with_amounts else payoffs

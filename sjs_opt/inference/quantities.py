@@ -75,6 +75,11 @@ class Scorecard:
     def names(self) -> list[Hashable]:
         return [quantity.name for quantity in self.quantities]
 
+    def only(self, places: Sequence[int], sums: Floats) -> tuple["Scorecard", Floats]:
+        """With the quantities at `places` alone, and its part of `sums`."""
+        smaller, parts = Scorecard(self.classes, [self.quantities[place] for place in places]), self._split(sums)
+        return smaller, np.concatenate([sums[: self.classes], *(parts[tally] for tally in smaller.tallies)])
+
     def read(self, rows: Rows) -> list[Any]:
         return [tally.read(rows) for tally in self.tallies]
 

@@ -1,10 +1,12 @@
 """A fitted source, and the way from any target to its answer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from sjs_opt.inference import breakdown
 from sjs_opt.inference.answer import Answer, answer
 from sjs_opt.inference.assessment import Judge
+from sjs_opt.inference.design import as_independent, design_of, design_of_partitions
 from sjs_opt.inference.metrics import Model
 from sjs_opt.methods import method_named
 from sjs_opt.methods.auto.diagnosis import diagnose
@@ -14,8 +16,8 @@ from sjs_opt.rows.encoder import Encoder, learn_encoder
 from sjs_opt.rows.naming import Names
 from sjs_opt.rows.rows import Rows
 from sjs_opt.rows.sides import Sides
-from sjs_opt.rows.target import Target, in_memory, partitioned, sample_size
-from sjs_opt.tables import Layout, Partitions, Records
+from sjs_opt.rows.target import Design, Target, in_memory, partitioned, sample_size
+from sjs_opt.tables import Layout, Partitions, Records, Table, extract
 
 # With more classes, the figures class by class are worked out only when they are asked for.
 MOST_LISTED_CLASSES = 10
@@ -33,6 +35,8 @@ class Reference:
 
     @staticmethod
     def fit(records: Records, layout: Layout, options: Options) -> "Reference":
+        if records.copies is None:
+            records = as_independent(design_of(records), records)
         encoder, rows = learn_encoder(records, len(layout.classes), options)
         return Reference.of(records, encoder, rows, layout, options)
 
@@ -50,8 +54,12 @@ class Reference:
     def target(self, data: Records | Partitions) -> Target:
         most, seed = sample_size(self.rows), self.options.seed
         if isinstance(data, Partitions):
-            return partitioned(data, self.layout, self.encoder, most, seed)
-        return in_memory(data, self.encoder.rows(data), self.encoder, most, seed)
+            design = design_of_partitions(data, self.layout)
+            target = partitioned(data, partial(_read, self.layout, design), self.encoder, most, seed)
+        else:
+            records = as_independent(design := design_of(data), data)
+            target = in_memory(records, self.encoder.rows(records), self.encoder, most, seed)
+        return replace(target, design=design)
 
     def beside(self, target: Target) -> Sides:
         changes = method_named(self.options.method).changes(self.rows.classes)
@@ -67,3 +75,7 @@ class Reference:
     def answer_from(self, fit: Fit, sides: Sides, target: Target) -> Answer:
         names = Names(self.layout.classes, self.layout.positive, self.encoder.levels, target.new_values)
         return answer(self.judge, sides, target, fit, names, self.options.level)
+
+
+def _read(layout: Layout, design: Design, table: Table) -> Records:
+    return as_independent(design, extract(table, layout, labelled=False))

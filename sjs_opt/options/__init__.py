@@ -1,65 +1,125 @@
 """Every option of an estimate, frozen and checked once."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+import reprlib
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from math import isfinite
-from numbers import Integral, Real
-from typing import Any
+from numbers import Integral
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictFloat, StrictInt, TypeAdapter, ValidationError
 
 from sjs_opt.errors import InputError, suggestion
 from sjs_opt.options.limits import MAX_CELLS
 
+Selection = Literal["evidence", "likelihood", "own-tables", "common-table", "group-penalty", "all-but-one"]
+Distance = Literal["squares", "absolute", "hellinger", "kl"]
+Part = Literal["recalibration", "shrinkage", "averaging", "diffuse", "residuals"]
+SELECTIONS, DISTANCES, PARTS = map(get_args, (Selection, Distance, Part))
 SOLVERS = ("auto", "newton", "clarabel", "ecos", "scs")
-SELECTIONS = ("evidence", "own-tables", "common-table", "group-penalty", "all-but-one", "likelihood")
-DISTANCES = ("squares", "absolute", "hellinger", "kl")
-PARTS = ("recalibration", "shrinkage", "averaging", "diffuse", "residuals")
+
+
+def _listed(value: Any) -> Any:
+    """One name stands for a list of one. A set is sorted, so that its order is the same in every run."""
+    items = [] if value is None else value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    items = sorted(items, key=str) if isinstance(value, set | frozenset) else list(items)
+    if not all(isinstance(item, Hashable) and not callable(item) for item in items):
+        raise ValueError
+    return tuple(dict.fromkeys(items))
+
+
+def _shifted(value: Any) -> Any:
+    if value is None:
+        raise ValueError
+    return value if isinstance(value, Mapping) or (isinstance(value, str) and value == "auto") else _listed(value)
+
+
+def _edges(edges: tuple[float, ...]) -> tuple[float, ...]:
+    """The outer bins are open anyway."""
+    if not all(low < high for low, high in pairwise(edges)) or not (finite := tuple(filter(isfinite, edges))):
+        raise ValueError
+    return finite
+
+
+def _single(column: Hashable) -> Hashable:
+    """Several columns need their classes, so that none can go to the wrong one."""
+    if isinstance(column, tuple):
+        raise ValueError
+    return column
+
+
+def _classifier(model: Any) -> Any:
+    if isinstance(model, type) or not all(hasattr(model, name) for name in ("fit", "predict", "get_params")):
+        raise ValueError
+    return model
+
+
+# The last annotation of an option finishes the sentence "It must be ...".
+Name = Annotated[Hashable, "one name"]
+Names = Annotated[tuple[Any, ...], BeforeValidator(_listed), "a list of names"]
+Whole = Annotated[StrictInt, BeforeValidator(lambda n: int(n) if isinstance(n, Integral) and n is not bool(n) else n)]
+Count = Annotated[Whole, Field(ge=0)]
+BinCount = Annotated[Whole, Field(ge=2, le=MAX_CELLS)]
+Proba = dict[Any, Any] | Annotated[Hashable, AfterValidator(_single)]
+Text = Annotated[str | None, "text"]
 
 
 @dataclass(frozen=True)
 class Options:
     """The keyword arguments of `estimate()` and `ShiftEstimator`. docs/reference.md explains each."""
 
-    label: str
-    proba: str | Mapping[Hashable, str] | None = None
-    positive: Hashable | None = None
-    prediction: str | None = None
-    features: Sequence[str] | None = None
-    ignore: Sequence[str] = ()
-    weight: str | None = None
-    sampling_weight: str | None = None
-    cluster: str | None = None
-    use_target_labels: bool = False
-    label_chance: str | None = None
+    label: Name
+    proba: Annotated[Proba | None, "one column, or {class: column}"] = None
+    positive: Name = None
+    prediction: Name = None
+    features: Annotated[Names | None, "a list of names"] = None
+    ignore: Names = ()
+    weight: Name = None
+    sampling_weight: Name = None
+    cluster: Name = None
+    use_target_labels: Annotated[Literal[True, False], "True or False"] = False
+    label_chance: Name = None
 
-    threshold: float | None = None
-    payoffs: Mapping[tuple[Hashable, Hashable], float] | None = None
-    amount: str | None = None
-    segments: Sequence[str] = ()
-    challengers: Mapping[str, str | Mapping[Hashable, str]] | None = None
+    threshold: Annotated[Annotated[StrictFloat, Field(ge=0, le=1)] | None, "a score between 0 and 1"] = None
+    payoffs: Annotated[dict[tuple[Any, Any], Any] | None, "{(class, predicted class): number}"] = None
+    amount: Name = None
+    segments: Names = ()
+    challengers: Annotated[dict[Any, Proba] | None, "{name: one column, or {class: column}}"] = None
 
-    shifted: str | Sequence[str] | Mapping[str, Callable[[Any], Any]] = "auto"
-    selection: str = "evidence"
-    max_shifted: int | None = None
-    bins: int | Mapping[str, int | Sequence[float]] | None = None
-    min_cell_rows: int | None = None
+    shifted: Annotated[
+        Literal["auto"] | dict[Any, Callable[[Any], Any]] | tuple[Any, ...],
+        BeforeValidator(_shifted),
+        '"auto", a list of columns ([] for label shift), or {name: function of the table}',
+    ] = "auto"
+    selection: Annotated[Selection, SELECTIONS] = "evidence"
+    max_shifted: Annotated[Count | None, "a whole number of at least 0"] = None
+    bins: Annotated[
+        BinCount | dict[Any, BinCount | Annotated[tuple[StrictFloat, ...], AfterValidator(_edges)]] | None,
+        f"a whole number of at least 2, up to the limit of {MAX_CELLS:,}; or {{column: such a number, or edges in "
+        "rising order with at least one finite edge}",
+    ] = None
+    min_cell_rows: Annotated[Count | None, "a whole number of at least 0"] = None
 
-    method: str = "auto"
-    solver: str = "auto"
-    solver_options: Mapping[str, Any] | None = None
-    distance: str = "squares"
-    penalty: float | None = None
-    subcells: Sequence[str] = ()
-    without: Sequence[str] = ()
-    classifier: Any = None
-    level: float = 0.95
-    seed: int = 0
+    method: Annotated[str, "a method's name"] = "auto"
+    solver: Annotated[str, "a solver's name"] = "auto"
+    solver_options: Annotated[dict[str, Any] | None, "{the solver's option: its value}"] = None
+    distance: Annotated[Distance, DISTANCES] = "squares"
+    penalty: Annotated[Annotated[StrictFloat, Field(gt=0, allow_inf_nan=False)] | None, "a positive number"] = None
+    subcells: Names = ()
+    without: Annotated[tuple[Part, ...], BeforeValidator(_listed), PARTS] = ()
+    classifier: Annotated[
+        Annotated[Any, AfterValidator(_classifier)] | None, "a scikit-learn classifier, such as LogisticRegression()"
+    ] = None
+    level: Annotated[StrictFloat, Field(gt=0, lt=1), "between 0 and 1, such as 0.95"] = 0.95
+    seed: Annotated[Count, "a whole number of at least 0"] = 0
 
-    delimiter: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    scheduler: str | None = None
+    delimiter: Text = None
+    decimal: Text = None
+    encoding: Text = None
+    sheet: Annotated[Any, "a sheet's name"] = None
+    scheduler: Text = None
 
     @property
     def fixed_features(self) -> tuple[str, ...] | None:
@@ -67,113 +127,39 @@ class Options:
         return None if self.shifted == "auto" else tuple(self.shifted)
 
 
+@cache
+def _adapter() -> TypeAdapter[Options]:
+    return TypeAdapter(Options)
+
+
 def parse_options(label: Any, given: Mapping[str, Any]) -> Options:
     """Check all that can be checked without the tables."""
-    known = [option.name for option in fields(Options)]
+    known = Options.__annotations__
     for name in given:
         if name not in known:
             raise InputError(f"There is no option {name!r}. {suggestion(name, known)}")
     if label is None:
         raise InputError("Name the source's label column with `label`.")
-    values = {**vars(Options(label)), **given}
-    for name in ("label", "prediction", "weight", "positive"):
-        if not isinstance(values[name], Hashable):
-            raise InputError(f"`{name}` must be one name, not a {type(values[name]).__name__}.")
-    if isinstance(values["proba"], Mapping):
-        values["proba"] = dict(values["proba"])
-    elif not isinstance(values["proba"], Hashable) or isinstance(values["proba"], tuple):
-        raise InputError("`proba` must be one column, or {class: column}, so that no column can go to the wrong class.")
-    for name in ("ignore", "subcells", "without", "segments"):
-        values[name] = _several(values[name], name)
-    if values["features"] is not None:
-        values["features"] = _several(values["features"], "features")
-    values["shifted"] = _shifted(values["shifted"])
-    values["bins"] = _bins(values["bins"])
-    for name, least in (("max_shifted", 0), ("min_cell_rows", 0), ("seed", 0)):
-        if values[name] is not None or name == "seed":
-            values[name] = _whole(values[name], name, least)
-    options = Options(**values)
-    _check_choices(options)
-    _check_contradictions(options)
+    values = {"label": label, **given}
+    try:
+        options = _adapter().validate_python(values)
+    except ValidationError as error:
+        name, wrong = str(error.errors()[0]["loc"][0]), error.errors()[0]["input"]
+        if isinstance(wanted := known[name].__metadata__[-1], tuple):
+            raise InputError(f"`{name}` has no choice {wrong!r}. {suggestion(wrong, wanted)}") from None
+        raise InputError(f"`{name}` must be {wanted}, not {reprlib.repr(values[name])}.") from None
+    _check_together(options)
     return options
 
 
-def _several(value: Any, option: str) -> tuple:
-    if value is None:
-        return ()
-    items = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    if not all(isinstance(item, Hashable) and not callable(item) for item in items):
-        raise InputError(f"`{option}` must be a list of names.")
-    return tuple(dict.fromkeys(sorted(items, key=str) if isinstance(value, set | frozenset) else items))
-
-
-def _shifted(value: Any) -> Any:
-    if isinstance(value, str) and value == "auto":
-        return value
-    if value is None or callable(value) or (isinstance(value, Mapping) and not all(map(callable, value.values()))):
-        raise InputError(
-            '`shifted` must be "auto", a list of columns ([] for label shift), or {name: function of the table}.'
-        )
-    return dict(value) if isinstance(value, Mapping) else _several(value, "shifted")
-
-
-def _whole(value: Any, option: str, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"`{option}` must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
-
-
-def _bins(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {
-            name: _edges(own, name) if isinstance(own, Iterable) else _bin_count(own) for name, own in value.items()
-        }
-    if isinstance(value, Iterable):
-        raise InputError("`bins` must be a number, or {column: number or list of edges}.")
-    return None if value is None else _bin_count(value)
-
-
-def _bin_count(value: Any) -> int:
-    if _whole(value, "bins", 2) > MAX_CELLS:
-        raise InputError(f"`bins` asks for {value:,} bins; the limit is {MAX_CELLS:,}.")
-    return int(value)
-
-
-def _edges(value: Iterable, column: str) -> tuple[float, ...]:
-    edges = list(value)
-    if not all(isinstance(edge, Real) for edge in edges) or not all(low < high for low, high in pairwise(edges)):
-        raise InputError(f"The edges in `bins` for {column!r} must be numbers in rising order, not {edges!r}.")
-    # The outer bins are open anyway.
-    if not (finite := tuple(float(edge) for edge in edges if isfinite(edge))):
-        raise InputError(f"`bins` gives no finite edge for {column!r}. Give at least one.")
-    return finite
-
-
-def _check_choices(options: Options) -> None:
-    choices = [
-        ("selection", options.selection, SELECTIONS),
-        ("distance", options.distance, DISTANCES),
-        *(("part", part, PARTS) for part in options.without),
-    ]
-    for option, value, known in choices:
-        if not isinstance(value, str) or value not in known:
-            raise InputError(f"There is no {option} {value!r}. {suggestion(value, known)}")
-    if not isinstance(options.level, Real) or not 0 < options.level < 1:
-        raise InputError(f"`level` must lie between 0 and 1, such as 0.95, not {options.level!r}.")
-    if options.use_target_labels not in (True, False):
-        raise InputError(f"`use_target_labels` must be True or False, not {options.use_target_labels!r}.")
-    classifier = options.classifier
-    if classifier is not None and (
-        isinstance(classifier, type) or not all(hasattr(classifier, name) for name in ("fit", "predict", "get_params"))
-    ):
-        raise InputError("`classifier` must be a scikit-learn classifier, such as LogisticRegression().")
-
-
-def _check_contradictions(options: Options) -> None:
+def _check_together(options: Options) -> None:
     named, fixed = options.method != "auto", options.fixed_features is not None
     conflicts = {
         "`proba` gives the scores, so no `classifier` is fitted": options.proba is not None
         and options.classifier is not None,
+        "`prediction` gives the predicted classes, so `threshold` cuts nothing": (
+            options.threshold is not None and options.prediction is not None
+        ),
         "`shifted` fixes the features, so `selection` has nothing to choose": fixed and options.selection != "evidence",
         "`shifted` fixes the features, so `max_shifted` limits nothing": fixed and options.max_shifted is not None,
         'selection="all-but-one" sets the size itself, so `max_shifted` limits nothing': (
@@ -189,6 +175,27 @@ def _check_contradictions(options: Options) -> None:
             named and bool(set(options.without) - {"recalibration"})
         ),
     }
+    needs = {
+        "`label_chance` describes the target's labels. Read them with use_target_labels=True": (
+            options.label_chance is not None and not options.use_target_labels
+        ),
+        "`amount` multiplies `payoffs`. Give those too": options.amount is not None and options.payoffs is None,
+        "`payoffs` and `challengers` need the monitored model. Name its scores in `proba`": (
+            bool(options.payoffs or options.challengers) and options.proba is None and options.prediction is None
+        ),
+        '`distance` belongs to method="sees-d" or "confusion". Name one of them': (
+            options.distance != "squares" and options.method not in ("sees-d", "confusion")
+        ),
+        "`solver_options` go to a cvxpy solver. Name one in `solver`": (
+            bool(options.solver_options) and options.solver.lower() in ("auto", "newton")
+        ),
+        '`penalty` belongs to selection="group-penalty". Name that too': (
+            options.penalty is not None and options.selection != "group-penalty"
+        ),
+    }
+    for need, found in needs.items():
+        if found:
+            raise InputError(f"{need}, or leave the option out.")
     for conflict, found in conflicts.items():
         if found:
             raise InputError(f"{conflict}. Leave out one of the two options.")

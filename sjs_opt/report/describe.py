@@ -1,15 +1,22 @@
 """From an answer to findings in the user's own names."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from sjs_opt.errors import Note
 from sjs_opt.inference.answer import Answer
+from sjs_opt.inference.labels.planning import label_costs, places_of
 from sjs_opt.inference.reference import Reference
 from sjs_opt.inference.unknown import MOST_UNKNOWN_SHARE
 from sjs_opt.report import frames
 from sjs_opt.report.findings import INDEXED, SEGMENT_COLUMNS, Diagnostics, Findings, Shift
 from sjs_opt.report.remarks import remarks_on
+
+# An interval that reaches further than this to each side is wide. The advice is for one that reaches half as far.
+WIDE = 0.05
 
 
 def describe(
@@ -23,7 +30,7 @@ def describe(
         level=answer.level,
         label=layout.label,
         positive=None if layout.positive is None else layout.classes[layout.positive],
-        shift=_shift(answer),
+        shift=shift_of(answer),
         priors=frames.prior_table(estimates, names),
         metrics=metrics,
         cells=frames.cell_table(answer),
@@ -33,12 +40,18 @@ def describe(
         distributions=frames.distribution_table(answer),
         **{name: frames.indexed_table(estimates, name) for name in INDEXED},
         segments=pd.DataFrame(columns=SEGMENT_COLUMNS) if segments is None else segments,
-        diagnostics=_diagnostics(answer),
-        warnings=(*answer.caveats.notes, *answer.fit.notes, *remarks_on(answer), *reference.encoder.notes, *notes),
+        diagnostics=replace(diagnostics_of(reference, answer), **_advice(answer)),
+        warnings=(*notes_of(reference, answer), *notes),
+        threshold=layout.threshold,
+        amount=layout.amount,
     )
 
 
-def _shift(answer: Answer) -> Shift:
+def notes_of(reference: Reference, answer: Answer) -> tuple[Note, ...]:
+    return *answer.caveats.notes, *answer.fit.notes, *remarks_on(answer), *reference.encoder.notes
+
+
+def shift_of(answer: Answer) -> Shift:
     diagnosis, update, names = answer.fit.diagnosis, answer.update, answer.names
     best = diagnosis.choice.best
     return Shift(
@@ -51,7 +64,7 @@ def _shift(answer: Answer) -> Shift:
     )
 
 
-def _diagnostics(answer: Answer) -> Diagnostics:
+def diagnostics_of(reference: Reference, answer: Answer) -> Diagnostics:
     """Only explanations that have a part in the answer are described."""
     source, fit, caveats, labelled = answer.sides.source, answer.fit, answer.caveats, answer.target.labelled
     solutions = [part.solution for part in fit.explanations if part.solution and part.probability > 0]
@@ -68,8 +81,20 @@ def _diagnostics(answer: Answer) -> Diagnostics:
         smallest_singular_value=float(min(singular)) if len(singular) else None,
         optimality_gap=float(max(solution.gaps.max() for solution in solutions)) if solutions else np.nan,
         solver="+".join(solvers) or "none",
-        source_rows=source.total,
-        target_rows=answer.target.size,
-        target_labels=0.0 if labelled is None else labelled.total,
+        source_rows=float(source.actual.sum()),
+        target_rows=round(answer.target.size * answer.target.design.effect, 6),
+        target_labels=0.0 if labelled is None else float(labelled.actual.sum()),
         doubt=answer.doubt,
+        sampling_weight=reference.layout.sampling_weight,
+        cluster=reference.layout.cluster,
     )
+
+
+def _advice(answer: Answer) -> dict[str, Any]:
+    places, estimates = places_of(None, answer), answer.estimates
+    widest = np.nanmax((estimates.upper - estimates.lower)[places]) / 2
+    if widest <= WIDE:
+        return {}
+    half_width = float(min(round(widest / 2, 2), WIDE))
+    labels = max(cost.labels_for(half_width, answer.level) for cost in label_costs(answer, places))
+    return {"labels_needed": labels, "labels_half_width": half_width}

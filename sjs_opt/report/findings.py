@@ -38,6 +38,11 @@ class Diagnostics:
     target_rows: float
     target_labels: float
     doubt: str  # "sampling" or "assumptions": which makes up most of the priors' intervals
+    sampling_weight: str | None = None  # the columns in use
+    cluster: str | None = None
+    # For a wide result: so many chosen labels would give the priors and the accuracy about this half-width.
+    labels_needed: int | None = None
+    labels_half_width: float | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,8 @@ class Findings:
     segments: pd.DataFrame  # segment, rows, quantity, name, and the columns of `priors`
     diagnostics: Diagnostics
     warnings: tuple[Note, ...]
+    threshold: float | None = None
+    amount: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         tables = ("cells", "candidates", "alternatives", "accuracy_change", "distributions", "segments")
@@ -73,6 +80,8 @@ class Findings:
                 "level": self.level,
                 "label": self.label,
                 "positive": self.positive,
+                "threshold": self.threshold,
+                "amount": self.amount,
                 "shift": asdict(self.shift),
                 "priors": self.priors.to_dict("index"),
                 "metrics": self.metrics.to_dict("index"),

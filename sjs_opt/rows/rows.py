@@ -21,6 +21,7 @@ class Rows:
     scores: Floats | None = None  # (rows, classes) the monitored model's
     predictions: Ints | None = None
     held_out: Floats | None = None  # source only: the posteriors as they would be without the row's own label
+    copies: Floats | None = None  # the real rows behind each, where a sampling design has rescaled the counts
     clusters: Keys | None = None
     chances: Floats | None = None  # of having been labelled
     amounts: Floats | None = None
@@ -37,6 +38,10 @@ class Rows:
     @cached_property
     def shares(self) -> Floats:
         return self.counts / self.total
+
+    @property
+    def actual(self) -> Floats:
+        return self.counts if self.copies is None else self.copies
 
     @property
     def classes(self) -> int:

@@ -11,14 +11,31 @@ from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError
 from sjs_opt.rows.encoder import Encoder
 from sjs_opt.rows.rows import Rows, merge_equal, scramble, stack
-from sjs_opt.tables import Layout, Partitions, Records, Table, extract
+from sjs_opt.tables import Partitions, Records, Table
 
 T = TypeVar("T")
 Sums = list[Floats]
+Reader = Callable[[Table], Records]
 BLOCK = 100_000
 # Bounds on what comes back from the partitions at once.
 PARTS_PER_DRAW = 16
 BYTES_PER_BATCH = 128 << 20
+
+
+@dataclass(frozen=True)
+class Design:
+    """What survey weights and clusters make of a table. By default, nothing."""
+
+    scale: float = 1.0  # from a row's count times its survey weight to the independent rows that it is worth
+    effect: float = 1.0  # real rows for each independent one
+    by_weights: float = 1.0  # the part of that which unequal weights cause
+    cluster_rows: float = 1.0  # the size of a row's cluster, on average
+
+    @property
+    def likeness(self) -> float:
+        """The correlation inside a cluster. Where clusters are too small to show it, the worst is assumed."""
+        excess = self.effect / self.by_weights - 1
+        return min(excess / (self.cluster_rows - 1), 1.0) if self.cluster_rows > 1.5 else 1.0
 
 
 @dataclass(frozen=True)
@@ -32,6 +49,13 @@ class Target:
     by_piece: Callable[[Callable[[Rows], Sums]], Iterator[Sums]]
     # Adds up a function of each piece's values as they were read, before any binning.
     total_of_records: Callable[[Callable[[Records], Floats]], Floats]
+    design: Design = Design()
+
+    def thinned(self, most: int) -> tuple[Rows, float]:
+        """A smaller sample, and how many random rows would show the target's means as well (infinite for all)."""
+        rows, drawn_counts, _ = _draw(self.sample, most, seed=-1)
+        variance = _variance_of_draw(rows, drawn_counts) + self.sampled * (1 / self.sample.total - 1 / self.size)
+        return rows, 1 / variance if variance > 0 else np.inf
 
     def total(self, function: Callable[[Rows], Sums]) -> Sums:
         """Add up `function` of each piece of the target, array by array."""
@@ -45,9 +69,9 @@ class _Piece:
     """Part of the target, reduced."""
 
     sample: Rows  # its counts are scaled up for the rows that were not drawn
-    own_counts: Floats  # before that scaling
-    size: float
+    drawn_counts: Floats  # before that scaling
     sampled: bool
+    size: float
     labelled: list[Rows]
     new_values: list[set[str]]
 
@@ -63,24 +87,24 @@ def in_memory(records: Records, rows: Rows, encoder: Encoder, most: int, seed: i
     return _target(whole, counted, partial(_by_block, counted), partial(_of_all_records, records))
 
 
-def partitioned(partitions: Partitions, layout: Layout, encoder: Encoder, most: int, seed: int) -> Target:
+def partitioned(partitions: Partitions, read: Reader, encoder: Encoder, most: int, seed: int) -> Target:
     """Rows are drawn by their content, so the sample is the one that the whole table in memory would give."""
     share = most / partitions.rows
-    pieces = partitions.map(partial(_reduce_table, layout, encoder, share, seed), "Sampling the target")
+    pieces = partitions.map(partial(_reduce_table, read, encoder, share, seed), "Sampling the target")
     whole = _join(pieces)
     if whole.sampled and len(whole.sample) <= 0.8 * sum(len(piece.sample) for piece in pieces):
         # Rows recur across the pieces, so too few distinct ones were drawn. Draw more, and merge them as they come.
-        draw = partial(_reduce_table, layout, encoder, share * most / (len(whole.sample) + 1), seed)
+        draw = partial(_reduce_table, read, encoder, share * most / (len(whole.sample) + 1), seed)
         pieces = []
         for batch in partitions.batches(PARTS_PER_DRAW):
             pieces = [_join(found)] if (found := [*pieces, *batch.map(draw, "Sampling the target again")]) else []
         (whole,) = pieces
-    by_piece = partial(_by_partition, partitions, layout, encoder, whole.sample.take(slice(1)))
-    return _target(whole, None, by_piece, partial(_sum_of_records, partitions, layout))
+    by_piece = partial(_by_partition, partitions, read, encoder, whole.sample.take(slice(1)))
+    return _target(whole, None, by_piece, partial(_sum_of_records, partitions, read))
 
 
-def _reduce_table(layout: Layout, encoder: Encoder, share: float, seed: int, table: Table, _: int) -> _Piece:
-    records = extract(table, layout, labelled=False)
+def _reduce_table(read: Reader, encoder: Encoder, share: float, seed: int, table: Table, _: int) -> _Piece:
+    records = read(table)
     return _reduce(records, encoder.rows(records), encoder, share * len(table), seed)
 
 
@@ -89,60 +113,68 @@ def _by_block(rows: Rows, function: Callable[[Rows], Sums]) -> Iterator[Sums]:
 
 
 def _by_partition(
-    partitions: Partitions, layout: Layout, encoder: Encoder, example: Rows, function: Callable[[Rows], Sums]
+    partitions: Partitions, read: Reader, encoder: Encoder, example: Rows, function: Callable[[Rows], Sums]
 ) -> Iterator[Sums]:
     each = sum(array.nbytes for array in function(example))
     for batch in partitions.batches(max(4, BYTES_PER_BATCH // each)):
-        yield from batch.map(partial(_of_partition, layout, encoder, function), "Summing over the target")
+        yield from batch.map(partial(_of_partition, read, encoder, function), "Summing over the target")
 
 
-def _of_partition(layout: Layout, encoder: Encoder, function: Callable[[Rows], T], table: Table, _: int) -> T:
+def _of_partition(read: Reader, encoder: Encoder, function: Callable[[Rows], T], table: Table, _: int) -> T:
     """`function` of one partition's rows, in the form that `Partitions.map` calls."""
-    return function(encoder.rows(extract(table, layout, labelled=False)))
+    return function(encoder.rows(read(table)))
 
 
 def _of_all_records(records: Records, function: Callable[[Records], Floats]) -> Floats:
     return function(records)
 
 
-def _sum_of_records(target: Partitions, layout: Layout, function: Callable[[Records], Floats]) -> Floats:
-    return np.add.reduce(target.map(partial(_of_records, layout, function), "Summing over the target"))
+def _sum_of_records(target: Partitions, read: Reader, function: Callable[[Records], Floats]) -> Floats:
+    return np.add.reduce(target.map(partial(_of_records, read, function), "Summing over the target"))
 
 
-def _of_records(layout: Layout, function: Callable[[Records], Floats], table: Table, _: int) -> Floats:
-    return function(extract(table, layout, labelled=False))
+def _of_records(read: Reader, function: Callable[[Records], Floats], table: Table, _: int) -> Floats:
+    return function(read(table))
 
 
 def _reduce(records: Records, rows: Rows, encoder: Encoder, most: float, seed: int) -> _Piece:
-    """Keep about `most` distinct rows, with chances in proportion to their counts."""
     new_values = [
-        own.new_values(records.features[own.name], codes) if codes.max() == own.size else set()
-        for own, codes in zip(encoder.levels, rows.codes.T, strict=True)
+        levels.new_values(records.features[levels.name], codes) if codes.max() == levels.size else set()
+        for levels, codes in zip(encoder.levels, rows.codes.T, strict=True)
     ]
     if not rows.counts.all():
         rows = rows.take(rows.counts > 0)
     labelled = [] if rows.labels is None else [rows.take(rows.labels >= 0)]
-    sample, threshold = replace(rows, labels=None), 0.0
-    if len(rows) > most:
-        first, counts, keys = merge_equal(sample)
-        if len(first) > most:
-            threshold = counts.sum() / most
-            for _ in range(10):
-                certain = counts >= threshold
-                threshold = counts[~certain].sum() / (most - certain.sum())
-        kept = scramble(keys + np.uint64(seed % 2**64)) / 2.0**64 * threshold < counts
-        sample = replace(sample.take(first[kept]), counts=counts[kept])
-    scaled = replace(sample, counts=np.maximum(sample.counts, threshold))
-    return _Piece(scaled, sample.counts, rows.total, threshold > 0, labelled, new_values)
+    return _Piece(*_draw(replace(rows, labels=None), most, seed), rows.total, labelled, new_values)
+
+
+def _draw(rows: Rows, most: float, seed: int) -> tuple[Rows, Floats, bool]:
+    """About `most` distinct rows with scaled counts, their counts before that, and whether any row was left out."""
+    if len(rows) <= most:
+        return rows, rows.counts, False
+    first, counts, keys = merge_equal(rows)
+    threshold = 0.0
+    if len(first) > most:
+        threshold = counts.sum() / most
+        for _ in range(10):
+            certain = counts >= threshold
+            threshold = counts[~certain].sum() / (most - certain.sum())
+    kept = scramble(keys + np.uint64(seed % 2**64)) / 2.0**64 * threshold < counts
+    return replace(rows.take(first[kept]), counts=np.maximum(counts[kept], threshold)), counts[kept], threshold > 0
+
+
+def _variance_of_draw(sample: Rows, drawn_counts: Floats) -> float:
+    """Of a mean over the sample, for values of variance one."""
+    return float(sample.shares @ (sample.counts - drawn_counts) / sample.total)
 
 
 def _join(pieces: Sequence[_Piece]) -> _Piece:
     sample = stack([piece.sample for piece in pieces])
     first, counts, _ = merge_equal(sample)
-    _, own_counts, _ = merge_equal(replace(sample, counts=np.concatenate([piece.own_counts for piece in pieces])))
+    _, drawn_counts, _ = merge_equal(replace(sample, counts=np.concatenate([piece.drawn_counts for piece in pieces])))
     return _Piece(
         sample=replace(sample.take(first), counts=counts),
-        own_counts=own_counts,
+        drawn_counts=drawn_counts,
         size=sum(piece.size for piece in pieces),
         sampled=any(piece.sampled for piece in pieces),
         labelled=[rows for piece in pieces for rows in piece.labelled],
@@ -155,7 +187,7 @@ def _target(whole: _Piece, rows: Rows | None, by_piece: Callable, of_records: Ca
         raise InputError("Every row of the target has a count of zero. It needs at least one row that counts.")
     sample = whole.sample
     if whole.sampled:
-        variance = sample.shares @ (sample.counts - whole.own_counts) / sample.total
+        variance = _variance_of_draw(sample, whole.drawn_counts)
         sample = replace(sample, counts=sample.shares / (1 / whole.size + variance))
     labelled = stack(whole.labelled) if any(map(len, whole.labelled)) else None
     new_values = tuple(map(frozenset, whole.new_values))

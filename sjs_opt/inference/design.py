@@ -1,0 +1,121 @@
+"""How a table's rows were sampled: survey weights and clusters, and the variance that follows from them.
+
+The methods take counts for independent rows. So a table's counts are scaled to the number of independent rows that it
+is worth on its least informative column, which keeps every test valid (after Rao and Scott, 1981). Each quantity's
+sampling noise is then put right from its own per-row influence.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from sjs_opt.arrays import Floats, Ints, group_sums, ratio
+from sjs_opt.methods.explanation import Explanation, Spread
+from sjs_opt.rows.levels import learn_levels
+from sjs_opt.rows.rows import Keys, Rows, scramble
+from sjs_opt.rows.target import Design
+from sjs_opt.tables import Column, Layout, Partitions, Records, Table, extract
+
+# A column is cut into this many bins to see how alike a cluster's rows are.
+BINS = 4
+# A partitioned table's cluster sizes are measured on this many clusters, drawn by a hash.
+MOST_CLUSTERS = 20_000
+
+
+def design_of(records: Records) -> Design:
+    if records.sampling_weights is None and records.clusters is None:
+        return Design()
+    mass, copies = _mass(records), records.counts
+    shares, rows = mass / mass.sum(), copies.sum()
+    unit, copies_in_unit = _units(records.clusters, copies)
+    sizes = np.bincount(unit, shares)
+    by_weights, whole = rows * ratio(shares**2, copies).sum(), rows * ratio(sizes**2, copies_in_unit).sum()
+    columns = [*records.features.values(), *(() if records.scores is None else records.scores.T[:BINS])]
+    if records.labels is not None and records.labels.min() >= 0:
+        columns.append(records.labels * 1.0)
+    effects = [rows * _level_variance(column, shares, unit, sizes, copies_in_unit) for column in columns]
+    effect = max(effects, default=0) or whole
+    # Chance alone takes the largest of many estimates past what whole clusters could cause.
+    effect = max(effect if records.clusters is None else min(effect, whole), by_weights)
+    return Design(float(rows / mass.sum() / effect), float(effect), float(by_weights), float(whole / by_weights))
+
+
+def design_of_partitions(partitions: Partitions, layout: Layout) -> Design:
+    """The weights and the clusters' sizes are measured on all pieces; how alike a cluster's rows are, on the first."""
+    if layout.sampling_weight is None and layout.cluster is None:
+        return Design()
+    first = design_of(extract(partitions.head(), layout, labelled=False))
+    sums, keys, clusters = zip(*partitions.map(partial(_piece_sums, layout), "Weighing the target"), strict=True)
+    rows, mass, squares = np.sum(sums, axis=0)
+    _, cluster = np.unique(np.concatenate(keys), return_inverse=True)
+    sizes, row_squares = group_sums(cluster, np.concatenate(clusters), cluster.max(initial=0) + 1)[:MOST_CLUSTERS].T
+    by_weights, cluster_rows = rows * squares / mass**2, float(ratio(sizes @ sizes, row_squares.sum(), 1.0))
+    effect = by_weights * max(first.effect / first.by_weights, 1 + first.likeness * (cluster_rows - 1))
+    return Design(rows / mass / effect, effect, by_weights, cluster_rows)
+
+
+def as_independent(design: Design, records: Records) -> Records:
+    """Counts that add up to the independent rows that the table is worth."""
+    if records.sampling_weights is None and records.clusters is None:
+        return records
+    return replace(records, counts=_mass(records) * design.scale, copies=records.counts)
+
+
+def variance_of_sum(rows: Rows, terms: Floats) -> Floats:
+    """Of the sum of `terms` (rows, quantities) of mean zero. Copies of a row are independent, unless in a cluster."""
+    unit, copies = _units(rows.clusters, rows.actual)
+    # With few clusters, the variance is itself a rough estimate.
+    allowance = 1.0 if rows.clusters is None else 1 + 3 / len(copies)
+    return allowance * ratio(1.0, copies) @ group_sums(unit, terms, len(copies)) ** 2
+
+
+def spread_of(explanation: Explanation, source: Rows, target_size: float, target: Design, residuals: Floats) -> Spread:
+    """An explanation's spread, with the noise of both tables' labels as their designs give it."""
+    spread = explanation.spread(residuals)
+    if source.copies is None and target.effect == 1:
+        return spread
+    weights = source.at_label(explanation.weights)
+    terms = (source.shares * weights)[:, None] * residuals
+    of_source, of_target = ratio(1.0, source.counts) @ terms**2, (terms * residuals).sum(axis=0) / target_size
+    unclustered = replace(source, clusters=None)
+    clustered, apart = variance_of_sum(source, terms), variance_of_sum(unclustered, terms)
+    cluster_rows = variance_of_sum(source, source.shares) / variance_of_sum(unclustered, source.shares)
+    likeness = (
+        target.likeness if cluster_rows < 1.5 else ((ratio(clustered, apart) - 1) / (cluster_rows - 1)).clip(0, 1)
+    )
+    in_target = target.by_weights * (1 + likeness * (target.cluster_rows - 1)) / target.effect
+    factor = ratio(clustered + in_target * of_target, of_source + of_target, 1.0)
+    noise = np.minimum(spread.variances - spread.assumed, of_source + of_target)
+    return replace(spread, variances=spread.variances + (factor - 1) * noise)
+
+
+def _mass(records: Records) -> Floats:
+    return records.counts if records.sampling_weights is None else records.counts * records.sampling_weights
+
+
+def _units(clusters: Keys | None, copies: Floats) -> tuple[Ints, Floats]:
+    """Each row's independent unit, and how many independent copies each unit holds."""
+    if clusters is None:
+        return np.arange(len(copies)), copies
+    distinct, unit = np.unique(clusters, return_inverse=True)
+    return unit, np.ones(len(distinct))
+
+
+def _level_variance(column: Column, shares: Floats, unit: Ints, sizes: Floats, copies: Floats) -> float:
+    """The mean, over a column's levels, of the variance of the level's share relative to that of one row."""
+    levels = learn_levels("", column, shares * len(shares), BINS, len(shares) / 50, always_bin=False)
+    by_unit = sparse.csr_array((shares, (unit, levels.encode(column))), shape=(len(sizes), levels.size + 1))
+    overall, scale = by_unit.sum(axis=0), ratio(1.0, copies)
+    variances = scale @ by_unit.power(2) - 2 * overall * ((scale * sizes) @ by_unit) + overall**2 * (scale @ sizes**2)
+    return float(ratio(ratio(variances, overall).sum(), np.count_nonzero(overall) - 1))
+
+
+def _piece_sums(layout: Layout, table: Table, _: int) -> tuple[list[float], Keys, Floats]:
+    records = extract(table, layout, labelled=False)
+    terms = np.column_stack([mass := _mass(records), ratio(mass**2, records.counts)])
+    clusters = np.empty(0, np.uint64) if records.clusters is None else scramble(records.clusters)
+    keys, cluster = np.unique(clusters, return_inverse=True)
+    by_cluster = group_sums(cluster, terms[: len(cluster)], len(keys))
+    return [records.counts.sum(), *terms.sum(axis=0)], keys[:MOST_CLUSTERS], by_cluster[:MOST_CLUSTERS]

@@ -1,0 +1,1 @@
+"""Target labels: which rows to label, and what a sample of labels shows."""

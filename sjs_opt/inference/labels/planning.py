@@ -1,0 +1,133 @@
+"""Which target rows to label, and how many it takes."""
+
+from dataclasses import dataclass
+from math import ceil
+
+import numpy as np
+from scipy import special
+
+from sjs_opt.arrays import Bools, Floats, Ints, ratio, row_sums
+from sjs_opt.errors import InputError, suggestion
+from sjs_opt.inference.answer import Answer
+from sjs_opt.inference.labels.likeness import Likeness
+from sjs_opt.inference.labels.sample import COMPARED_ROWS
+from sjs_opt.inference.labels.strata import Strata, cut_strata
+from sjs_opt.inference.quantities import Scorecard
+from sjs_opt.methods.fit import Corrector
+from sjs_opt.rows.rows import Rows
+from sjs_opt.tables.spelling import match
+
+# The posteriors may be wrong, so they are moved this far towards the priors, and no label counts as foreseeable.
+DISTRUST = 0.15
+LEAST_VARIANCE = 0.01
+# This part of the budget is spread evenly, so that every other figure can be estimated too.
+EVEN_PART = 0.1
+
+
+@dataclass(frozen=True)
+class Cost:
+    """With n chosen labels, a quantity's variance is about `per_label / n - finite`."""
+
+    per_label: float
+    finite: float  # what a target of finite size saves
+    rows: float
+
+    def labels_for(self, half_width: float, level: float) -> int:
+        variance = (half_width / special.ndtri((1 + level) / 2)) ** 2
+        return max(1, ceil(min(self.per_label / (variance + self.finite + 1e-300), self.rows) - 1e-6))
+
+
+@dataclass(frozen=True)
+class Stakes:
+    """How much a row's unknown label matters to each prior and quantity."""
+
+    scorecard: Scorecard
+    sums: Floats
+    size: float
+    corrector: Corrector
+    priors: Floats
+
+    @staticmethod
+    def of(answer: Answer, places: list[int] | None = None) -> "Stakes":
+        """Of all the answer's quantities, or of the priors and those at `places`."""
+        card, sums = answer.judge.scorecard, answer.assessment.sums
+        if places is not None:
+            card, sums = card.only([place - card.classes for place in places if place >= card.classes], sums)
+        return Stakes(card, sums, answer.target.size, answer.fit.corrector, answer.assessment.values[: card.classes])
+
+    def among(self, places: list[int]) -> Bools:
+        """Which of the variances belong to the `places` that these stakes are of."""
+        quantities = np.ones(len(self.scorecard.quantities), dtype=bool)
+        return np.append(np.isin(np.arange(self.scorecard.classes), places), quantities)
+
+    def variances(self, rows: Rows) -> Floats:
+        """(rows, priors and quantities)."""
+        posteriors = (1 - DISTRUST) * self.corrector(rows) + DISTRUST * self.priors
+        of_metrics = (
+            row_sums(posteriors * slope**2) - row_sums(posteriors * slope) ** 2 + LEAST_VARIANCE * np.ptp(slope, 1) ** 2
+            for slope in self.scorecard.influence(self.sums, self.size, self.scorecard.read(rows))
+        )
+        of_priors = posteriors * (1 - posteriors) + LEAST_VARIANCE * 2 / rows.classes
+        return np.maximum(np.column_stack([of_priors, *of_metrics]), 0)
+
+
+def label_costs(answer: Answer, places: list[int] | None = None) -> list[Cost]:
+    """For each prior and quantity of the answer, were it the goal; or for those at the rising `places`."""
+    (sample, _), design, stakes = answer.target.thinned(COMPARED_ROWS), answer.target.design, Stakes.of(answer, places)
+    variances = stakes.variances(sample)[:, slice(None) if places is None else stakes.among(places)]
+    rows = answer.target.size * design.effect
+    per_label = sample.shares @ (variances / _needs(np.sqrt(variances), sample.shares @ np.sqrt(variances)))
+    finite = sample.shares @ variances * design.by_weights / rows
+    return [Cost(float(first), float(second), rows) for first, second in zip(per_label, finite, strict=True)]
+
+
+def places_of(goal: str | None, answer: Answer) -> list[int]:
+    """Among the priors and quantities: the one that `goal` names, or by default the priors and the accuracy."""
+    classes, names = answer.names.classes, answer.judge.scorecard.names
+    if goal is None:
+        return [*range(len(classes)), *([len(classes) + names.index("accuracy")] if "accuracy" in names else [])]
+    kind, _, of_class = (part.strip() for part in str(goal).partition(":"))
+    label = match([of_class], classes)[0] if of_class else -1
+    if kind == "prior" and label >= 0:
+        return [label]
+    if (name := ("by_class", classes[label], kind) if label >= 0 else goal) in names:
+        return [len(classes) + names.index(name)]
+    known = [*(name for name in names if isinstance(name, str)), *(f"prior:{name}" for name in classes)]
+    raise InputError(f"The goal {goal!r} is no metric or prior of this result. {suggestion(goal, known)}")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Gives any target rows their need of a label and their stratum."""
+
+    stakes: Stakes
+    goal: Floats  # the weight of each of the stakes' variances
+    mean_deviation: float
+    likeness: Likeness
+    strata: Strata
+
+    @staticmethod
+    def of(answer: Answer, budget: int, goal: str | None) -> "Plan":
+        places, classes = places_of(goal, answer), len(answer.names.classes)
+        stakes, (sample, _) = Stakes.of(answer, places), answer.target.thinned(COMPARED_ROWS)
+        # Each misplaced row moves two priors.
+        weights = stakes.among(places) * np.where(np.arange(len(stakes.scorecard.limits.T)) < classes, 0.5, 1)
+        deviations = np.sqrt(stakes.variances(sample) @ weights)
+        mean, likeness = float(sample.shares @ deviations), Likeness.of(answer.sides, sample, answer.fit.corrector)
+        strata = cut_strata(likeness(sample), budget * sample.shares * _needs(deviations, mean))
+        return Plan(stakes, weights, mean, likeness, strata)
+
+    def __call__(self, rows: Rows) -> tuple[Floats, Ints]:
+        """Neyman's rule: a chance in proportion to the row's weight and to the deviation of its label."""
+        blocks = (rows.take(slice(start, start + COMPARED_ROWS)) for start in range(0, len(rows), COMPARED_ROWS))
+        needs, strata = zip(*map(self._of_block, blocks), strict=True)
+        return np.concatenate(needs), np.concatenate(strata)
+
+    def _of_block(self, rows: Rows) -> tuple[Floats, Ints]:
+        needs = _needs(np.sqrt(self.stakes.variances(rows) @ self.goal), self.mean_deviation)
+        return rows.counts * needs, self.strata.assign(self.likeness(rows))
+
+
+def _needs(deviations: Floats, mean: Floats | float) -> Floats:
+    """Of mean one."""
+    return (1 - EVEN_PART) * ratio(deviations, mean, 1.0) + EVEN_PART

@@ -1,0 +1,104 @@
+"""The labels beside the estimate made without them: they set the interval, and the two share the point estimate."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from sjs_opt.arrays import Floats, group_sums, normalised, ratio
+from sjs_opt.inference.assessment import Assessment
+from sjs_opt.inference.belief import Belief
+from sjs_opt.inference.cell_rates import CellRates
+from sjs_opt.inference.labels.observed import Observed, observe
+from sjs_opt.inference.labels.sample import LabelSample
+from sjs_opt.inference.quantities import Scorecard
+from sjs_opt.rows.cells import Cells
+
+# Outcomes may change unseen: by this much in a prior or in accuracy (a standard deviation), with this probability.
+UNSEEN_CHANGES = {0.0: 0.3, 0.04: 0.5, 0.15: 0.2}
+CONTRADICTION = 0.01
+
+
+@dataclass(frozen=True)
+class Update:
+    sample: LabelSample
+    trust: float  # the labels' share in every point estimate; one number, so that all figures agree with each other
+    p_value: float  # that the labels agree with the estimate made without them
+    observed: Observed  # of the main scorecard
+
+    @property
+    def contradicts(self) -> bool:
+        return self.p_value < CONTRADICTION
+
+    def figures(
+        self,
+        scorecard: Scorecard,
+        free: Assessment,
+        free_ends: tuple[Floats, Floats],
+        observed: Observed,
+        target_size: float,
+        level: float,
+    ) -> tuple[Floats, Floats, Floats]:
+        """Estimates, lower ends and upper ends."""
+        values = scorecard.evaluate(free.sums + self.trust * (observed.sums - free.sums), target_size)
+        lower, upper = observed.interval(level)
+        if (part := observed.unreachable).any():
+            # Only the label-free estimate speaks for those rows, and what the labels show may have reached them too.
+            low, high = np.clip(free_ends, *scorecard.limits)
+            carried = (values - free.values) * ratio(part, 1 - part)
+            middle = observed.values
+            lower = middle - np.sqrt((middle - lower) ** 2 + part * (free.values - low) ** 2) + np.minimum(carried, 0)
+            upper = middle + np.sqrt((upper - middle) ** 2 + part * (high - free.values) ** 2) + np.maximum(carried, 0)
+        lost = np.isnan(observed.values)
+        return values, np.where(lost, scorecard.limits[0], lower), np.where(lost, scorecard.limits[1], upper)
+
+
+def update_with(sample: LabelSample, scorecard: Scorecard, free: Assessment, target_size: float) -> Update:
+    observed = observe(scorecard, sample, free.expected, target_size)
+    # The priors, of which two are one number, and the accuracy.
+    tested = [
+        *range(scorecard.classes == 2, scorecard.classes),
+        *(scorecard.classes + place for place, name in enumerate(scorecard.names) if name == "accuracy"),
+    ]
+    belief = Belief(*(part[:, tested] for part in vars(free.belief).values()))
+    seen, noise = observed.values[tested], observed.noise[tested] + 1e-24
+    gap, wanted = seen - free.values[tested], posterior_means(belief, seen, noise) - free.values[tested]
+    trust = (
+        float(np.clip(ratio((gap / noise) @ wanted, (gap / noise) @ gap, 1.0), 0, 1)) if noise.max() > 1e-20 else 1.0
+    )
+    below = (belief.probabilities * special.ndtr((seen - belief.means) / np.sqrt(_variances(belief) + noise))).sum(
+        axis=0
+    )
+    return Update(sample, trust, float(np.clip(2 * np.minimum(below, 1 - below).min() * len(tested), 0, 1)), observed)
+
+
+def posterior_means(belief: Belief, seen: Floats, noise: Floats, scale: Floats | float = 1.0) -> Floats:
+    """Of quantities that labels show as `seen` with a variance of `noise`. A share has a `scale` of one."""
+    sizes, chances = (np.array(list(part))[:, None, None] for part in (UNSEEN_CHANGES, UNSEEN_CHANGES.values()))
+    variances = _variances(belief) + (sizes * scale) ** 2
+    gaps, both = seen - belief.means, variances + noise
+    odds = special.softmax(
+        np.log(chances * belief.probabilities + 1e-300) - (gaps**2 / both + np.log(both)) / 2, (0, 1)
+    )
+    return (odds * (belief.means + gaps * variances / both)).sum(axis=(0, 1))
+
+
+def update_cell_rates(update: Update, cells: Cells, before: CellRates) -> CellRates:
+    """Cell by cell, with a normal prior that is as wide as the labels' trust suggests."""
+    sample, cell = update.sample, cells.assign(update.sample.rows.codes)
+    surprise, weights = sample.rows.indicators - sample.posteriors, sample.stands_for
+    seen, squares = group_sums(cell, weights, cells.size)[:, None], weights**2 / sample.rows.actual
+    observed = before.mean_posteriors + ratio(group_sums(cell, surprise * weights[:, None], cells.size), seen)
+    labels = ratio(seen**2, group_sums(cell, squares, cells.size)[:, None])
+    of_one_row = (labels * ratio(group_sums(cell, surprise**2 * weights[:, None], cells.size), seen) + 1) / (labels + 4)
+    noise = of_one_row * ratio(group_sums(cell, squares * (1 - sample.chances), cells.size)[:, None], seen**2)
+    variances = before.variances + (update.trust * max(UNSEEN_CHANGES)) ** 2 + before.blind[:, None] / 12
+    trust = np.where(seen > 0, ratio(variances, variances + noise, 1.0), 0)
+    rates, variances = normalised((before.rates + trust * (observed - before.rates)).clip(0)), variances * (1 - trust)
+    variances += sample.unreachable * before.variances
+    return replace(before, rates=rates, variances=variances, blind=before.blind & (variances.max(axis=1) > 1 / 24))
+
+
+def _variances(belief: Belief) -> Floats:
+    """Rows whose labels could be anything count as spread evenly over their reach."""
+    return belief.variances + (belief.down**2 - belief.down * belief.up + belief.up**2) / 3

@@ -1,0 +1,34 @@
+"""The value of the model's predictions, for payoffs and amounts that are named after the estimate."""
+
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+from sjs_opt.errors import InputError
+from sjs_opt.inference import breakdown
+from sjs_opt.inference.answer import Answer, Estimates
+from sjs_opt.inference.labels.sample import label_sample
+from sjs_opt.inference.source import Origin
+from sjs_opt.tables import Partitions, extract
+from sjs_opt.tables.table import column_name
+
+
+def value(origin: Origin, answer: Answer, payoffs: breakdown.Payoffs, amount: Any) -> Estimates:
+    reference = origin.reference
+    if reference.rows.predictions is None:
+        raise InputError("Payoffs follow the model's predictions. Name `proba` or `prediction` in the estimate.")
+    money = breakdown.money(payoffs, reference.layout.classes, amount is not None)
+    if amount is not None and column_name(amount) != reference.layout.amount:
+        answer = _with_amounts(origin, answer, column_name(amount))
+    return answer.measure([money])
+
+
+def _with_amounts(origin: Origin, answer: Answer, amount: str) -> Answer:
+    """The same fit, on both tables read again with that column."""
+    reference = replace(origin.reference, layout=(layout := replace(origin.reference.layout, amount=amount)))
+    data = origin.target if isinstance(origin.target, Partitions) else extract(origin.target, layout, labelled=False)
+    target, sides, update = reference.target(data), copy(answer.sides), answer.update
+    sides.source = replace(sides.source, amounts=extract(origin.source, layout, labelled=True).amounts)
+    if update:
+        update = replace(update, sample=label_sample(sides, target, answer.fit.corrector))
+    return replace(answer, sides=sides, target=target, update=update)
