@@ -40,8 +40,8 @@ def swatch(colour: str) -> Style:
 @contextmanager
 def plain_style() -> Iterator[None]:
     """matplotlib's defaults whatever the user has set, with text kept as text. The user's settings come back after."""
-    own = {"font.size": FONT, "text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "sjs-opt"}
-    with style.context(["default", own]):
+    settings = {"font.size": FONT, "text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "sjs-opt"}
+    with style.context(["default", settings]):
         yield
 
 
@@ -67,7 +67,7 @@ def frame(height: float, legend: dict[str, Style], left: float = MARGIN) -> Axes
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0, labelsize=FONT - 1, labelcolor=MUTED)
     if legend:
-        handles = [Line2D([], [], **{"linestyle": "", **own}) for own in legend.values()]
+        handles = [Line2D([], [], **{"linestyle": "", **mark}) for mark in legend.values()]
         spacing = {"handlelength": 1.1, "handletextpad": 0.4, "columnspacing": 1.1, "borderpad": 0}
         figure.legend(
             handles, list(legend), loc="upper left", ncols=-(-len(legend) // lines), frameon=False, fontsize=FONT - 1,
@@ -116,7 +116,7 @@ def percent_tick(value: float, _: float) -> str:
 
 
 def plain_tick(value: float, _: float) -> str:
-    return f"{round(value, 8) + 0:g}"
+    return f"{round(value, 8) + 0:,.12g}"
 
 
 def _lines(row: Row) -> list[str]:

@@ -3,11 +3,24 @@
 import pandas as pd
 
 from sjs_opt.report.findings import Findings
-from sjs_opt.report.sentences import amounts, class_text, shortened, shown_class
+from sjs_opt.report.segments import ranked_rows, rows_of
+from sjs_opt.report.sentences import (
+    NUMBERS,
+    SHARES,
+    amounts,
+    class_text,
+    differences,
+    dominant_class,
+    metric_name,
+    shortened,
+    shown_class,
+    span,
+)
 
 MOST_CLASSES = 20
 MOST_CELLS = 8
 MOST_LEVELS = 12
+MOST_SEGMENTS = 8
 ASSUMPTIONS = {
     "no shift": "If nothing had shifted",
     "label shift": "If only the classes' shares had shifted",
@@ -16,11 +29,30 @@ ASSUMPTIONS = {
 
 
 def moved_priors(findings: Findings) -> pd.DataFrame:
-    """All classes in their own order if they are few, else those that moved most."""
-    priors = findings.priors
-    if len(priors) <= 5:
-        return priors
-    return priors.loc[(priors["estimate"] - priors["source"]).abs().fillna(0).nlargest(MOST_CLASSES).index]
+    """All classes if they are few, else those that moved most. One that dominates would make specks of the others."""
+    priors = findings.priors[findings.priors.index != dominant_class(findings)]
+    if len(priors) > 5:
+        priors = priors.loc[(priors["estimate"] - priors["source"]).abs().fillna(0).nlargest(MOST_CLASSES).index]
+    return priors.rename(lambda name: class_text(findings.label, name, 24))
+
+
+def shown_segments(findings: Findings) -> dict[str, tuple[pd.DataFrame, bool]]:
+    """By title: the segments' ranking metric and their share of a class, each with whether it is a share."""
+    if findings.segments.empty:
+        return {}
+    (metric, rows), name = ranked_rows(findings.segments), shown_class(findings)
+    shown = {metric_name(metric): (rows, metric in SHARES)} if metric else {}
+    return shown | {f"Share of {class_text(findings.label, name)}": (rows_of(findings.segments, "prior", name), True)}
+
+
+def grid(findings: Findings, name: str) -> pd.DataFrame:
+    """`confusion` or `by_class`, a row per class. An entry is the estimate, its interval and the source."""
+    entries: dict[str, dict[str, tuple[str, str, str]]] = {}
+    for (label, column), *values in getattr(findings, name)[NUMBERS].itertuples():
+        source, estimate, lower, upper = amounts(*values)
+        title = f"predicted {shortened(column, 24)}" if name == "confusion" else column
+        entries.setdefault(title, {})[label] = estimate, span(lower, upper), source
+    return pd.DataFrame(entries).rename(lambda label: class_text(findings.label, label, 24))
 
 
 def moved_cells(findings: Findings) -> pd.DataFrame:
@@ -70,7 +102,7 @@ def shown_levels(table: pd.DataFrame) -> pd.DataFrame:
 
 def compared(findings: Findings) -> tuple[str, pd.Series, pd.Series]:
     """The leading quantity: its name, its estimate, and its value under each simpler assumption."""
-    if findings.metrics.empty:
+    if findings.metrics.empty or dominant_class(findings) is not None:
         quantity, name, table = "prior", shown_class(findings), findings.priors
     else:
         quantity, name, table = "metric", "accuracy", findings.metrics
@@ -81,4 +113,4 @@ def compared(findings: Findings) -> tuple[str, pd.Series, pd.Series]:
 
 
 def points(change: float) -> str:
-    return f"{round(100 * change, 1) + 0:+.1f} points".replace("-", "−").replace("+0.0", "0.0")
+    return f"{differences(change)[0]} points"

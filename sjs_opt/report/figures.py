@@ -2,30 +2,49 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from sjs_opt.report import drawing
 from sjs_opt.report.drawing import BAND, DOT, DOUBT, HOLLOW, INK, SECOND, SOURCE, TARGET, Row, figure_of, row_chart
-from sjs_opt.report.excerpts import accuracy_parts, compared, moved_cells, moved_priors, points, shown_levels
+from sjs_opt.report.excerpts import (
+    MOST_SEGMENTS,
+    accuracy_parts,
+    compared,
+    moved_cells,
+    moved_priors,
+    points,
+    shown_levels,
+    shown_segments,
+)
 from sjs_opt.report.findings import Findings
-from sjs_opt.report.sentences import LOSSES, METRIC_NAMES, amounts, joined, shortened, span
+from sjs_opt.report.sentences import NUMBERS, SHARES, amounts, differences, faulty, joined, metric_name, shortened, span
 from sjs_opt.report.text import printable
 
 MOST_CANDIDATES = 6
+COMPARED = ("accuracy", "precision", "recall", "f1", "roc_auc")
 
 
 def figures(findings: Findings) -> dict[str, Figure]:
     """By name. A figure that would have nothing to show is left out."""
     metrics, level = findings.metrics, findings.level
-    is_loss = metrics.index.isin(LOSSES)
+    is_share, is_value = metrics.index.isin(SHARES), metrics.index == "value"
+    metrics = metrics.rename(metric_name)
     with drawing.plain_style():
         drawn = {
             "priors": _changes(moved_priors(findings), level),
-            "metrics": _changes(metrics[~is_loss].rename(METRIC_NAMES), level),
-            "losses": _changes(metrics[is_loss].rename(METRIC_NAMES), level, share=False),
-            "cells": _changes(moved_cells(findings), level),
-            "accuracy_change": _accuracy_change(findings),
-            "candidates": _candidates(findings.candidates),
+            "value": _changes(metrics[is_value], level, share=False),
+            "metrics": _changes(metrics[is_share], level),
+            "losses": _changes(metrics[~is_share & ~is_value], level, share=False),
+            **{
+                f"segments: {title}": _changes(_sized(rows.head(MOST_SEGMENTS)), level, share)
+                for title, (rows, share) in shown_segments(findings).items()
+            },
+            **{
+                f"challenger: {name}": _lead(findings.comparison.loc[name], level)
+                for name in findings.comparison.index.unique("name")
+            },
+            **({} if faulty(findings) else _explanation(findings)),
             **{
                 f"distribution: {feature}": _distribution(shown_levels(table))
                 for feature, table in findings.distributions.groupby("feature", sort=False)
@@ -35,34 +54,67 @@ def figures(findings: Findings) -> dict[str, Figure]:
     return {name: figure for name, figure in drawn.items() if figure is not None}
 
 
+def _explanation(findings: Findings) -> dict[str, Figure | None]:
+    return {
+        "cells": _changes(moved_cells(findings), findings.level),
+        "accuracy_change": _accuracy_change(findings),
+        "candidates": _candidates(findings.candidates),
+    }
+
+
+def _sized(segments: pd.DataFrame) -> pd.DataFrame:
+    names = [
+        f"{shortened(name, 80)} ({rows:,.0f} rows)" for name, rows in zip(segments.index, segments["rows"], strict=True)
+    ]
+    return segments.set_axis(names)
+
+
 def _changes(table: pd.DataFrame, level: float, share: bool = True) -> Figure | None:
     """Source against target, with intervals."""
     if table.empty:
         return None
-    values = table[["source", "estimate", "lower", "upper"]].to_numpy(float)
+    values = table[NUMBERS].to_numpy(float)
+    texts = [amounts(*row, share=share) for row in values]
+    return figure_of(_intervals(table, texts, _limits(values, share), level, share)[0])
+
+
+def _lead(comparison: pd.DataFrame, level: float) -> Figure | None:
+    table = comparison[comparison.index.isin(COMPARED)].rename(metric_name)
+    texts = [differences(*row) for row in table[NUMBERS].to_numpy(float)]
+    table[NUMBERS] *= 100
+    reach = 1.1 * table[NUMBERS].abs().fillna(1).to_numpy().max(initial=1)
+    axes, places = _intervals(table, texts, (-reach, reach), level, percent=False)
+    axes.vlines(np.zeros(len(places)), places - 8, places + 8, color=INK, linewidth=0.7, zorder=2)
+    return figure_of(axes)
+
+
+def _intervals(
+    table: pd.DataFrame, texts: list[list[str]], limits: tuple[float, float], level: float, percent: bool
+) -> tuple[Axes, np.ndarray]:
+    values = table[NUMBERS].to_numpy(float)
     known = table["identified"].to_numpy(bool) | np.isnan(values[:, 2])
     rows = []
-    for (name, row), own in zip(table.iterrows(), values, strict=True):
-        source, estimate, lower, upper = amounts(*own, share=share)
-        interval = "" if np.isnan(own[2]) else f" ({span(lower, upper)})"
-        rows.append(Row(str(name), f"{source} → {estimate}{interval}", row.get("remark", "")))
-    legend = {"source": HOLLOW, "target, estimated": DOT}
+    for (name, row), (source, estimate, lower, upper) in zip(table.iterrows(), texts, strict=True):
+        before, interval = "" if source == "?" else f"{source} → ", f" ({span(lower, upper)})"
+        rows.append(Row(str(name), before + estimate + interval * (lower != "?"), row.get("remark", "")))
+    legend = {} if np.isnan(values[:, 0]).all() else {"source": HOLLOW}
+    legend |= {"target, estimated": DOT}
     legend |= {f"{100 * level:g}% interval": drawing.swatch(BAND)} if known.any() else {}
     legend |= {} if known.all() else {"not identified": drawing.swatch(DOUBT)}
-    limits = _limits(values, share)
-    axes, places = row_chart(rows, limits, legend, share)
+    axes, places = row_chart(rows, limits, legend, percent)
     lower, upper = values[:, 2:].clip(*limits).T
     axes.hlines(places, lower, upper, colors=list(np.where(known, BAND, DOUBT)), linewidth=10, zorder=1)
     axes.hlines(places, values[:, 0], values[:, 1], color=SOURCE, linewidth=1, zorder=2)
     for column, mark in enumerate((HOLLOW, DOT)):
         axes.plot(values[:, column], places, linestyle="", clip_on=False, zorder=3, **mark)
-    return figure_of(axes)
+    return axes, places
 
 
 def _limits(values: np.ndarray, share: bool = True) -> tuple[float, float]:
-    """From zero, so that a small change looks small."""
-    top = max(1.1 * values[np.isfinite(values)].max(initial=0), 1e-3)
-    return 0, 1 if share and top > 0.7 else top
+    """They hold zero, so that a small change looks small."""
+    finite = 1.1 * values[np.isfinite(values)]
+    bottom, top = finite.min(initial=0), finite.max(initial=0)
+    return bottom, 1 if (share and top > 0.7) or top == bottom else top
 
 
 def _accuracy_change(findings: Findings) -> Figure | None:
@@ -86,7 +138,7 @@ def _candidates(candidates: pd.DataFrame) -> Figure | None:
     shown = candidates.head(MOST_CANDIDATES)
     by_probability = bool(shown["probability"].notna().all())
     values = shown["probability" if by_probability else "score"].to_numpy(float)
-    texts = [_probability(own) if by_probability else f"{own:.4g}" for own in values]
+    texts = [_probability(value) if by_probability else f"{value:.4g}" for value in values]
     rows = [
         Row(joined(list(features)) or "no feature", f"best: {text}" if chosen else text)
         for features, chosen, text in zip(shown["features"], shown["chosen"], texts, strict=True)
@@ -126,7 +178,8 @@ def _alternatives(findings: Findings) -> Figure:
     rows = [Row("This report", f"{texts[0]} ({span(lower, upper)})")]
     rows += [Row(str(name), text) for name, text in zip(others.index, texts[1:], strict=True)]
     ends = np.array([*values, own["lower"], own["upper"]])
-    limits = max(np.nanmin(ends) - 0.04, 0), min(np.nanmax(ends) + 0.04, 1)
+    margin = min(0.04, max(np.nanmax(ends), 0.01) / 5)
+    limits = max(np.nanmin(ends) - margin, 0), min(np.nanmax(ends) + margin, 1)
     colour = BAND if own["identified"] else DOUBT
     axes, places = row_chart(rows, limits, {"this report's interval": drawing.swatch(colour)})
     axes.hlines(places, own["lower"], own["upper"], color=colour, linewidth=10, zorder=1)

@@ -10,9 +10,10 @@ from markupsafe import Markup
 from sjs_opt.report import story
 from sjs_opt.report.drawing import svg
 from sjs_opt.report.figures import figures
-from sjs_opt.report.findings import Findings
-from sjs_opt.report.sentences import METRIC_NAMES, headline_sentences
-from sjs_opt.report.text import number, printable
+from sjs_opt.report.findings import ROW, Findings
+from sjs_opt.report.sections import sections
+from sjs_opt.report.sentences import headline_sentences, metric_name
+from sjs_opt.report.text import method, number, printable, terms
 from sjs_opt.tables import whole_file
 
 MOST_TABLE_ROWS = 500
@@ -21,10 +22,13 @@ MOST_TABLE_ROWS = 500
 def report_page(findings: Findings, period: str | None = None) -> str:
     drawn = figures(findings)
     cells = findings.cells.sort_values("target_rows", ascending=False, kind="stable")
-    tables = {"Classes": _quantities(findings.priors), "Metrics": _quantities(findings.metrics.rename(METRIC_NAMES))}
-    if findings.shift.features:
-        cut = f" (the largest {MOST_TABLE_ROWS} of {len(cells):,} rows)" if len(cells) > MOST_TABLE_ROWS else ""
-        tables[f"Groups{cut}"] = _cells(cells.head(MOST_TABLE_ROWS))
+    tables = {
+        "Classes": _quantities(findings.priors),
+        "Metrics": _quantities(findings.metrics.rename(metric_name)),
+        "Segments": _quantities(findings.segments.set_index(["segment", "name"])[ROW]),
+        "Challengers, less the monitored model": _quantities(findings.comparison.rename(metric_name, level="metric")),
+        "Groups": _cells(cells if findings.shift.features else cells[:0]),
+    }
     return render(
         "report.html.jinja",
         findings=findings,
@@ -33,10 +37,15 @@ def report_page(findings: Findings, period: str | None = None) -> str:
         tiles=story.tiles(findings),
         verdict=story.verdict(findings),
         checks=story.checks(findings),
-        captions=story.captions(findings),
+        doubt=story.doubt(findings),
+        unseen=story.UNSEEN,
+        notes=story.other_notes(findings),
+        terms=terms(findings),
+        method=method(findings),
+        sections=sections(findings, drawn),
         figures=drawn,
-        distributions=[name for name in drawn if name.startswith("distribution: ")],
         tables={title: table for title, table in tables.items() if len(table)},
+        most_rows=MOST_TABLE_ROWS,
     )
 
 

@@ -35,13 +35,23 @@ def ranking_metric(table: pd.DataFrame) -> str | None:
     return next((name for name in wanted if name in set(metrics["name"])), None)
 
 
+def ranked_rows(table: pd.DataFrame) -> tuple[str | None, pd.DataFrame]:
+    """The ranking metric, and its row for each segment."""
+    metric = ranking_metric(table)
+    return metric, rows_of(table, "metric", metric)
+
+
+def rows_of(table: pd.DataFrame, quantity: str, name: str | None) -> pd.DataFrame:
+    return table[(table["quantity"] == quantity) & (table["name"] == name)].set_index("segment")
+
+
 def worst_first(table: pd.DataFrame) -> pd.DataFrame:
     """Clear falls from the source come first, by size; then the rest, from the lowest estimate up.
 
     Without a model, the largest change of a class's share comes first.
     """
-    if metric := ranking_metric(table):
-        rows = table[(table["quantity"] == "metric") & (table["name"] == metric)].set_index("segment")
+    metric, rows = ranked_rows(table)
+    if metric:
         fall = (rows["estimate"] - rows["source"]).where(rows["upper"] < rows["source"], 0)
         order = rows.index[np.lexsort((rows["estimate"], fall))]
     else:

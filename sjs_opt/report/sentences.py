@@ -3,29 +3,30 @@
 import numpy as np
 import pandas as pd
 
-from sjs_opt.report.findings import Findings
+from sjs_opt.report.findings import ROW, Findings
+from sjs_opt.report.segments import RARE, ranked_rows
 
+# Faults of the data, which are no shift.
+FAULTS = {
+    "scores-changed": "The scores changed on their own, as those of a retrained model would.",
+    "broken-feature": "A feature looks broken in the target.",
+    "outcome-feature": "A feature looks like an outcome that has not yet arrived.",
+}
 CANNOT_TELL = {
     "unsupported": "part of the target is unlike any source row",
     "rank-deficient": "the scores and features do not tell the classes apart",
-    "outcome-feature": "a feature looks like an outcome that has not yet arrived",
-    "scores-changed": "the target's scores do not follow its features",
     "rival-sets": "two sets of features fit equally well and disagree",
     "inseparable-classes": "the scores and features hardly tell some classes apart",
 }
-METRIC_NAMES = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "precision": "Precision",
-    "recall": "Recall",
-    "f1": "F1",
-    "roc_auc": "ROC AUC",
-    "average_precision": "Average precision",
-    "log_loss": "Log loss",
-    "brier": "Brier score",
-}
+MONEY = "Payoff per row"
+# Any other metric goes by its own name, as a plain number of which neither more nor less is called better.
+METRIC_NAMES = {"f1": "F1", "roc_auc": "ROC AUC", "brier": "Brier score", "value": MONEY}
+SHARES = ("accuracy", "balanced_accuracy", "precision", "recall", "specificity", "f1", "roc_auc", "average_precision")
 LOSSES = ("log_loss", "brier")
+# Precision or recall joins accuracy in the headline if it clearly fell, and by this much more.
+NOTABLE_FALL = 0.05
 MOST_NAME_LENGTH = 48
+NUMBERS = ROW[:-1]
 
 
 def headline(findings: Findings) -> str:
@@ -33,38 +34,108 @@ def headline(findings: Findings) -> str:
 
 
 def headline_sentences(findings: Findings) -> list[str]:
-    """What happened to the model and the classes, then what shifted."""
-    sentences = [] if findings.metrics.empty else [_change("Accuracy", findings.metrics.loc["accuracy"])]
-    name = shown_class(findings)
-    sentences.append(_change(f"The share of {class_text(findings.label, name)}", findings.priors.loc[name]))
-    return [*sentences, _cause(findings)]
+    """A fault of the data; what happened to the model and the classes; what shifted; the owner's other questions."""
+    codes = {note.code for note in findings.warnings}
+    sentences = [
+        *(text for code, text in FAULTS.items() if code in codes),
+        *(_change(subject, row, subject != MONEY) for subject, row in leading(findings).items()),
+        _cause(findings),
+        _worst_segment(findings),
+        _best_challenger(findings),
+    ]
+    return list(filter(None, sentences))
+
+
+def leading(findings: Findings) -> dict[str, pd.Series]:
+    """The figures that matter most, in order and by title. The last is a class's share."""
+    metrics, name = findings.metrics, shown_class(findings)
+    label, rows = class_text(findings.label, name), {}
+    if "value" in metrics.index:
+        rows[MONEY] = metrics.loc["value"]
+    if "accuracy" in metrics.index:
+        of_class = len(findings.priors) == 2 and len(findings.by_class)
+        table = findings.by_class.loc[name] if of_class else metrics
+        rates = table.loc[["precision", "recall"]].dropna(subset="estimate")
+        rates = rates.iloc[np.argsort(clear_change(rates).to_numpy(), kind="stable")]
+        about = label if of_class else findings.positive and class_text(findings.label, findings.positive)
+        rates = rates.rename(
+            lambda rate: f"{metric_name(rate)} for {about}" if about else f"Mean {rate} of the classes"
+        )
+        shown, accuracy = metrics.loc[["accuracy"]].rename(metric_name), clear_change(metrics)["accuracy"]
+        if len(rates) and dominant_class(findings) is not None:
+            shown = rates
+        elif len(rates) and clear_change(rates).iloc[0] < min(accuracy, 0) - NOTABLE_FALL:
+            shown = pd.concat([shown, rates[:1]] if accuracy < 0 else [rates[:1], shown])
+        rows |= {str(title): row for title, row in shown.iterrows()}
+    return rows | {f"The share of {label}": findings.priors.loc[name]}
+
+
+def clear_change(table: pd.DataFrame) -> pd.Series:
+    """Each row's change from the source, or zero where the interval allows none."""
+    clear = (table["source"] < table["lower"]) | (table["source"] > table["upper"])
+    return (table["estimate"] - table["source"]).where(clear, 0.0).fillna(0.0)
+
+
+def dominant_class(findings: Findings) -> str | None:
+    """The class that makes all others rare, in either table."""
+    shares = findings.priors[["source", "estimate"]].max(axis=1)
+    return str(shares.idxmax()) if shares.max() > 1 - RARE else None
 
 
 def shown_class(findings: Findings) -> str:
-    """The positive class, else the rarer of two, else the one whose share changed most."""
-    priors = findings.priors
-    if findings.positive is not None:
+    """Of the classes that do not dominate: the positive one, else the rarer of two, else the one that changed most."""
+    priors = findings.priors[findings.priors.index != dominant_class(findings)]
+    if findings.positive is not None and findings.positive in priors.index:
         return findings.positive
-    if len(priors) == 2:
+    if len(findings.priors) == 2:
         return str(priors["source"].iloc[::-1].idxmin())
     return str((priors["estimate"] - priors["source"]).abs().fillna(0).idxmax())
 
 
+def deciding_metric(findings: Findings) -> str:
+    """That by which a challenger is better or worse."""
+    if "value" in findings.comparison.index.unique("metric"):
+        return "value"
+    return "accuracy" if dominant_class(findings) is None else "f1"
+
+
+def faulty(findings: Findings) -> bool:
+    """Whether a fault of the data, rather than a shift, is the finding."""
+    return not findings.priors["identified"].all() and any(note.code in FAULTS for note in findings.warnings)
+
+
+def metric_name(name: str) -> str:
+    return METRIC_NAMES.get(name, name.replace("_", " ").capitalize())
+
+
+def in_sentence(title: str) -> str:
+    return title if title.startswith(("F1", "ROC", "Brier")) else title[:1].lower() + title[1:]
+
+
 def percents(*shares: float) -> list[str]:
-    """With as many decimals as it takes to tell the shares apart, up to two. The last two are an interval."""
-    for decimals in range(3):
-        texts = [f"{100 * share:.{decimals}f}" for share in shares]
-        if texts[-1] != texts[-2] and all(
-            float(text) >= 10**-decimals * 3 or share < 5e-5 for text, share in zip(texts[:2], shares, strict=False)
-        ):
-            break
-    return texts
+    """With up to two decimals: enough for a small share, and for the gap between the last two, an interval."""
+    least = min([1, *(share / 5 for share in shares[:2] if share >= 5e-5), abs(shares[-1] - shares[-2]) / 1.5])
+    decimals = 0 if least >= 0.01 else 1 if least >= 0.001 else 2
+    return [f"{100 * share:.{decimals}f}" for share in shares]
 
 
 def amounts(*values: float, share: bool = True) -> list[str]:
-    """Values for people, the last two being an interval: shares in per cent, others to three decimals."""
-    texts = [f"{text}%" for text in percents(*np.nan_to_num(values))] if share else [f"{own:.3f}" for own in values]
-    return ["?" if np.isnan(value) else text for value, text in zip(values, texts, strict=True)]
+    """Values for people, the last two being an interval: shares in per cent, others to three digits or more."""
+    finite = np.nan_to_num(values, posinf=0, neginf=0)
+    if share:
+        texts = [f"{text}%" for text in percents(*finite)]
+    else:
+        scale = min(np.abs(finite).max(), 100 * abs(finite[-1] - finite[-2]) or np.inf) or 1
+        decimals = int(np.clip(2 - np.floor(np.log10(scale)), None, 9))
+        texts = [f"{round(value, decimals) + 0:,.{max(decimals, 0)}f}" for value in finite]
+    return [text if np.isfinite(value) else "?" for value, text in zip(values, texts, strict=True)]
+
+
+def differences(*changes: float) -> list[str]:
+    """Differences of shares, in points."""
+    return [
+        "?" if np.isnan(change) else f"{round(100 * change, 1) + 0:+.1f}".replace("+0.0", "0.0") for change in changes
+    ]
 
 
 def span(lower: str, upper: str) -> str:
@@ -85,20 +156,26 @@ def p_text(p_value: float) -> str:
     return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
 
 
-def _change(subject: str, row: pd.Series) -> str:
-    if not row["identified"] or row["upper"] - row["lower"] > 0.5:
-        source, lower, upper = percents(row["source"], row["lower"], row["upper"])
-        return f"{subject} is uncertain: it was {source}% and may now be anywhere between {lower}% and {upper}%."
-    source, estimate, lower, upper = percents(*row[["source", "estimate", "lower", "upper"]])
+def _change(subject: str, row: pd.Series, share: bool) -> str:
+    source, estimate, lower, upper = amounts(*row[NUMBERS], share=share)
+    was = "" if np.isnan(row["source"]) else f"was {source} and "
+    if "?" in (lower, upper):
+        return f"{subject} is unknown: the data set no bound on it."
+    if not row["identified"] or (share and row["upper"] - row["lower"] > 0.5):
+        return f"{subject} is uncertain: it {was}may now be anywhere between {lower} and {upper}."
+    now = f"{estimate} ({span(lower, upper)})"
+    if not was:
+        return f"{subject} is now about {now}."
     if row["lower"] <= row["source"] <= row["upper"]:
-        return f"{subject} shows no clear change: it was {source}% and is now about {estimate}% ({lower} to {upper})."
-    direction = "risen" if row["estimate"] > row["source"] else "fallen"
-    return f"{subject} has probably {direction} from {source}% to {estimate}% ({lower} to {upper})."
+        return f"{subject} shows no clear change: it {was}is now about {now}."
+    return f"{subject} has probably {'risen' if row['estimate'] > row['source'] else 'fallen'} from {source} to {now}."
 
 
 def _cause(findings: Findings) -> str:
     shift, codes = findings.shift, [note.code for note in findings.warnings]
     features = joined([shortened(name) for name in shift.features])
+    if faulty(findings):
+        return "The ranges span the explanations that the data allow."
     if not findings.priors["identified"].all() and (
         reasons := [CANNOT_TELL[code] for code in codes if code in CANNOT_TELL]
     ):
@@ -119,9 +196,34 @@ def _cause(findings: Findings) -> str:
         return f"The mix of {features} shifted, with no clear change of the class rates within it."
     if shift.kind == "label":
         return "Only the classes' shares shifted."
-    shown = pd.concat([findings.priors.loc[[shown_class(findings)]], findings.metrics[:1]])
-    moved = ((shown["source"] < shown["lower"]) | (shown["source"] > shown["upper"])).any()
+    if any(code in FAULTS for code in codes):
+        return "No other shift was found."
+    moved = clear_change(pd.DataFrame(list(leading(findings).values()))).any()
     return "But the evidence for any shift is weak." if moved else "No shift was found."
+
+
+def _worst_segment(findings: Findings) -> str:
+    if findings.segments.empty:
+        return ""
+    metric, rows = ranked_rows(findings.segments)
+    if metric is None or not clear_change(rows).iloc[0] < 0:
+        return ""
+    subject = f"In the segment '{shortened(rows.index[0])}', {in_sentence(metric_name(metric))}"
+    return _change(subject, rows.iloc[0], metric in SHARES)
+
+
+def _best_challenger(findings: Findings) -> str:
+    if findings.comparison.empty:
+        return ""
+    metric = deciding_metric(findings)
+    rows, title = findings.comparison.xs(metric, level="metric"), in_sentence(metric_name(metric))
+    if not (rows["lower"] > 0).any():
+        return f"No challenger has a clearly higher {title}."
+    name = rows["estimate"].where(rows["lower"] > 0).fillna(0).idxmax()
+    values = rows.loc[name, NUMBERS[1:]]
+    texts, unit = (differences(*values), " points") if metric in SHARES else (amounts(*values, share=False), "")
+    gain, lower, upper = (text.lstrip("+") for text in texts)
+    return f"The challenger '{shortened(str(name))}' would raise {title} by {gain}{unit} ({lower} to {upper})."
 
 
 def _most_moved_cell(findings: Findings) -> str:
@@ -130,12 +232,12 @@ def _most_moved_cell(findings: Findings) -> str:
     if len(findings.priors) == 2:
         cells = cells[cells["class"] == shown_class(findings)]
     cells = cells[(cells["source_rate"] < cells["lower"]) | (cells["source_rate"] > cells["upper"])]
-    if cells.empty:
+    if cells.empty or len(findings.segments):  # the user's own segments say it better
         return ""
     row = cells.iloc[np.argmax((cells["target_rate"] - cells["source_rate"]).abs() * cells["target_rows"])]
     before, after = percents(row["source_rate"], row["target_rate"])
     direction = "rose" if row["target_rate"] > row["source_rate"] else "fell"
-    cell, name = shortened(row["cell"], 2 * MOST_NAME_LENGTH), shortened(row["class"])
+    cell, name = shortened(row["cell"], 2 * MOST_NAME_LENGTH), class_text(findings.label, row["class"])
     return f" Where {cell}, the share of {name} {direction} from {before}% to {after}%."
 
 

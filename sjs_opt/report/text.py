@@ -7,8 +7,18 @@ from html import escape
 import numpy as np
 import pandas as pd
 
+from sjs_opt.report.excerpts import MOST_SEGMENTS, shown_segments
 from sjs_opt.report.findings import Findings
-from sjs_opt.report.sentences import headline, p_text, shortened, shown_class
+from sjs_opt.report.sentences import (
+    class_text,
+    deciding_metric,
+    faulty,
+    headline,
+    p_text,
+    shortened,
+    shown_class,
+)
+from sjs_opt.report.story import doubt, verdict
 
 WIDTH = 100
 MOST_CELL_ROWS = 8
@@ -18,7 +28,7 @@ def as_text(findings: Findings, warnings: bool = True) -> str:
     parts = [
         wrapped(headline(findings)),
         *(text_table(table) for table in _tables(findings)),
-        wrapped(_footer(findings)),
+        *map(wrapped, _footer(findings)),
     ]
     if warnings:
         parts.extend(wrapped(f"Note: {note.message}") for note in findings.warnings)
@@ -29,7 +39,7 @@ def as_html(findings: Findings) -> str:
     parts = [f"<p><strong>{escape(headline(findings))}</strong></p>"]
     parts.extend(table.to_html(index=False, border=0) for table in _tables(findings))
     parts.extend(
-        f"<p>{escape(text)}</p>" for text in [_footer(findings), *(note.message for note in findings.warnings)]
+        f"<p>{escape(text)}</p>" for text in [*_footer(findings), *(note.message for note in findings.warnings)]
     )
     return "\n".join(parts)
 
@@ -52,33 +62,47 @@ def text_table(table: pd.DataFrame) -> str:
 
 
 def number(value: float) -> str:
-    return "-" if np.isnan(value) else f"{value:.3f}"
+    return "-" if np.isnan(value) else f"{round(value, 3) + 0:,.3f}"
 
 
 def _interval(row: pd.Series) -> str:
     return "-" if np.isnan(row["lower"]) else f"{number(row['lower'])} to {number(row['upper'])}"
 
 
+def terms(findings: Findings) -> str:
+    """The choices of the user's that the figures depend on."""
+    return ""
+
+
 def _tables(findings: Findings) -> list[pd.DataFrame]:
+    """The errors are listed where the user has chosen a threshold or priced them."""
     interval = f"{100 * findings.level:g}% interval"
-    tables = []
-    for title, table in (("Class", findings.priors), ("Metric", findings.metrics)):
-        rows = [
-            (
-                shortened(name),
-                number(row["source"]),
-                number(row["estimate"]),
-                _interval(row),
-                "yes" if row["identified"] else "no",
-            )
-            for name, row in table.iterrows()
-        ]
-        texts = pd.DataFrame(rows, columns=[title, "source", "target", interval, "identified"])
-        if rows:
-            tables.append(texts.iloc[:, :-1] if table["identified"].all() else texts)
-    if findings.shift.features:
-        tables.append(_cell_table(findings, interval))
-    return tables
+    tables = {"Class": findings.priors, "Metric": findings.metrics}
+    if len(findings.priors) == 2 and "value" in findings.metrics.index:
+        names = [f"{shortened(label, 22)} -> {shortened(taken, 22)}" for label, taken in findings.confusion.index]
+        tables["Class -> predicted"] = findings.confusion.set_axis(names)
+    for title, (rows, _) in list(shown_segments(findings).items())[:1]:
+        cut = f" (the first {MOST_SEGMENTS} of {len(rows)})" if len(rows) > MOST_SEGMENTS else ""
+        tables[f"{title} by segment{cut}"] = rows.head(MOST_SEGMENTS)
+    leads = findings.comparison.loc[findings.comparison.index.isin((deciding_metric(findings), "roc_auc"), "metric")]
+    tables["Challenger less the model"] = leads.set_axis([f"{name}: {metric}" for name, metric in leads.index])
+    texts = [_estimates(title, table, interval) for title, table in tables.items() if len(table)]
+    return [*texts, _cell_table(findings, interval)] if findings.shift.features and not faulty(findings) else texts
+
+
+def _estimates(title: str, table: pd.DataFrame, interval: str) -> pd.DataFrame:
+    rows = [
+        (
+            shortened(str(name)),
+            number(row["source"]),
+            number(row["estimate"]),
+            _interval(row),
+            "yes" if row["identified"] else "no",
+        )
+        for name, row in table.iterrows()
+    ]
+    texts = pd.DataFrame(rows, columns=[title, "source", "target", interval, "identified"])
+    return texts.iloc[:, :-1] if (table["identified"] | table["lower"].isna()).all() else texts
 
 
 def _cell_table(findings: Findings, interval: str) -> pd.DataFrame:
@@ -97,21 +121,23 @@ def _cell_table(findings: Findings, interval: str) -> pd.DataFrame:
         for place, row in cells.loc[moved.nlargest(MOST_CELL_ROWS).index].iterrows()
     ]
     title = "Cell" if len(cells) == len(rows) else f"Cell (the {len(rows)} of {len(cells):,} that moved most)"
-    return pd.DataFrame(rows, columns=[title, "rows", f"rate of {shortened(name)}", interval])
+    return pd.DataFrame(rows, columns=[title, "rows", f"rate of {class_text(findings.label, name, 16)}", interval])
 
 
-def _footer(findings: Findings) -> str:
-    shift, diagnostics = findings.shift, findings.diagnostics
+def _footer(findings: Findings) -> list[str]:
+    shift, diagnostics, trust = findings.shift, findings.diagnostics, verdict(findings)
     ties = "; ".join(", ".join(features) or "no feature" for features in shift.near_ties)
-    return (
-        f"Shift: {shift.kind} (test of fit: {p_text(shift.fit_p_value)})."
-        + (f" Fitting about as well: {ties}." if ties else "")
-        + f" Rows: {diagnostics.source_rows:,.0f} source, {diagnostics.target_rows:,.0f} target"
-        + (f", {diagnostics.target_labels:,.0f} of them labelled." if diagnostics.target_labels else ".")
-        + f" Method {findings.method}"
-        + (
-            "."
-            if diagnostics.solver == "none"
-            else f", solver {diagnostics.solver}, optimality gap {diagnostics.optimality_gap:.0e}."
-        )
-    )
+    labelled = f", {diagnostics.target_labels:,.0f} of them labelled" if diagnostics.target_labels else ""
+    facts = [
+        f"Shift: {shift.kind} (test of fit: {p_text(shift.fit_p_value)}).",
+        ties and f"Fitting about as well: {ties}.",
+        f"Rows: {diagnostics.source_rows:,.0f} source, {diagnostics.target_rows:,.0f} target{labelled}.",
+        terms(findings),
+        f"Method {method(findings)}.",
+    ]
+    return [f"{trust.title} {trust.detail} {doubt(findings)}", " ".join(filter(None, facts))]
+
+
+def method(findings: Findings) -> str:
+    solver, gap = findings.diagnostics.solver, findings.diagnostics.optimality_gap
+    return findings.method if solver == "none" else f"{findings.method}, solver {solver}, optimality gap {gap:.0e}"

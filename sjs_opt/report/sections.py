@@ -1,0 +1,243 @@
+"""The report's sections: what each figure shows in this case, and how to read it."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from sjs_opt.report.excerpts import MOST_CELLS, MOST_SEGMENTS, compared, grid, moved_priors, points, shown_segments
+from sjs_opt.report.findings import Findings
+from sjs_opt.report.sentences import (
+    LOSSES,
+    NUMBERS,
+    SHARES,
+    amounts,
+    class_text,
+    clear_change,
+    deciding_metric,
+    in_sentence,
+    joined,
+    metric_name,
+    shortened,
+    shown_class,
+    span,
+)
+
+Caption = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    finding: str
+    help: str
+    figures: list[str]
+    grids: dict[str, pd.DataFrame]
+
+
+def sections(findings: Findings, figures: Collection[str]) -> list[Section]:
+    """Those that have something to show. A figure's kind is its name up to any colon."""
+    grids = {}
+    if len(findings.confusion):
+        grids["Share of all rows"] = grid(findings, "confusion")
+        grids["By class"] = grid(findings, "by_class")
+    plan = [
+        ("How common is each class?", _priors, ["priors"], {}),
+        ("What is the model worth?", _value, ["value"], {}),
+        ("How well does the model do?", _metrics, ["metrics", "losses"], {}),
+        ("Which errors does it make?", _errors, [], grids),
+        ("How is each segment doing?", _segments, ["segments"], {}),
+        ("Would a challenger do better?", _challengers, ["challenger"], {}),
+        ("Which groups moved?", _cells, ["cells"], {}),
+        ("Where does the change in accuracy come from?", _accuracy_change, ["accuracy_change"], {}),
+        ("Which features explain the shift?", _candidates, ["candidates"], {}),
+        ("Does the explanation match the target?", _distributions, ["distribution"], {}),
+        ("What would other assumptions say?", _alternatives, ["alternatives"], {}),
+    ]
+    found = []
+    for title, caption, kinds, tables in plan:
+        names = [name for name in figures if name.partition(":")[0] in kinds]
+        if names or tables:
+            found.append(Section(title, *caption(findings), names, tables))
+    return found
+
+
+def _features(findings: Findings) -> str:
+    return joined([shortened(name) for name in findings.shift.features])
+
+
+def _some(names: list[str]) -> str:
+    names = [shortened(name, 40) for name in names]
+    return joined(names if len(names) <= 4 else [*names[:3], f"{len(names) - 3} more"])
+
+
+def _listed(lists: dict[str, Iterable[str]]) -> str:
+    return " ".join(f"{lead}: {_some(list(names))}." for lead, names in lists.items() if len(list(names)))
+
+
+def _moved(table: pd.DataFrame) -> tuple[pd.Index, pd.Index]:
+    """The rows that clearly rose, and those that clearly fell, largest change first."""
+    change = clear_change(table).sort_values(key=abs, ascending=False, kind="stable")
+    return change.index[change > 0], change.index[change < 0]
+
+
+def _priors(findings: Findings) -> Caption:
+    shown, classes = moved_priors(findings), len(findings.priors)
+    found = _listed(dict(zip(("More common now", "Less common now"), _moved(shown), strict=True)))
+    unclear = "No class's share has clearly changed."
+    if not findings.priors["identified"].all():
+        unclear = "The data leave a wide range of shares open."
+    cut = " The other rows are of the common class." if len(shown) == classes - 1 else ""
+    if len(shown) < classes - 1:
+        cut = f" These are the {len(shown)} of {classes} classes that moved most."
+    return found or unclear, f"The share of all rows, from the source to the target.{cut}"
+
+
+def _value(findings: Findings) -> Caption:
+    row, rows = findings.metrics.loc["value"], findings.diagnostics.target_rows
+    _, total, lower, upper = amounts(*row[NUMBERS] * rows, share=False)
+    about = f"about {total} ({span(lower, upper)})" if row["identified"] else span(lower, upper)
+    lacking = " The source has no amounts, so there is no earlier figure." if np.isnan(row["source"]) else ""
+    return (
+        f"Over the target's {rows:,.0f} rows it comes to {about}.",
+        f"The mean of your payoffs for each class and prediction, times any amount. Higher is better.{lacking}",
+    )
+
+
+def _metrics(findings: Findings) -> Caption:
+    metrics = findings.metrics.drop("value", errors="ignore")
+    change = clear_change(metrics)
+    gain = change * np.select([change.index.isin(SHARES), change.index.isin(LOSSES)], [1, -1], 0)
+    gain = gain.iloc[np.lexsort((-gain.abs(), gain.index.isin(LOSSES)))].rename(lambda k: in_sentence(metric_name(k)))
+    found = _listed({"Clearly worse": gain.index[gain < 0], "Clearly better": gain.index[gain > 0]})
+    unclear = "No metric is clearly better or worse."
+    if not metrics["identified"].any():
+        unclear = "The data leave a wide range open."
+    about = "are averages over the classes"
+    if findings.positive is not None:
+        about = f"refer to {class_text(findings.label, findings.positive)}"
+    losses = " For log loss and the Brier score, lower is better." if "log_loss" in metrics.index else ""
+    return found or unclear, f"Precision, recall and F1 {about}.{losses}"
+
+
+def _errors(findings: Findings) -> Caption:
+    confusion = findings.confusion
+    errors = confusion[[label != predicted for label, predicted in confusion.index]]
+    label, predicted = errors["estimate"].fillna(errors["source"]).idxmax()
+    found = f"The commonest error is to predict {shortened(predicted)} where {class_text(findings.label, label)}."
+    return (
+        found if errors["identified"].all() else "The data leave a wide range open.",
+        "Precision is how many of the rows predicted as a class are of it, and recall is how many of its rows are "
+        "found. Specificity is how many of the other rows are kept out of it.",
+    )
+
+
+def _segments(findings: Findings) -> Caption:
+    (title, (rows, _)), *_ = shown_segments(findings).items()
+    risen, fallen = _moved(rows)
+    subject, count = in_sentence(title), len(rows)
+    found = _listed({f"Clearly lower {subject}": fallen, "Clearly higher": risen})
+    order = "Clear falls come first, then the lowest estimates."
+    if findings.metrics.empty:
+        found, order = _listed({"Clearly more common in": risen, "Clearly less common in": fallen}), ""
+    cut = f" These are the first {MOST_SEGMENTS} of {count}." if count > MOST_SEGMENTS else ""
+    return (
+        found or f"In no segment has {subject} clearly changed.",
+        f"Each is set against the same segment of the source, where there is one. {order}{cut} Among many segments, "
+        "a few intervals miss by chance.",
+    )
+
+
+def _challengers(findings: Findings) -> Caption:
+    metric = deciding_metric(findings)
+    rows, title = findings.comparison.xs(metric, level="metric"), in_sentence(metric_name(metric))
+    lists = {f"Clearly higher {title}": rows["lower"] > 0, f"Clearly lower {title}": rows["upper"] < 0}
+    return (
+        _listed({lead: rows.index[which] for lead, which in lists.items()}) or f"None clearly differs in {title}.",
+        "The challenger's figure less the monitored model's, in percentage points: right of the line is better. Both "
+        "are judged on the same rows, so the difference is surer than either figure.",
+    )
+
+
+def _cells(findings: Findings) -> Caption:
+    cells, count = findings.cells, findings.cells["cell"].nunique()
+    moved = cells["cell"][(cells["source_rate"] < cells["lower"]) | (cells["source_rate"] > cells["upper"])].nunique()
+    found = f"Class rates moved beyond their intervals in {moved:,} of {count:,} groups."
+    if findings.shift.kind == "covariate" or not moved:
+        found = (
+            "The groups' sizes changed, but no class rate clearly did."
+            if not moved
+            else "Mainly the groups' sizes changed."
+        )
+    if findings.method == "covariate":
+        found = "The groups' sizes changed. This method takes their class rates as unchanged."
+    elif not moved and not cells["identified"].all():
+        found = "In some groups the data cannot tell the class rates."
+    rate = "the class that moved most there"
+    if len(findings.priors) == 2:
+        rate = class_text(findings.label, shown_class(findings))
+    cut = f" These are the {MOST_CELLS} that moved most." if count > MOST_CELLS else ""
+    return found, f"The rows are grouped by {_features(findings)}. Each line is a group's share of {rate}.{cut}"
+
+
+def _accuracy_change(findings: Findings) -> Caption:
+    mix, rates = (findings.accuracy_change[part].sum() for part in ("mix", "rates"))
+    mix, rates = round(mix, 3), round(mix + rates, 3) - round(mix, 3)  # so that the printed figures add up
+    inside = "the class rates inside the groups"
+    if findings.shift.kind == "diffuse":
+        inside = "changes inside the groups, of class rates and of other features"
+    lead = "Accuracy" if findings.metrics["identified"].any() else "At a guess, accuracy"
+    return (
+        f"{lead} changes by {points(mix + rates)}: {points(mix)} from the mix of groups, "
+        f"and {points(rates)} from {inside}.",
+        "Mix lowers accuracy when a group where the model is weak grows, or one where it is strong shrinks. "
+        "The bars are best guesses, in percentage points, and add up to the total.",
+    )
+
+
+def _candidates(findings: Findings) -> Caption:
+    shift, candidates = findings.shift, findings.candidates
+    found = f"The best explanation is {_features(findings)}." if shift.features else "No feature is needed."
+    if shift.kind == "diffuse":
+        found = "No set explains the whole shift." + (
+            f" The closest is {_features(findings)}." if shift.features else ""
+        )
+    elif shift.near_ties:
+        found += f" About as good: {'; '.join(_some(features) or 'no feature' for features in shift.near_ties)}."
+    bars = (
+        "each set's probability among them" if candidates["probability"].notna().all() else "scores: higher is better"
+    )
+    return (
+        found,
+        f"{len(candidates):,} sets of features were tried. The bars are {bars}. "
+        "This shows where the data changed, not why.",
+    )
+
+
+def _distributions(findings: Findings) -> Caption:
+    table = findings.distributions
+    gaps = (table["fitted"] - table["target"]).abs().to_numpy()
+    worst = table.iloc[int(np.argmax(gaps))]
+    return (
+        f"The largest gap here is {100 * gaps.max():.1f} points, "
+        f"in {shortened(worst['feature'])} ({shortened(worst['level'])}).",
+        "If the explanation is right, the source reweighted by it looks like the target: each blue mark sits at the "
+        "end of its bar, up to chance.",
+    )
+
+
+def _alternatives(findings: Findings) -> Caption:
+    subject, own, others = compared(findings)
+    outside = int(((others < own["lower"]) | (others > own["upper"])).sum())
+    found = (
+        "All three fall inside",
+        "One of three falls outside",
+        "Two of three fall outside",
+        "All three fall outside",
+    )
+    return (
+        f"{found[outside]} this report's interval.",
+        f"What {shortened(subject, 80)} would be under each simpler assumption. Where they differ, the choice of "
+        "assumption matters.",
+    )
