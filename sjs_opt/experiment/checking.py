@@ -112,6 +112,8 @@ def _method_faults(method: Method, study: Study) -> Iterator[str]:
         found = [of_one[tag] for of_one in tags if tag in of_one]
         hint = f"Its values are {listing(map(repr, dict.fromkeys(found)), 30)}." if found else "None has that tag."
         yield from (f"only: no scenario has {tag} = {value!r}. {hint}" for value in values if value not in found)
+    for variant, _ in variants(method) if method.calls_estimate else ():
+        yield from _solver_faults([variant.options["solver"]] if "solver" in variant.options else [])
     if method.solvers and "solver" in given:
         yield "give either solvers or the option 'solver'."
     if not method.target_labels and (method.choose_labels or method.label_draws > 1):

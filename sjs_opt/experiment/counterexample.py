@@ -1,4 +1,4 @@
-"""Search small exact laws for a case of Tasche (2024), Remark 5.2: scores on different tables mislead."""
+"""Search small exact laws for a case of Tasche (2024), Remark 5.2: minima on different tables mislead."""
 
 import json
 from itertools import product
@@ -6,39 +6,43 @@ from typing import Any
 
 import numpy as np
 
+from sjs_opt.arrays import Ints
 from sjs_opt.errors import SJSError
 from sjs_opt.estimator import estimate
 from sjs_opt.exact import Law
 from sjs_opt.experiment.misfit import Misfits
+from sjs_opt.experiment.own_tables import minima
 
 FEATURES = ("x1", "x2", "x3")
-MARGIN = 1.5  # the wrong feature must fit this many times worse, so that no near-tie passes for a counter-example
+# Each winner must beat the other features by this factor, so that no near-tie passes for a counter-example.
+MARGIN = 1.2
+HEADER = ("own tables, minimised", "own tables, evaluated", "common table", "misfit (millinats)")
 
 
-def search(tries: int = 500, seed: int = 0) -> dict[str, Any]:
-    """The first random pair of laws, in small counts, on which scoring on own tables clearly misses the minimiser.
+def search(tries: int = 20_000, seed: int = 0) -> dict[str, Any]:
+    """The first random pair of laws, in small counts, on which both readings of own tables name one wrong feature.
 
-    Scoring on the common table must find it, so that the cause is the tables and not the squared distance.
+    The common table must find the minimiser of (21), so that the cause is the tables and not the squared distance.
     """
     rng = np.random.default_rng(seed)
     for tried in range(1, tries + 1):
         counts, observed = rng.integers(1, 10, (2, 2, 2, 2)), rng.integers(1, 10, (2, 2, 2))
-        if (counts[..., 0] == counts[..., 1]).any():
-            continue  # a tie would leave the predicted class to a convention
+        if not _without_ties(counts):
+            continue
         source = Law(FEATURES, counts.astype(float))
         target = Law(FEATURES, observed[..., None] * source.posteriors)
-        misfits = Misfits(source, target, 1)
-        best = misfits.minimiser[0]
-        if min(misfits.of([name]) for name in FEATURES if name != best) < MARGIN * misfits.of([best]):
+        tables = source.table(posteriors=source), target.table(labelled=False, posteriors=source)
+        roles: dict[str, Any] = {"label": source.label, "proba": {0: "p_0", 1: "p_1"}, "weight": "count"}
+        least, misfits = list(minima(*tables, 1, **roles).values()), Misfits(source, target, 1)
+        fits = [misfits.of([name]) for name in FEATURES]
+        wrong, best = _winner(least), _winner(fits)
+        if wrong is None or best is None or wrong == best:
             continue
-        own = _scores(source, target, "own-tables")
-        if (wrong := max(own, key=own.__getitem__)) == best:
-            continue
-        common = _scores(source, target, "common-table")
-        if max(common, key=common.__getitem__) != best:
+        evaluated, common = (_squares(tables, roles, selection) for selection in ("own-tables", "common-table"))
+        if (_winner(evaluated), _winner(common)) != (wrong, best):
             continue
         laws = [[*x, *counts[x].tolist(), int(observed[x])] for x in product((0, 1), repeat=3)]
-        scores = [[name, own[name], common[name], misfits.of([name])] for name in FEATURES]
+        scores = zip(FEATURES, least, evaluated, common, fits, strict=True)
         return {
             "tries": tried,
             "own_choice": wrong,
@@ -46,24 +50,25 @@ def search(tries: int = 500, seed: int = 0) -> dict[str, Any]:
             "misfit_ratio": misfits.of([wrong]) / misfits.of([best]),
             "laws": json.dumps([[*FEATURES, "source, class 0", "source, class 1", "target"], *laws]),
             "scores": json.dumps(
-                [
-                    ["candidate", "score on its own tables", "score on the common table", "misfit (millinats)"],
-                    *([name, *(float(f"{value:.3g}") for value in values)] for name, *values in scores),
-                ]
+                [["candidate", *HEADER], *([name, *(float(f"{x:.3g}") for x in values)] for name, *values in scores)]
             ),
         }
     raise SJSError(f"None of {tries} random laws is a counter-example. Raise tries.")
 
 
-def _scores(source: Law, target: Law, selection: str) -> dict[str, float]:
-    result = estimate(
-        source.table(posteriors=source),
-        target.table(labelled=False, posteriors=source),
-        label=source.label,
-        proba={0: "p_0", 1: "p_1"},
-        weight="count",
-        method="sees-d",
-        selection=selection,
-    )
-    tried = zip(result.candidates["features"], result.candidates["score"], strict=True)
-    return {features[0]: float(score) for features, score in tried if len(features) == 1}
+def _without_ties(counts: Ints) -> bool:
+    """Whether the predicted class is unique, and so are the rates: each cell's confusion matrix has full rank."""
+    lead = np.sign(counts[..., 0] - counts[..., 1])
+    # Each class leads in the row that predicts it, so such a matrix is singular only if a class is never predicted.
+    return bool(lead.all()) and all(np.ptp(lead.take(level, axis)) for axis in range(3) for level in (0, 1))
+
+
+def _winner(values: list[float]) -> str | None:
+    least, next_least = sorted(values)[:2]
+    return FEATURES[values.index(least)] if next_least >= MARGIN * least else None
+
+
+def _squares(tables: tuple[Any, Any], roles: dict[str, Any], selection: str) -> list[float]:
+    tried = estimate(*tables, **roles, method="sees-d", selection=selection).candidates
+    scores = {tuple(features): score for features, score in zip(tried["features"], tried["score"], strict=True)}
+    return [-float(scores[name,]) for name in FEATURES]

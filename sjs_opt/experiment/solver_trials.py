@@ -13,8 +13,9 @@ from sjs_opt.errors import InputError, suggestion
 from sjs_opt.solvers import LeastSquares, Likelihood, Problems
 
 FAMILIES = ("likelihood", "least squares")
-# From loose to tight: what a solver is asked for, as a multiple of the gap that must be certified.
-REQUESTS = (1e3, 1.0, 1e-3)
+# What a conic solver is asked for, from loose to tight. It starts at `LOOSEST` times the gap that must be certified.
+REQUESTS = (1e-2, 1e-4, 1e-5, 1e-6, 1e-8, 1e-11)
+LOOSEST = 2e4
 LEAST_SECONDS = 0.05  # a shorter solve is repeated, and its best time counts
 
 
@@ -51,19 +52,27 @@ def problems(
     return LeastSquares(matrix, observed / group_sums(cell, observed, cells)[cell], cell, allowed, source)
 
 
-def attempt(case: Problems, solver: str = "newton", gap: float = 1e-8) -> dict[str, Any]:
+def attempt(
+    case: Problems, solver: str = "newton", gap: float = 1e-8, solver_options: dict[str, Any] | None = None
+) -> dict[str, Any]:
     """Ask one solver for more and more digits until our certificate shows `gap` in every cell; time that request alone.
 
-    Nothing falls back or is polished. The status is judged on the last request made.
+    Nothing falls back or is polished. If no request is certified, the one with the least gap is judged.
     """
-    solvers.attempt(problems(rows=20, cells=1), solver)  # the first call loads libraries
-    # ECOS takes no tolerance here, and Newton's is the certificate itself.
-    for request in (1.0,) if solver in ("newton", "ecos") else REQUESTS:
-        seconds, tried = _timed(solvers.attempt, case, solver, gap * request)
-        gaps = solvers.certificate(case, tried.rates)
-        if (gaps <= gap).all():
+    family = FAMILIES[isinstance(case, LeastSquares)]
+    solvers.attempt(problems(family, rows=20, cells=1), solver)  # the first call loads libraries
+    made = {}
+    # Newton's tolerance is the certificate itself.
+    for request in [gap] if solver == "newton" else [request for request in REQUESTS if request <= LOOSEST * gap]:
+        made[request] = solvers.attempt(case, solver, request, solver_options)
+        if made[request].gaps.max() <= gap:
             break
-    certified, optimal = gaps <= gap, np.array(tried.statuses) == "optimal"
+    request = min(made, key=lambda request: made[request].gaps.max())
+    tried = [made[request]]
+    while sum(one.seconds for one in tried) < LEAST_SECONDS and len(tried) < 5:
+        tried.append(solvers.attempt(case, solver, request, solver_options))
+    gaps, seconds = solvers.certificate(case, tried[0].rates), min(one.seconds for one in tried)
+    certified, optimal = gaps <= gap, np.array(tried[0].statuses) == "optimal"
     answered = np.isfinite(gaps).all()
     return {
         "certified": certified.all(),
@@ -72,6 +81,7 @@ def attempt(case: Problems, solver: str = "newton", gap: float = 1e-8) -> dict[s
         "false_alarm": np.mean(certified & ~optimal),
         "gap": gaps.max() if answered else None,
         "seconds": seconds if certified.all() else None,
+        "solver_seconds": min(one.solver_seconds for one in tried) if certified.all() else None,
         "spent_seconds": seconds,
     }
 
@@ -93,15 +103,8 @@ def quapy_em(case: Likelihood, gap: float = 1e-8) -> dict[str, Any]:
         rates, step = rates * gradient, np.abs(rates * gradient - rates).mean()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the method has reached the maximum number of iterations")
-        seconds, (rates, _) = _timed(quantifiers().EMQ.EM, source, posteriors, 1.0001 * step)
-    reached = solvers.certificate(case, normalised(rates)[None]).max()
-    return {"certified": reached <= gap, "gap": reached, "seconds": seconds}
-
-
-def _timed(function: Any, *arguments: Any) -> tuple[float, Any]:
-    times: list[float] = []
-    while sum(times) < LEAST_SECONDS and len(times) < 5:
         start = time.perf_counter()
-        answer = function(*arguments)
-        times.append(time.perf_counter() - start)
-    return min(times), answer
+        rates, _ = quantifiers().EMQ.EM(source, posteriors, 1.0001 * step)
+        seconds = time.perf_counter() - start
+    reached = solvers.certificate(case, normalised(rates)[None]).max()
+    return {"certified": reached <= gap, "gap": reached, "seconds": seconds, "solver_seconds": seconds}
