@@ -24,4 +24,4 @@ def rates(sides: Sides, target: Target, cells: Cells, options: Options) -> Rates
     equations, cell = np.tile(np.eye(classes), (cells.size, 1)), np.repeat(np.arange(cells.size), classes)
     problems = LeastSquares(equations, source_rates.ravel(), cell, present, source_rates)
     solution = solve(problems, options.solver, options.solver_options)
-    return Rates(solution, np.empty((len(sides.source), 0)))
+    return Rates(problems, solution, np.empty((len(sides.source), 0)))

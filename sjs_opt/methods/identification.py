@@ -30,12 +30,11 @@ def posterior_singular_values(source: Rows, cells: Cells) -> Floats:
     return smallest_singular_values(matrices.reshape(-1, source.classes), rows, present)
 
 
-def inseparable_classes(source: Rows, cells: Cells) -> tuple[Bools, bool]:
-    """Classes that the posteriors do not tell from others inside the cells; and whether they tell no class at all."""
+def inseparable_classes(source: Rows, cells: Cells, among: Bools) -> tuple[Bools, bool]:
+    """Classes that the posteriors do not tell from others inside the cells `among`; and whether they tell none."""
     assert source.held_out is not None
     cell = cells.source_cell
-    mixed = ((cells.source_rows > 0).sum(axis=1) > 1)[cell]
-    root = np.sqrt(source.counts * mixed)[:, None]
+    root = np.sqrt(source.counts * among[cell])[:, None]
 
     def centred(values: Floats) -> Floats:
         return (values - normalised(group_sums(cell, values * source.counts[:, None], cells.size))[cell]) * root
@@ -60,6 +59,10 @@ def inseparable_classes(source: Rows, cells: Cells) -> tuple[Bools, bool]:
 
 def blind_cells(source: Rows, cells: Cells, singular_values: Floats) -> tuple[Bools, Bools]:
     """The cells whose class rates the data cannot tell, and the classes that they can hardly tell apart anywhere."""
-    inseparable, no_skill = inseparable_classes(source, cells)
     mixed = (cells.source_rows > 0).sum(axis=1) > 1
-    return mixed & (no_skill | (singular_values < RANK_TOLERANCE)), inseparable & (not no_skill)
+    inseparable, no_skill = inseparable_classes(source, cells, mixed)
+    blind = mixed & (no_skill | (singular_values < RANK_TOLERANCE))
+    if blind.any() and inseparable.any():
+        # What the blind cells leave open is in their identified set, so only the other cells can add to it.
+        inseparable &= inseparable_classes(source, cells, mixed & ~blind)[0]
+    return blind, inseparable

@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 
 from sjs_opt.arrays import Bools, Floats, group_products, group_sums, ratio, row_sums
+from sjs_opt.methods.equations import Densities
 from sjs_opt.methods.explanation import Correction, Explanation, Spread, sampling_terms
 from sjs_opt.methods.fit import Adjustment, Corrector, Diagnosis, Fit, Totals
 from sjs_opt.methods.identification import blind_cells
-from sjs_opt.methods.subcells import simplex_faces
+from sjs_opt.methods.subcells import SubCells, simplex_faces
 from sjs_opt.methods.within_bins import follow_within_bins
 from sjs_opt.options import Options
 from sjs_opt.rows.cells import Cells
@@ -18,16 +19,20 @@ from sjs_opt.rows.rows import Rows
 from sjs_opt.rows.sides import Sides
 from sjs_opt.rows.target import Target
 from sjs_opt.rows.tilt import matching_factors
-from sjs_opt.solvers import Solution
+from sjs_opt.solvers import Distances, Problems, Solution
 
 
 @dataclass(frozen=True)
 class Rates:
     """A method's class rates Q(y | cell)."""
 
+    problems: Problems | Distances
     solution: Solution
     instruments: Floats  # (source rows, any) functions of a row whose means the rates make both tables agree on
     singular_values: Floats | None = None  # (cells,) for the rank condition; None if the rates are assumed
+    densities: Densities | None = None  # None too if they are
+    subcells: SubCells | None = None  # where the problems have a row for each
+    waste: float = 1.0  # the rates' variance, over that of solving the instruments' equations
 
 
 RateEstimator = Callable[[Sides, Target, Cells, Options], Rates]
@@ -59,7 +64,7 @@ def explain(source: Rows, target: Target, cells: Cells, rates: Rates) -> Explana
     change = ratio(rates.solution.rates, simplex_faces(cells)[1])
     growth = ratio(target_rows / target.size, row_sums(cells.source_rows) / source.total)
     weights = (growth[:, None] * change)[cells.source_cell]
-    spread = partial(_sandwich, source, target.size, cells, source.at_label(weights), rates.instruments, ~blind)
+    spread = partial(_sandwich, source, target.size, cells, source.at_label(weights), rates, ~blind)
     correction = Correction(cells, calibration_in_cells(source, cells) * change, blind)
     return Explanation(
         correction, weights, spread, rates.solution, None, inseparable, rates.singular_values, cells.features
@@ -83,10 +88,10 @@ def count_cells(cells: Cells, rows: Rows) -> list[Floats]:
 
 
 def _sandwich(
-    source: Rows, target_size: float, cells: Cells, weights: Floats, instruments: Floats, known: Bools, values: Floats
+    source: Rows, target_size: float, cells: Cells, weights: Floats, rates: Rates, known: Bools, values: Floats
 ) -> Spread:
     """The weights make source and target agree on the instruments, so only what those miss of a value is an error."""
-    cell, size = cells.source_cell, cells.size
+    cell, size, instruments = cells.source_cell, cells.size, rates.instruments
     terms = sampling_terms(source, weights, target_size)[:, None]
     mass = source.shares * weights
     target_shares = group_sums(cell, mass, size)[:, None]
@@ -101,6 +106,6 @@ def _sandwich(
             values = values - column[:, None] * slope[cell]
         # However weak the instruments, the rates stay on the simplex.
         most = by_cell + (target_shares * np.ptp(class_means, axis=1)) ** 2 / 4
-        by_cell = np.minimum(group_sums(cell, terms * values**2, size), most)
+        by_cell = np.minimum(rates.waste * group_sums(cell, terms * values**2, size), most)
     by_cell = by_cell * known[:, None]
     return Spread.normal(by_cell.sum(axis=0), by_cell)

@@ -34,6 +34,10 @@ class Ratios:
     def of(self, posteriors: Floats, cell: Ints) -> Floats:
         return ratio(corrected(posteriors, self.calibration[cell]), simplex_faces(self.cells)[1][cell])
 
+    def densities(self, rows: Rows, held_out: bool) -> Floats:
+        posteriors = rows.held_out if held_out and rows.held_out is not None else rows.posteriors
+        return self.of(posteriors, self.cells.assign(rows.codes))
+
     def problems(self, rows: Rows) -> Likelihood:
         cell = self.cells.assign(rows.codes)
         seen = cell != self.cells.unseen
@@ -45,15 +49,13 @@ def rates(sides: Sides, target: Target, cells: Cells, options: Options) -> Rates
     source, cell = sides.source, cells.source_cell
     assert source.held_out is not None
     ratios = Ratios(cells, calibration_in_cells(source, cells))
-    solution = _solve(ratios, target, options)
+    problems = ratios.problems(rows_at_hand(target))
+    solution = solve(problems, options.solver, options.solver_options)
+    if target.sampled and target.rows is None:
+        solution = _finish_by_passes(ratios, target, solution, options)
     held_out, inside = ratios.of(source.held_out, cell), 0.98 * solution.rates + 0.02 * simplex_faces(cells)[1]
     instruments = ratio(held_out, row_sums(held_out * inside[cell])[:, None])
-    return Rates(solution, instruments, posterior_singular_values(source, cells))
-
-
-def _solve(ratios: Ratios, target: Target, options: Options) -> Solution:
-    solution = solve(ratios.problems(rows_at_hand(target)), options.solver, options.solver_options)
-    return _finish_by_passes(ratios, target, solution, options) if target.sampled and target.rows is None else solution
+    return Rates(problems, solution, instruments, posterior_singular_values(source, cells), ratios.densities)
 
 
 def _finish_by_passes(ratios: Ratios, target: Target, solution: Solution, options: Options) -> Solution:

@@ -1,6 +1,8 @@
-"""SEES-d, Tasche (2024), eqs. (41) and (43): least squares on each cell's sub-cells."""
+"""SEES-d, Tasche (2024), eqs. (41) and (43): a distance, by default least squares, on each cell's sub-cells."""
 
-from sjs_opt.arrays import row_sums
+import numpy as np
+
+from sjs_opt.arrays import ratio, row_sums
 from sjs_opt.methods.identification import smallest_singular_values
 from sjs_opt.methods.published import Rates
 from sjs_opt.methods.subcells import SubCells, cut_subcells, simplex_faces
@@ -19,9 +21,19 @@ def rates(sides: Sides, target: Target, cells: Cells, options: Options) -> Rates
 
 
 def rates_on(subcells: SubCells, source: Rows, target: Target, options: Options) -> Rates:
-    (present, _), cell = simplex_faces(subcells.cells), subcells.cells.source_cell
-    solution = solve(subcells.problems(*target.total(subcells.count)), options.solver, options.solver_options)
-    instruments = subcells.matrix[subcells.assign(source)]
+    (present, source_rates), cell = simplex_faces(subcells.cells), subcells.cells.source_cell
+    (target_rows,) = target.total(subcells.count)
+    problems = subcells.problems(target_rows, options.distance)
+    solution = solve(problems, options.solver, options.solver_options)
+    instruments = subcells.matrix
+    if options.distance in ("kl", "hellinger"):
+        # To first order these are least squares, with each equation divided by its fitted value.
+        inside = 0.98 * solution.rates + 0.02 * source_rates
+        instruments = ratio(instruments, row_sums(instruments * inside[subcells.cell])[:, None])
+    instruments = instruments[subcells.assign(source)]
     # The rates sum to one, so only differences between the classes' equations bind.
     instruments = (instruments - (row_sums(instruments) / present.sum(axis=1)[cell])[:, None]) * present[cell]
-    return Rates(solution, instruments, smallest_singular_values(subcells.matrix, subcells.cell, present))
+    singular_values = smallest_singular_values(subcells.matrix, subcells.cell, present)
+    # Under normal errors, least absolute deviations have this many times the variance of least squares.
+    waste = np.pi / 2 if options.distance == "absolute" else 1.0
+    return Rates(problems, solution, instruments, singular_values, subcells.densities, subcells, waste)

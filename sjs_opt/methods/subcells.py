@@ -7,7 +7,7 @@ import numpy as np
 from sjs_opt.arrays import Bools, Floats, Ints, group_sums, normalised, ratio
 from sjs_opt.rows.cells import Cells, FeatureSet, lookup
 from sjs_opt.rows.rows import Keys, Rows, row_keys
-from sjs_opt.solvers import LeastSquares
+from sjs_opt.solvers import Distances, LeastSquares, Likelihood, Problems
 
 CONFIDENCE_BINS = 4
 ROWS_PER_PATTERN = 20
@@ -49,12 +49,23 @@ class SubCells:
         """P(r | c, y)."""
         return ratio(self.source_rows, self.cells.source_rows[self.cell])
 
-    def problems(self, target_rows: Floats) -> LeastSquares:
+    def densities(self, rows: Rows, held_out: bool) -> Floats:
+        """P(r | c, y) of each row's sub-cell; zero for a row in none."""
+        place = self.assign(rows)
+        left_out = rows.indicators * np.minimum(rows.counts, 1)[:, None] if held_out else 0.0
+        in_subcell = np.vstack([self.source_rows, np.zeros(rows.classes)])[place] - left_out
+        return ratio(in_subcell, self.cells.source_rows[np.append(self.cell, self.cells.unseen)[place]] - left_out)
+
+    def problems(self, target_rows: Floats, distance: str = "squares") -> Problems | Distances:
         """Tasche (2024), eqs. (41), (43) and (44), each equation scaled to sum_y q_y P(r | c, y) = Q(r | c)."""
         in_cell = group_sums(self.cell, target_rows, self.cells.size)[self.cell]
         filled = in_cell > 0
         observed = ratio(target_rows, in_cell)
-        return LeastSquares(self.matrix[filled], observed[filled], self.cell[filled], *simplex_faces(self.cells))
+        system = self.matrix[filled], observed[filled], self.cell[filled], *simplex_faces(self.cells)
+        if distance == "squares":
+            return LeastSquares(*system)
+        # Both sides sum to one, so the Kullback-Leibler distance is a constant less the sub-cells' log-likelihood.
+        return Likelihood(*system) if distance == "kl" else Distances(*system, distance)
 
 
 def simplex_faces(cells: Cells) -> tuple[Bools, Floats]:

@@ -3,10 +3,11 @@
 from sjs_opt.solvers.certificates import certificate
 from sjs_opt.solvers.dispatch import Attempt, attempt, check_solver, solve
 from sjs_opt.solvers.group_penalty import feature_contributions
-from sjs_opt.solvers.problems import LeastSquares, Likelihood, Problems, Solution
+from sjs_opt.solvers.problems import Distances, LeastSquares, Likelihood, Problems, Solution
 
 __all__ = [
     "Attempt",
+    "Distances",
     "LeastSquares",
     "Likelihood",
     "Problems",

@@ -14,7 +14,8 @@ from sjs_opt.options import SOLVERS
 from sjs_opt.solvers import newton
 from sjs_opt.solvers.batch import Batch, arrange
 from sjs_opt.solvers.certificates import batch_gaps
-from sjs_opt.solvers.problems import Problems, Solution
+from sjs_opt.solvers.objective import Objective
+from sjs_opt.solvers.problems import MOST_CONES, Distances, Problems, Solution
 from sjs_opt.solvers.ties import break_ties
 
 NEWTON_AIM = 1e-11
@@ -22,8 +23,6 @@ NEWTON_GAP = 1e-8
 CONIC_GAP = 1e-5
 # A small gap says little about the rates of a nearly flat cell, so a conic answer must also be this near to Newton's.
 CONIC_DISTANCE = 1e-4
-# Each distinct row of a likelihood is one exponential cone. More than this take a conic solver minutes.
-MOST_CONES = 100_000
 
 
 @dataclass(frozen=True)
@@ -50,9 +49,13 @@ def attempt(
     return Attempt(rates, gaps, tuple(statuses), perf_counter() - start, inside)
 
 
-def solve(problems: Problems, solver: str = "auto", options: Mapping[str, Any] | None = None) -> Solution:
+def solve(problems: Problems | Distances, solver: str = "auto", options: Mapping[str, Any] | None = None) -> Solution:
     """A certified answer for every cell. Cells that `solver` fails go to another, and the result says so."""
     solver = check_solver(solver)
+    if isinstance(problems, Distances):
+        from sjs_opt.solvers.joint import solve_distances
+
+        return solve_distances(Objective.of(problems, np.ones(len(problems.allowed))), solver, options)
     first = "newton" if solver == "auto" else solver
     batch, present = arrange(problems)
     rates, gaps = problems.reference.astype(np.float64), np.zeros(len(present))

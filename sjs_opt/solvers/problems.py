@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from sjs_opt.arrays import Bools, Floats, Ints
 
+# Each distinct row of a likelihood is one exponential cone. More than this take a conic solver minutes.
+MOST_CONES = 100_000
+
 
 @dataclass(frozen=True)
 class Likelihood:

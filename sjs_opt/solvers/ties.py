@@ -8,9 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from sjs_opt.arrays import Bools, Floats, normalised, row_sums
-from sjs_opt.solvers.batch import Batch
+from sjs_opt.solvers.batch import Batch, arrange
 from sjs_opt.solvers.certificates import batch_gaps
 from sjs_opt.solvers.newton import non_negative_fit
+from sjs_opt.solvers.objective import Objective
+from sjs_opt.solvers.problems import Likelihood
 
 # A direction is flat when a unit step along it moves the scaled rows by less than this.
 _FLAT = 1e-11
@@ -34,6 +36,16 @@ def break_ties(batch: Batch, rates: Floats, gaps: Floats, tolerance: float) -> t
     return rates, gaps
 
 
+def fixed_directions(objective: Objective, flat_below: float) -> tuple[Floats, Bools]:
+    """An orthonormal basis (cells, directions, classes), and which of its directions the rows or the simplex fix."""
+    cells, classes = objective.allowed.shape
+    # A row of ones says only that the rates keep their sum, and gives every cell a row.
+    matrix, cell = np.vstack([objective.matrix, np.ones((cells, classes))]), np.append(objective.cell, np.arange(cells))
+    batch, _ = arrange(Likelihood(matrix, np.ones(len(cell)), cell, objective.allowed, objective.reference))
+    directions, flat = _flat_directions(batch, flat_below)
+    return np.where(flat.any(axis=1)[:, None, None], directions, np.eye(classes)), ~flat
+
+
 def _nearest(batch: Batch, rates: Floats) -> Floats:
     directions, flat = _flat_directions(batch)
     along = (directions @ (batch.reference - rates)[..., None])[..., 0] * flat
@@ -45,7 +57,7 @@ def _nearest(batch: Batch, rates: Floats) -> Floats:
     return normalised(np.maximum(nearest, 0.0) * batch.allowed)
 
 
-def _flat_directions(batch: Batch) -> tuple[Floats, Bools]:
+def _flat_directions(batch: Batch, flat_below: float = _FLAT) -> tuple[Floats, Bools]:
     """An orthonormal basis (cells, directions, classes), and which of its directions change neither rows nor sum."""
     if batch.weights is not None:
         batch = replace(
@@ -61,7 +73,7 @@ def _flat_directions(batch: Batch) -> tuple[Floats, Bools]:
     directions = np.zeros_like(square)
     flat = np.zeros(batch.allowed.shape, dtype=bool)
     _, strengths, directions[doubtful] = np.linalg.svd(equations[doubtful], full_matrices=False)
-    flat[doubtful] = strengths < _FLAT
+    flat[doubtful] = strengths < flat_below
     return directions, flat
 
 

@@ -1,0 +1,151 @@
+"""What a sample says of each cell's class rates: linear equations whose errors are independent and standard normal.
+
+Under sparse joint shift, any function g of a row has E_Q[g | c] = sum_y q_y E_P[g | c, y]: Tasche (2024), eq. (28).
+Both tables are samples, so both sides are noisy.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from sjs_opt.arrays import Floats, group_products, group_sums, ratio, row_sums, times
+from sjs_opt.methods.explanation import sampling_terms
+from sjs_opt.methods.subcells import simplex_faces
+from sjs_opt.rows.cells import Cells
+from sjs_opt.rows.rows import Rows
+
+# (rows, classes) in proportion to P(row | its cell, class). The flag leaves each source row's label out of its entry.
+Densities = Callable[[Rows, bool], Floats]
+
+# Variances are taken at rates this far towards the source's, since a rate of zero would hide its class's noise.
+INWARDS = 0.1
+# A function is dropped if this share of its variance comes from leaving labels out, which makes it a copy of them.
+MOST_LABEL_SHARE = 0.25
+# An equation that moves by fewer standard errors than this across the whole simplex says nothing.
+LEAST_STRENGTH = 1e-3
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The target's means of some values: `slopes` times the rates, plus `offsets`, plus an error."""
+
+    slopes: Floats  # (cells, classes, values)
+    offsets: Floats  # (cells, values)
+    errors: Floats  # (source rows, values) `errors.T @ errors` is the error's covariance; independent of the equations'
+
+
+@dataclass(frozen=True)
+class Equations:
+    source: Rows
+    cells: Cells
+    shares: Floats  # (cells,) of the target
+    rates: Floats  # (cells, classes) at which the variances are taken
+    matrix: Floats  # (cells, equations, classes) with orthogonal rows; zero where a cell has fewer equations
+    observed: Floats  # (cells, equations)
+    row_errors: Floats  # (source rows, equations) each row's part in the errors, per unit of its weight
+    target_size: float
+    of_law: bool  # whether the rates are those of the law behind the target, or those of its own rows
+
+    def terms(self, values: Floats) -> Terms:
+        """For `values` (source rows, any). What their errors share with the equations' is moved into the slopes."""
+        source, cell, size = self.source, self.cells.source_cell, self.cells.size
+        means = class_means(source, self.cells, values)
+        centred = values - means[cell, source.labels]
+        weights = row_weights(source, self.cells, self.shares, self.rates)
+        noise = sampling_terms(source, weights, np.inf if self.of_law else self.target_size)[:, None]
+        shared = group_products(cell, self.row_errors * noise, centred, size)
+        # The residuals' parts are scaled so that they add up to exactly what the equations leave over.
+        whole, rest = group_sums(cell, noise * centred**2, size), centred.copy()
+        slopes = np.linalg.pinv(group_products(cell, self.row_errors * noise, self.row_errors, size), 1e-12) @ shared
+        for column, slope in zip(self.row_errors.T, slopes.swapaxes(0, 1), strict=True):
+            rest -= column[:, None] * slope[cell]
+        rest = np.sqrt(noise) * rest
+        left = np.maximum(whole - (shared**2).sum(axis=1), 0)
+        rest *= np.sqrt(ratio(left, group_sums(cell, rest**2, size)))[cell]
+        return Terms(
+            self.shares[:, None, None] * means - self.matrix.mT @ shared,
+            np.einsum("ce,cev->cv", self.observed, shared),
+            rest,
+        )
+
+
+def posterior_densities(cells: Cells, rows: Rows, held_out: bool) -> Floats:
+    posteriors = rows.held_out if held_out and rows.held_out is not None else rows.posteriors
+    return ratio(posteriors, simplex_faces(cells)[1][cells.assign(rows.codes)])
+
+
+def class_means(source: Rows, cells: Cells, values: Floats) -> Floats:
+    """E_P[values | c, y]: (cells, classes, values). The cell without source rows has those of the whole source."""
+    sums = group_sums(
+        cells.source_cell * source.classes + source.labels, values * source.counts[:, None], cells.source_rows.size
+    )
+    sums, rows = sums.reshape(cells.size, source.classes, -1), cells.source_rows.copy()
+    sums[cells.unseen], rows[cells.unseen] = sums.sum(axis=0), rows.sum(axis=0)
+    return ratio(sums, rows[:, :, None])
+
+
+def row_weights(source: Rows, cells: Cells, shares: Floats, rates: Floats) -> Floats:
+    """The source rows' importance weights under these shares and rates."""
+    return ratio(shares[:, None] * rates * source.total, cells.source_rows)[cells.source_cell, source.labels]
+
+
+def equations_of(
+    source: Rows, target: Rows, cells: Cells, densities: Densities, rates: Floats, of_law: bool = False
+) -> Equations:
+    """The functions are the slopes of a row's log-likelihood near `rates`, which lose no information there."""
+    (present, source_rates), size = simplex_faces(cells), cells.size
+    rates = (1 - INWARDS) * rates + INWARDS * source_rates
+    cell, target_cell = cells.source_cell, cells.assign(target.codes)
+    target_rows = group_sums(target_cell, target.counts, size)
+    shares = target_rows / target.total
+
+    def functions(rows: Rows, held_out: bool, of_rows: np.ndarray) -> Floats:
+        found = densities(rows, held_out)
+        return ratio(found, row_sums(found * rates[of_rows])[:, None])
+
+    def scatter(values: Floats, weights: Floats) -> Floats:
+        return group_products(cell, values * weights[:, None], values, size)
+
+    in_sample, held_out = functions(source, False, cell), functions(source, True, cell)
+    weights = row_weights(source, cells, shares, rates)
+    in_cell = ratio(source.shares * weights, shares[cell])
+    by_label = scatter(held_out - in_sample, in_cell)
+    about_mean = in_sample - group_sums(cell, in_sample * in_cell[:, None], size)[cell]
+    basis = _whitening(scatter(about_mean, in_cell) + by_label)
+    label_shares, turn = np.linalg.eigh(basis.mT @ by_label @ basis)
+    basis = basis @ turn * (label_shares < MOST_LABEL_SHARE)[:, None, :]
+
+    means = class_means(source, cells, held_out)
+    centred = ratio(held_out - means[cell, source.labels], shares[cell, None])
+    centre = np.einsum("cy,cyg->cg", rates, means)
+    means = (means - centre[:, None]) * present[:, :, None]
+    between = means.mT @ (means * rates[:, :, None])
+    per_row = ratio(1.0, target_rows)[:, None, None]
+    covariance = scatter(centred, sampling_terms(source, weights, target.total)) + of_law * between * per_row
+    # A class with few rows shows too little of its spread, and with a perfect score no row shows any.
+    unseen = row_sums(ratio(rates, cells.source_rows) ** 2)[:, None, None] + per_row**2
+    basis = basis @ _whitening(
+        basis.mT @ covariance @ basis + unseen * (basis.any(axis=1)[:, None] * np.eye(source.classes))
+    )
+
+    matrix = basis.mT @ means.mT
+    level = row_sums(matrix) / present.sum(axis=1)[:, None]
+    matrix = (matrix - level[:, :, None]) * present[:, None, :]
+    sums = group_sums(target_cell, functions(target, False, target_cell) * target.counts[:, None], size)
+    observed = times(basis.mT, ratio(sums, target_rows[:, None]) - centre) - level
+    turn, strengths, _ = np.linalg.svd(matrix)
+    turn = turn * (strengths > np.maximum(LEAST_STRENGTH, 1e-7 * strengths[:, :1]))[:, None, :]
+    basis, row_errors = basis @ turn, np.zeros(centred.shape)
+    for column, line in zip(centred.T, basis.swapaxes(0, 1), strict=True):
+        row_errors += column[:, None] * line[cell]
+    return Equations(
+        source, cells, shares, rates, turn.mT @ matrix, times(turn.mT, observed), row_errors, target.total, of_law
+    )
+
+
+def _whitening(covariance: Floats) -> Floats:
+    """Per cell, columns that make the covariance an identity; zero in the directions that do not vary."""
+    values, vectors = np.linalg.eigh(covariance)
+    varies = values > np.maximum(1e-13 * values[:, -1:], 1e-26)
+    return vectors * ratio(1.0, np.sqrt(values * varies))[:, None, :]

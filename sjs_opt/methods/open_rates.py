@@ -1,0 +1,88 @@
+"""The identified set of cells that fail the rank condition: all class rates that fit them as well as the best do."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse, special
+
+from sjs_opt.arrays import Bools, Floats, group_sums, times
+from sjs_opt.methods.equations import Densities, Equations, equations_of
+from sjs_opt.methods.subcells import simplex_faces
+from sjs_opt.rows.cells import Cells
+from sjs_opt.rows.rows import Rows
+from sjs_opt.solvers import LeastSquares, solve
+from sjs_opt.solvers.objective import by_cell
+
+# An equation counts if it moves by this many standard errors per unit of rate. Chance alone gives two or three.
+LEAST_STRENGTH = 5.0
+# Past this many entries in the linear program, the equations are left out, which can only widen the set.
+MOST_ENTRIES = 1_000_000
+
+
+@dataclass(frozen=True)
+class OpenRates:
+    """Nothing is worked out until it is asked for, as most results have no such cell."""
+
+    source: Rows
+    target: Rows
+    cells: Cells
+    which: Bools  # (cells,) those whose rates are open, and not spanned by the explanation's spread already
+    densities: Densities
+    level: float
+
+    def highest(self, values: Floats) -> tuple[Floats, Floats]:
+        """For each column of `values` (source rows, columns): the rates (cells, classes, columns) of the set that give
+        it the highest mean, and how much higher the sampling error lets that mean be."""
+        terms, deviations = self._equations.terms(values), special.ndtri((1 + self.level) / 2)
+        slopes, rates = terms.slopes[self.which], np.zeros(terms.slopes.shape)
+        rates[self.which] = self._best(slopes, 0.0)
+        gains = (slopes * (self._best(slopes, deviations) - rates[self.which])).sum(axis=1)
+        variances = group_sums(self.cells.source_cell, terms.errors**2, self.cells.size)[self.which]
+        # The cells' errors are independent.
+        return rates, np.sqrt((gains**2 + deviations**2 * variances).sum(axis=0))
+
+    @cached_property
+    def _equations(self) -> Equations:
+        source_rates = simplex_faces(self.cells)[1]
+        rough = equations_of(self.source, self.target, self.cells, self.densities, source_rates)
+        return equations_of(self.source, self.target, self.cells, self.densities, self._fit(rough)[1])
+
+    @cached_property
+    def _best_fit(self) -> tuple[Floats, Floats]:
+        return self._fit(self._equations)
+
+    def _fit(self, equations: Equations) -> tuple[Floats, Floats]:
+        """The equations that count, and rates that fit them best."""
+        strong = (np.linalg.norm(equations.matrix, axis=2) >= LEAST_STRENGTH) & self.which[:, None]
+        faces = simplex_faces(self.cells)
+        problems = LeastSquares(equations.matrix[strong], equations.observed[strong], np.nonzero(strong)[0], *faces)
+        return equations.matrix * strong[:, :, None], solve(problems).rates
+
+    def _best(self, slopes: Floats, radius: float) -> Floats:
+        """The rates that maximise each column's slopes while each equation stays within `radius` of its best fit."""
+        matrix, centre, present = (part[self.which] for part in (*self._best_fit, simplex_faces(self.cells)[0]))
+        classes, columns = slopes.shape[1:]
+        leading = np.where(present[:, :, None], slopes, -np.inf).argmax(axis=1)
+        rates = (leading[:, None, :] == np.arange(classes)[:, None]).astype(float)
+        bound = matrix.any(axis=(1, 2))
+        if not 0 < np.count_nonzero(matrix) * columns <= MOST_ENTRIES:
+            return rates
+
+        from scipy.optimize import Bounds, LinearConstraint, milp  # slow to import
+
+        matrix, cells = np.concatenate([matrix[bound], present[bound, None]], axis=1), int(bound.sum())
+        lengths = np.linalg.norm(matrix, axis=2)
+        used, slack = lengths > 0, np.append(np.full(classes, radius), 0.0)
+        middle, slack = times(matrix, centre[bound])[used] / lengths[used], (slack * used)[used] / lengths[used]
+        rows = by_cell(matrix[used] / lengths[used, None], np.nonzero(used)[0], cells)
+        # One linear program holds all columns and cells, which have no unknown in common.
+        wanted = slopes[bound].transpose(2, 0, 1)
+        wanted = wanted / (np.abs(wanted).max(axis=2, keepdims=True) + 1e-300)
+        limits = LinearConstraint(
+            sparse.block_diag([rows] * columns), np.tile(middle - slack, columns), np.tile(middle + slack, columns)
+        )
+        found = milp(-wanted.ravel(), constraints=limits, bounds=Bounds(0, np.tile(present[bound].ravel(), columns)))
+        if found.success:
+            rates[bound] = found.x.reshape(columns, cells, classes).transpose(1, 2, 0)
+        return rates
