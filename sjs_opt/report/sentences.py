@@ -20,9 +20,10 @@ CANNOT_TELL = {
 }
 MONEY = "Payoff per row"
 # Any other metric goes by its own name, as a plain number of which neither more nor less is called better.
-METRIC_NAMES = {"f1": "F1", "roc_auc": "ROC AUC", "brier": "Brier score", "value": MONEY}
 SHARES = ("accuracy", "balanced_accuracy", "precision", "recall", "specificity", "f1", "roc_auc", "average_precision")
 LOSSES = ("log_loss", "brier")
+METRIC_NAMES = {name: name.replace("_", " ").capitalize() for name in (*SHARES, *LOSSES)}
+METRIC_NAMES |= {"f1": "F1", "roc_auc": "ROC AUC", "brier": "Brier score", "value": MONEY}
 # Precision or recall joins accuracy in the headline if it clearly fell, and by this much more.
 NOTABLE_FALL = 0.05
 MOST_NAME_LENGTH = 48
