@@ -21,6 +21,9 @@ MOST_CLASSES = 20
 MOST_CELLS = 8
 MOST_LEVELS = 12
 MOST_SEGMENTS = 8
+# With more classes, the commonest errors stand in for the confusion matrix.
+MOST_MATRIX_CLASSES = 3
+MOST_ERRORS = 6
 ASSUMPTIONS = {
     "no shift": "If nothing had shifted",
     "label shift": "If only the classes' shares had shifted",
@@ -43,6 +46,13 @@ def shown_segments(findings: Findings) -> dict[str, tuple[pd.DataFrame, bool]]:
     (metric, rows), name = ranked_rows(findings.segments), shown_class(findings)
     shown = {metric_name(metric): (rows, metric in SHARES)} if metric else {}
     return shown | {f"Share of {class_text(findings.label, name)}": (rows_of(findings.segments, "prior", name), True)}
+
+
+def errors(findings: Findings) -> pd.DataFrame:
+    """The confusion matrix off its diagonal, commonest first."""
+    table = findings.confusion.loc[[label != predicted for label, predicted in findings.confusion.index]]
+    names = [f"{shortened(taken, 24)} where {class_text(findings.label, label, 24)}" for label, taken in table.index]
+    return table.set_axis(names).sort_values(["estimate", "source"], ascending=False, kind="stable")
 
 
 def grid(findings: Findings, name: str) -> pd.DataFrame:
@@ -70,7 +80,7 @@ def moved_cells(findings: Findings) -> pd.DataFrame:
     cells = cells.loc[moved.sort_values(ascending=False, kind="stable").index].drop_duplicates("cell").head(MOST_CELLS)
     remarks = [
         f"{' → '.join(amounts(row['before'], row['after']))} of all rows"
-        + ("" if two else f"; share of {shortened(row['class'], 24)}")
+        + ("" if two else f"; share of {class_text(findings.label, row['class'], 16)}")
         for _, row in cells.iterrows()
     ]
     return (

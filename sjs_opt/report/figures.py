@@ -8,9 +8,12 @@ from matplotlib.figure import Figure
 from sjs_opt.report import drawing
 from sjs_opt.report.drawing import BAND, DOT, DOUBT, HOLLOW, INK, SECOND, SOURCE, TARGET, Row, figure_of, row_chart
 from sjs_opt.report.excerpts import (
+    MOST_ERRORS,
+    MOST_MATRIX_CLASSES,
     MOST_SEGMENTS,
     accuracy_parts,
     compared,
+    errors,
     moved_cells,
     moved_priors,
     points,
@@ -29,13 +32,14 @@ def figures(findings: Findings) -> dict[str, Figure]:
     """By name. A figure that would have nothing to show is left out."""
     metrics, level = findings.metrics, findings.level
     is_share, is_value = metrics.index.isin(SHARES), metrics.index == "value"
-    metrics = metrics.rename(metric_name)
+    metrics, many = metrics.rename(metric_name), len(findings.priors) > MOST_MATRIX_CLASSES
     with drawing.plain_style():
         drawn = {
             "priors": _changes(moved_priors(findings), level),
             "value": _changes(metrics[is_value], level, share=False),
             "metrics": _changes(metrics[is_share], level),
             "losses": _changes(metrics[~is_share & ~is_value], level, share=False),
+            "errors": _changes(errors(findings)[:MOST_ERRORS].rename("Predicted {}".format), level) if many else None,
             **{
                 f"segments: {title}": _changes(_sized(rows.head(MOST_SEGMENTS)), level, share)
                 for title, (rows, share) in shown_segments(findings).items()

@@ -25,6 +25,7 @@ def report_page(findings: Findings, period: str | None = None) -> str:
     tables = {
         "Classes": _quantities(findings.priors),
         "Metrics": _quantities(findings.metrics.rename(metric_name)),
+        "Confusion matrix": _quantities(findings.confusion),
         "Segments": _quantities(findings.segments.set_index(["segment", "name"])[ROW]),
         "Challengers, less the monitored model": _quantities(findings.comparison.rename(metric_name, level="metric")),
         "Groups": _cells(cells if findings.shift.features else cells[:0]),

@@ -6,7 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from sjs_opt.report.excerpts import MOST_CELLS, MOST_SEGMENTS, compared, grid, moved_priors, points, shown_segments
+from sjs_opt.report.excerpts import (
+    MOST_CELLS,
+    MOST_SEGMENTS,
+    compared,
+    errors,
+    grid,
+    moved_priors,
+    points,
+    shown_segments,
+)
 from sjs_opt.report.findings import Findings
 from sjs_opt.report.sentences import (
     LOSSES,
@@ -39,14 +48,15 @@ class Section:
 def sections(findings: Findings, figures: Collection[str]) -> list[Section]:
     """Those that have something to show. A figure's kind is its name up to any colon."""
     grids = {}
-    if len(findings.confusion):
+    if len(findings.confusion) and "errors" not in figures:
         grids["Share of all rows"] = grid(findings, "confusion")
+    if len(findings.by_class):
         grids["By class"] = grid(findings, "by_class")
     plan = [
         ("How common is each class?", _priors, ["priors"], {}),
         ("What is the model worth?", _value, ["value"], {}),
         ("How well does the model do?", _metrics, ["metrics", "losses"], {}),
-        ("Which errors does it make?", _errors, [], grids),
+        ("Which errors does it make?", _errors, ["errors"], grids),
         ("How is each segment doing?", _segments, ["segments"], {}),
         ("Would a challenger do better?", _challengers, ["challenger"], {}),
         ("Which groups moved?", _cells, ["cells"], {}),
@@ -96,12 +106,14 @@ def _priors(findings: Findings) -> Caption:
 
 def _value(findings: Findings) -> Caption:
     row, rows = findings.metrics.loc["value"], findings.diagnostics.target_rows
-    _, total, lower, upper = amounts(*row[NUMBERS] * rows, share=False)
+    total, lower, upper = amounts(*row[NUMBERS[1:]] * rows, share=False)
     about = f"about {total} ({span(lower, upper)})" if row["identified"] else span(lower, upper)
-    lacking = " The source has no amounts, so there is no earlier figure." if np.isnan(row["source"]) else ""
+    found = f"Over {rows:,.0f} rows like the target's, it comes to {about}."
+    times = f", times {shortened(findings.amount)}" if findings.amount else ""
+    lacking = " The source lacks the amounts, so there is no earlier figure." if np.isnan(row["source"]) else ""
     return (
-        f"Over the target's {rows:,.0f} rows it comes to {about}.",
-        f"The mean of your payoffs for each class and prediction, times any amount. Higher is better.{lacking}",
+        "The data set no bound on it." if "?" in (lower, upper) else found,
+        f"The mean of your payoffs for each class and prediction{times}. Higher is better.{lacking}",
     )
 
 
@@ -122,12 +134,10 @@ def _metrics(findings: Findings) -> Caption:
 
 
 def _errors(findings: Findings) -> Caption:
-    confusion = findings.confusion
-    errors = confusion[[label != predicted for label, predicted in confusion.index]]
-    label, predicted = errors["estimate"].fillna(errors["source"]).idxmax()
-    found = f"The commonest error is to predict {shortened(predicted)} where {class_text(findings.label, label)}."
+    wrong = errors(findings)
+    found = f"The commonest error is to predict {wrong.index[0]}."
     return (
-        found if errors["identified"].all() else "The data leave a wide range open.",
+        found if wrong["identified"].all() else "The data leave a wide range open.",
         "Precision is how many of the rows predicted as a class are of it, and recall is how many of its rows are "
         "found. Specificity is how many of the other rows are kept out of it.",
     )

@@ -24,7 +24,8 @@ def segment_rows(segment: Segment) -> pd.DataFrame:
     answer = segment.answer
     tables = {"prior": prior_table(answer.estimates, answer.names), "metric": metric_table(answer.estimates)}
     rows = pd.concat(tables, names=["quantity", "name"]).reset_index()
-    return rows.assign(segment=segment.name, rows=answer.target.size)[SEGMENT_COLUMNS]
+    size = round(answer.target.size * answer.target.design.effect, 6)
+    return rows.assign(segment=segment.name, rows=size)[SEGMENT_COLUMNS]
 
 
 def ranking_metric(table: pd.DataFrame) -> str | None:

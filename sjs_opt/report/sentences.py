@@ -48,27 +48,32 @@ def headline_sentences(findings: Findings) -> list[str]:
 
 
 def leading(findings: Findings) -> dict[str, pd.Series]:
-    """The figures that matter most, in order and by title. The last is a class's share."""
+    """The figures that matter most, by title: money, then those that clearly changed, then the rest."""
     metrics, name = findings.metrics, shown_class(findings)
-    label, rows = class_text(findings.label, name), {}
-    if "value" in metrics.index:
-        rows[MONEY] = metrics.loc["value"]
-    if "accuracy" in metrics.index:
-        of_class = len(findings.priors) == 2 and len(findings.by_class)
-        table = findings.by_class.loc[name] if of_class else metrics
-        rates = table.loc[["precision", "recall"]].dropna(subset="estimate")
-        rates = rates.iloc[np.argsort(clear_change(rates).to_numpy(), kind="stable")]
-        about = label if of_class else findings.positive and class_text(findings.label, findings.positive)
-        rates = rates.rename(
-            lambda rate: f"{metric_name(rate)} for {about}" if about else f"Mean {rate} of the classes"
-        )
-        shown, accuracy = metrics.loc[["accuracy"]].rename(metric_name), clear_change(metrics)["accuracy"]
-        if len(rates) and dominant_class(findings) is not None:
-            shown = rates
-        elif len(rates) and clear_change(rates).iloc[0] < min(accuracy, 0) - NOTABLE_FALL:
-            shown = pd.concat([shown, rates[:1]] if accuracy < 0 else [rates[:1], shown])
-        rows |= {str(title): row for title, row in shown.iterrows()}
-    return rows | {f"The share of {label}": findings.priors.loc[name]}
+    share = findings.priors.loc[[name]].set_axis([f"The share of {class_text(findings.label, name)}"])
+    table = share if metrics.empty else pd.concat([_leading_metrics(findings), share])
+    table = table.iloc[np.argsort(clear_change(table).to_numpy() == 0, kind="stable")]
+    money = {MONEY: metrics.loc["value"]} if "value" in metrics.index else {}
+    return money | {str(title): row for title, row in table.iterrows()}
+
+
+def _leading_metrics(findings: Findings) -> pd.DataFrame:
+    """Accuracy; but precision and recall where a class is rare, or the one that fell much further than accuracy."""
+    metrics, about = findings.metrics, findings.positive
+    accuracy = metrics.loc[["accuracy"]].rename(metric_name)
+    if len(findings.priors) == 2 and len(findings.by_class):
+        about = shown_class(findings)
+        metrics = findings.by_class.loc[about]
+    rates = metrics.loc[["precision", "recall"]].dropna(subset="upper")
+    rates = rates.iloc[np.argsort(clear_change(rates).to_numpy(), kind="stable")]
+    if about is None:
+        rates = rates.rename("Mean {} of the classes".format)
+    else:
+        rates = rates.rename(lambda rate: f"{metric_name(rate)} for {class_text(findings.label, about)}")
+    if len(rates) and dominant_class(findings) is not None:
+        return rates
+    fell = clear_change(rates) < min(clear_change(accuracy).iloc[0], 0) - NOTABLE_FALL
+    return pd.concat([accuracy, rates[fell][:1]])
 
 
 def clear_change(table: pd.DataFrame) -> pd.Series:

@@ -78,8 +78,10 @@ def verdict(findings: Findings) -> Check:
         return Check("bad", "Not identified.", "Go by the ranges: the data do not settle a single figure.")
     if failed := [in_sentence(check.title) for check in checks(findings) if check.state != "good"]:
         return Check("caution", "Use with care.", f"Go by the intervals, as {joined(failed)}.")
-    labelled = findings.diagnostics.target_labels
-    return Check("good", "The checks pass.", "The target's labels agree with the rest." if labelled else UNSEEN)
+    labels = findings.diagnostics.target_labels
+    return Check(
+        "good", "The checks pass.", f"The target's {labels:,.0f} labels agree with the rest." if labels else UNSEEN
+    )
 
 
 def doubt(findings: Findings) -> str:
@@ -90,6 +92,12 @@ def doubt(findings: Findings) -> str:
     else:
         more = "target labels" if diagnostics.target_labels else "rows in the smaller table, or target labels,"
         text = f"Most of the doubt is sampling error: more {more} would reduce it."
+    if diagnostics.labels_needed and diagnostics.labels_half_width:
+        needed, points = float(f"{diagnostics.labels_needed:.2g}"), 100 * diagnostics.labels_half_width
+        text += (
+            f" Labelling about {needed:,.0f} rows picked by choose_rows (sjs-opt choose) would narrow the intervals to "
+            f"{points:g} points either way."
+        )
     return text
 
 

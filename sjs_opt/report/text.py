@@ -71,14 +71,22 @@ def _interval(row: pd.Series) -> str:
 
 def terms(findings: Findings) -> str:
     """The choices of the user's that the figures depend on."""
-    return ""
+    diagnostics, found = findings.diagnostics, []
+    if findings.threshold is not None:
+        positive = class_text(findings.label, str(findings.positive))
+        found.append(f"The model predicts {positive} from a score of {findings.threshold:g} up.")
+    if diagnostics.sampling_weight:
+        found.append(f"Rows are weighted by {shortened(diagnostics.sampling_weight)}.")
+    if diagnostics.cluster:
+        found.append(f"The intervals take rows with the same {shortened(diagnostics.cluster)} as dependent.")
+    return " ".join(found)
 
 
 def _tables(findings: Findings) -> list[pd.DataFrame]:
     """The errors are listed where the user has chosen a threshold or priced them."""
     interval = f"{100 * findings.level:g}% interval"
     tables = {"Class": findings.priors, "Metric": findings.metrics}
-    if len(findings.priors) == 2 and "value" in findings.metrics.index:
+    if len(findings.priors) == 2 and (findings.threshold is not None or "value" in findings.metrics.index):
         names = [f"{shortened(label, 22)} -> {shortened(taken, 22)}" for label, taken in findings.confusion.index]
         tables["Class -> predicted"] = findings.confusion.set_axis(names)
     for title, (rows, _) in list(shown_segments(findings).items())[:1]:

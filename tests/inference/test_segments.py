@@ -1,0 +1,135 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import sjs_opt
+from sjs_opt import datasets
+
+
+@pytest.fixture(scope="module")
+def halves():
+    """Random halves of Adult, but that high earners are four times as likely to reach the target if divorced."""
+    table = datasets.adult().sample(frac=1, random_state=1, ignore_index=True)
+    table = table.assign(y=(table["income"] == ">50K").astype(int), p=table["p_>50K"], group=table["marital_status"])
+    table["group"] = table["group"].astype(str).str[:7].replace({"Separat": "Widowed", "Never-m": "Single"})
+    table = table[["y", "p", "group", "sex", "age", "education"]]
+    source, rest = table[:5000], table[5000:]
+    dropped = (rest["group"] == "Divorce") & (rest["y"] == 0) & (np.arange(len(rest)) % 4 > 0)
+    return source, rest[~dropped].reset_index(drop=True)
+
+
+def run(source, target, segments="group", **options):
+    hidden = target if options.get("use_target_labels") else target.drop(columns="y")
+    return sjs_opt.estimate(source, hidden, "y", **{"proba": "p", "segments": segments, **options})
+
+
+def figure(result, name="1"):
+    return result.segments.query("name == @name").set_index("segment")
+
+
+def notes(result):
+    return {note.code: note.message for note in result.warnings}
+
+
+def assert_covers(rows, truth):
+    rows = rows.loc[truth.index]
+    assert ((rows["lower"] <= truth) & (truth <= rows["upper"])).all(), rows.assign(truth=truth)
+
+
+@pytest.fixture(scope="module")
+def plain(halves):
+    return run(*halves)
+
+
+def test_each_segment_is_judged_against_its_own_source_rows(halves, plain):
+    source, target = halves
+    priors, before = figure(plain), source.groupby("group")
+    assert priors["source"].to_dict() == pytest.approx(before["y"].mean().to_dict())
+    auc = {name: roc_auc_score(rows["y"], rows["p"]) for name, rows in before}
+    assert figure(plain, "roc_auc")["source"].to_dict() == pytest.approx(auc)
+    assert priors["rows"].to_dict() == target["group"].value_counts().to_dict()
+    assert_covers(priors, target.groupby("group")["y"].mean())
+    assert_covers(figure(plain, "accuracy"), ((target["p"] > 0.5) == target["y"]).groupby(target["group"]).mean())
+    assert (priors["upper"] - priors["lower"])[["Single", "Married"]].max() < 0.1
+    assert set(notes(plain)) & {"segment-same", "segment-borrowed", "segment-new"} == {"segment-same"}
+
+
+def test_the_segment_that_clearly_fell_comes_first(plain):
+    accuracy = figure(plain, "accuracy")
+    assert accuracy.index[0] == "Divorce"
+    assert accuracy["estimate"][1:].is_monotonic_increasing
+    assert "In the segment 'Divorce', accuracy has probably fallen" in plain.headline
+
+
+def test_an_ignored_column_gives_the_same_segments_and_stays_out_of_the_whole(halves, plain):
+    result = run(*halves, ignore="group")
+    assert "group" not in set(result.findings.distributions["feature"])
+    np.testing.assert_allclose(figure(result)["estimate"], figure(plain)["estimate"], atol=0.005)
+
+
+@pytest.mark.parametrize("kept", ["a few", "one class"])
+def test_a_thin_segment_borrows_and_its_interval_shows_it(halves, plain, kept):
+    source, target = halves
+    single = source[source["group"] == "Single"]
+    single = single[:40] if kept == "a few" else single[single["y"] == 0][:120]
+    result = run(pd.concat([source[source["group"] != "Single"], single]), target[target["group"] == "Single"])
+    row, full = figure(result).loc["Single"], figure(plain).loc["Single"]
+    assert "'Single'" in notes(result)["segment-borrowed"]
+    assert row["source"] == pytest.approx(single["y"].mean())
+    assert row["lower"] <= target.query("group == 'Single'")["y"].mean() <= row["upper"]
+    assert row["upper"] - row["lower"] > full["upper"] - full["lower"]
+    assert row["estimate"] < 0.15
+
+
+def test_a_new_value_is_compared_with_the_whole_source_without_the_column(halves):
+    source, target = halves[0].assign(batch=np.arange(5000) % 2), halves[1][:1500].assign(batch=7)
+    result = run(source, target, "batch", shifted=["batch", "group"])
+    whole = run(source, target, (), ignore="batch", shifted=["group"])
+    assert "segment-new" in notes(result)
+    pd.testing.assert_series_equal(
+        figure(result).loc["7", whole.priors.columns], whole.priors.loc["1"], check_names=False
+    )
+
+
+def test_crossed_columns_missing_values_and_numbers_against_text(halves):
+    source, target = (table.assign(shop=(table["age"] > 40).map({True: 2.0, False: np.nan})) for table in halves)
+    target = target.assign(shop=target["shop"].map({2.0: " 2"}), sex=target["sex"].astype(str).str.upper())
+    priors = figure(run(source, target, ["shop", "sex"]))
+    expected = source.groupby([source["shop"].map({2.0: "2"}).fillna("(missing)"), "sex"], observed=True)["y"].mean()
+    assert priors["source"].to_dict() == pytest.approx({f"shop = {a}, sex = {b}": y for (a, b), y in expected.items()})
+
+
+def test_counts_stand_for_rows(halves):
+    tables = [table[["y", "group", "sex"]].assign(p=table["p"].round(1).clip(0.05, 0.95)) for table in halves]
+    counted = [table.value_counts().rename("n").reset_index() for table in tables]
+    pd.testing.assert_frame_equal(run(*counted, "sex", weight="n").segments, run(*tables, "sex").segments, atol=2e-3)
+
+
+def test_target_labels_show_a_change_that_the_features_hide(halves):
+    source, target = halves
+    target = target.assign(y=target["y"].where(target["sex"] == "Male", 1 - target["y"]))
+    result = run(source, target.assign(y=target["y"].where(target.index % 10 == 0)), "sex", use_target_labels=True)
+    assert_covers(figure(result), target.groupby(target["sex"].astype(str))["y"].mean())
+    assert result.segments["segment"][0] == "Female"
+
+
+def test_a_partitioned_target_gives_the_same_table(halves, plain, tmp_path):
+    target = halves[1].drop(columns="y")
+    for number, rows in enumerate((target[:3], target[3:2000], target[2000:])):  # the first lacks some segments
+        rows.to_parquet(tmp_path / f"{number}.parquet")
+    result = sjs_opt.estimate(halves[0], tmp_path, "y", proba="p", segments="group")
+    pd.testing.assert_frame_equal(result.segments, plain.segments, atol=1e-6)
+
+
+def test_without_a_model_the_largest_change_comes_first(halves):
+    result = run(*halves, proba=None, features=["group", "age", "education"], classifier=None)
+    assert set(result.segments["quantity"]) == {"prior"}
+    assert result.segments["segment"][0] == "Divorce"
+
+
+@pytest.mark.parametrize(("column", "fault"), [("amount", "the limit is 200"), ("y", "label"), ("gruop", "'group'")])
+def test_a_column_that_cannot_cut_segments_is_refused(halves, column, fault):
+    source, target = (table.assign(amount=np.sqrt(np.arange(len(table)))) for table in halves)
+    with pytest.raises(sjs_opt.InputError, match=fault):
+        run(source, target, column)
