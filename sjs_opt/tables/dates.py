@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from sjs_opt.errors import InputError
 from sjs_opt.tables import numerals
-from sjs_opt.tables.table import Values
+from sjs_opt.tables.values import Values
 
 # Day and month in either order, perhaps after a weekday, then the year and whatever follows.
 _YEAR_LAST = r"^(?:[A-Za-z]+,? +)?(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})\b,?(.*)$"

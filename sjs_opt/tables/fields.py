@@ -12,9 +12,12 @@ import pyarrow.compute as pc
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError, Note, listing
 from sjs_opt.tables import numerals
+from sjs_opt.tables.dates import timestamps
 from sjs_opt.tables.records import Categories, Column
+from sjs_opt.tables.scales import Scale, common_scale
 from sjs_opt.tables.spelling import TRUTH
-from sjs_opt.tables.table import Table, Values
+from sjs_opt.tables.table import Table
+from sjs_opt.tables.values import Values
 
 FEW_VALUES = 30  # up to here, numbers that stand among words or are stored as text are codes
 FEW_WORDS = 3
@@ -29,6 +32,7 @@ class Field:
     known: tuple[str, ...] = ()  # the source's categories
     excused: tuple[str, ...] = field(default=(), compare=False)  # words among numbers that count as missing
     function: Callable[[Any], Any] | None = None
+    scale: Scale = field(default_factory=Scale)
 
     def read(self, values: Values) -> Column:
         if self.kind == "category":
@@ -37,7 +41,7 @@ class Field:
             return _seconds(values)
         if values.truths is not None:
             return values.truths
-        numbers = values.numbers(self.excused)
+        numbers = self.scale.read(values, values.numbers(self.excused))
         return np.where(np.isinf(numbers), np.nan, numbers) if values.has_infinite else numbers
 
 
@@ -53,7 +57,7 @@ def settle(name: str, source: Values, target: Values | None, counts: Floats, not
         only_gaps = source in texts and np.isnan(source.parsed).all() and source.spellings(counts)
         if excused is not None and not only_gaps:
             notes.extend(_infinite(values) for values in both if values.has_infinite)
-            return Field(name, "number", excused=excused)
+            return Field(name, "number", excused=excused, scale=common_scale(source, target, counts))
     return Field(name, "category", source.spellings(counts))
 
 
@@ -113,11 +117,11 @@ def derive(table: Table, name: str, function: Callable[[Any], Any], inputs: Sequ
 def _typed_frame(table: Table, inputs: Sequence[Field]) -> pd.DataFrame:
     columns = {}
     for spec in inputs:
-        if table.find(spec.name) is None:
+        if not table.is_readable(spec.name):
             continue
         values = table.column(spec.name)
-        own = table.frame.columns[table.columns.index(values.name)]
-        title = spec.name if isinstance(own, str) else own
+        original = table.frame.columns[table.columns.index(values.name)]
+        title = spec.name if isinstance(original, str) else original
         if spec.kind == "given" or values.series.dtype.kind == "b":
             columns[title] = values.series.array
         elif isinstance(column := spec.read(values), Categories):
@@ -143,7 +147,7 @@ def _declared(values: Values) -> bool:
 
 def _seconds(values: Values) -> Floats:
     if values.series.dtype.kind == "M":
-        return (pd.to_datetime(values.series, utc=True) - _EPOCH).dt.total_seconds().to_numpy(np.float64)
+        return (pd.to_datetime(timestamps(values.series), utc=True) - _EPOCH).total_seconds().to_numpy(np.float64)
     names = pd.Series(values.names, dtype=object)
     times = pd.to_datetime(names, format="ISO8601", utc=True, errors="coerce")
     if len(wrong := np.flatnonzero(times.isna() & names.notna())):

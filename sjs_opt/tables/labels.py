@@ -11,7 +11,8 @@ from sjs_opt.errors import InputError, Note, suggestion
 from sjs_opt.options import Options, limits
 from sjs_opt.tables.sampling import read_counts, read_sampling_weights
 from sjs_opt.tables.spelling import TRUTH, is_truth_pair, match, text_of, tidy
-from sjs_opt.tables.table import Table, Values
+from sjs_opt.tables.table import Table
+from sjs_opt.tables.values import Values
 
 _MAYBE_MISSING = frozenset({"na", "n/a", "n.a.", "none", "null", "nan", "missing", "?", "-", "."})
 

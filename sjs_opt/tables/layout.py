@@ -1,6 +1,5 @@
 """What each column is for and what it holds, decided once for a source and a target."""
 
-from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,7 @@ import numpy as np
 from sjs_opt.errors import InputError, Note, listing
 from sjs_opt.options import Options, limits
 from sjs_opt.tables import screening
+from sjs_opt.tables.dependence import find_cluster, refuse_survey_weights
 from sjs_opt.tables.fields import Field, derive, settle
 from sjs_opt.tables.labels import (
     Labelled,
@@ -23,7 +23,7 @@ from sjs_opt.tables.labels import (
 )
 from sjs_opt.tables.roles import Roles
 from sjs_opt.tables.sampling import read_counts
-from sjs_opt.tables.scores import ScoreColumns, match_columns, read_all, read_scores
+from sjs_opt.tables.scores import ScoreColumns, match_columns, read_all, read_scores, refuse_lists
 from sjs_opt.tables.table import Table
 
 MOST_ABSENT = 0.05  # the share of source rows that the model may give to classes without a labelled row
@@ -68,6 +68,8 @@ def plan(source: Table, target: Table | None, options: Options) -> Layout:
     rows = labelled_rows(source, roles.label, (roles.weight, roles.sampling_weight), classes)
     notes += left_out(source, rows, counts)
     positive = find_positive(classes, options.positive)
+    for name in (*roles.proba, *roles.challengers):
+        refuse_lists(source.column(name))
     _check_models(options, classes, positive)
     scores = None if options.proba is None else match_columns(options.proba, classes, positive)
     challengers = tuple(
@@ -75,7 +77,10 @@ def plan(source: Table, target: Table | None, options: Options) -> Layout:
         for name, proba in (options.challengers or {}).items()
     )
     notes += [_absent_classes(rows, spec) for spec in (scores, *dict(challengers).values()) if spec and spec.absent]
-    fields = _fields(candidates, rows, target, roles, notes)
+    fields, ids = _fields(candidates, rows, target, roles, notes)
+    cluster = roles.cluster or find_cluster(ids, rows.table, target, roles, notes)
+    if roles.weight is not None and target is not None:
+        refuse_survey_weights(rows, target, fields, roles)
     inputs = _inputs(rows, target, roles) if roles.functions else ()
     for name, function in roles.functions.items():
         made = [None if table is None else derive(table, name, function, inputs) for table in (rows.table, target)]
@@ -95,7 +100,7 @@ def plan(source: Table, target: Table | None, options: Options) -> Layout:
         use_target_labels=options.use_target_labels,
         notes=tuple(dict.fromkeys(notes)),
         sampling_weight=roles.sampling_weight,
-        cluster=roles.cluster,
+        cluster=cluster,
         label_chance=roles.label_chance,
         amount=roles.amount,
         threshold=options.threshold,
@@ -147,7 +152,10 @@ def _candidates(source: Table, target: Table | None, roles: Roles, notes: list[N
     return shared
 
 
-def _fields(names: list[str], rows: Labelled, target: Table | None, roles: Roles, notes: list[Note]) -> list[Field]:
+def _fields(
+    names: list[str], rows: Labelled, target: Table | None, roles: Roles, notes: list[Note]
+) -> tuple[list[Field], list[str]]:
+    """The features, and the columns set aside as ids."""
     fields: list[Field] = []
     aside: dict[screening.Reason, list[str]] = {}
     target_counts = np.ones(0) if target is None else read_counts(target, roles.weight)
@@ -171,11 +179,14 @@ def _fields(names: list[str], rows: Labelled, target: Table | None, roles: Roles
         else:
             fields.append(spec)
     notes.extend(_set_aside(code, columns, why) for (code, why), columns in aside.items())
-    return fields
+    return fields, aside.get(screening.ID, [])
 
 
 def _unfit(rows: Labelled, name: str, roles: Roles) -> screening.Reason | None:
-    return rows.table.once(("unfit", name, roles.weight), lambda: screening.unfit(rows.table.column(name), rows.counts))
+    return rows.table.once(
+        ("unfit", name, roles.weight, roles.sampling_weight),
+        lambda: screening.unfit(rows.table.column(name), rows.counts),
+    )
 
 
 def _examine(spec: Field, rows: Labelled) -> tuple[bool, str | float | None]:
@@ -190,8 +201,12 @@ def _set_aside(code: str, columns: list[str], why: str) -> Note:
 
 def _inputs(rows: Labelled, target: Table | None, roles: Roles) -> tuple[Field, ...]:
     inputs = []
-    for name, repeats in Counter(rows.table.columns).items():
-        if repeats == 1 and name not in (roles.label, roles.weight) and _shared(rows.table, target, name):
+    for name in rows.table.columns:
+        if (
+            rows.table.is_readable(name)
+            and name not in (roles.label, roles.weight)
+            and _shared(rows.table, target, name)
+        ):
             spec, values = Field(name, "given"), rows.table.column(name)
             # A feature that cannot be typed has raised its error by now. Any other column may stay as it is.
             with suppress(InputError):
@@ -200,7 +215,7 @@ def _inputs(rows: Labelled, target: Table | None, roles: Roles) -> tuple[Field, 
                     and not values.is_numeric
                     and values.strays.any()
                 )
-                if values.series.dtype.kind != "M" and not free:
+                if values.series.dtype.kind != "M" and not values.is_nested and not free:
                     spec = settle(name, values, None if target is None else target.column(name), rows.counts, [])
             inputs.append(spec)
     return tuple(inputs)

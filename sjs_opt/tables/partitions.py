@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -15,11 +14,14 @@ import pyarrow as pa
 from sjs_opt.errors import InputError
 from sjs_opt.options import Options
 from sjs_opt.tables import scheduling
-from sjs_opt.tables.loading import is_dask, parquet_files, parquet_frame
+from sjs_opt.tables.folders import Files, parquet_files
+from sjs_opt.tables.loading import is_dask
+from sjs_opt.tables.parquet import column_names, open_parquet, parquet_frame, uneven_columns, with_index_columns
 from sjs_opt.tables.table import Table, column_name, numbered
 from sjs_opt.tables.writing import PathLike, check_output, whole_file, write_table
 
 T = TypeVar("T")
+Change = Callable[[Table, int], Table]
 
 # A piece is as large as all three allow. With the number of threads, they bound the memory of a local run.
 PIECE_ROWS = 100_000
@@ -40,25 +42,29 @@ class Span:
     in_target: int
 
     def tables(self) -> Iterator[Table]:
-        done = 0
-        with _parquet(self.path) as file:
+        done, name = 0, f"the target {str(self.path)!r}"
+        with open_parquet(self.path, name) as file:
             for batch in file.iter_batches(self.size, self.groups, use_threads=False):
-                frame = parquet_frame(pa.Table.from_batches([batch]), self.folders)
-                if isinstance(frame.index, pd.RangeIndex):
+                frame = parquet_frame(file, pa.Table.from_batches([batch]), self.folders, self.in_file + done)
+                if isinstance(frame.index, pd.RangeIndex) and frame.index.name is None:
                     frame.index = pd.RangeIndex(len(frame)) + (self.in_target + done)
-                yield Table(
-                    f"the target {str(self.path)!r}", frame, partial(numbered, "row #", self.in_file + done + 1)
-                )
+                yield Table(name, frame, partial(numbered, "row #", self.in_file + done + 1))
                 done += len(frame)
 
 
 class Partitions:
     """The pieces of a target, in order. Each has a number of its own, which grows with its place."""
 
-    def __init__(self, parts: Sequence[Any], options: Options, client: Any = None) -> None:
+    def __init__(self, parts: Sequence[Any], options: Options, uneven: dict[str, str], client: Any = None) -> None:
         self._parts = parts  # spans, or Dask's delayed frames
         self._cluster = options.scheduler or client
-        self._reading = {"label": column_name(options.label), "decimal": options.decimal, "partial": True}
+        self._reading = {
+            "label": column_name(options.label),
+            "decimal": options.decimal,
+            "partial": True,
+            "uneven": uneven,
+        }
+        self._change: Change | None = None
 
     @cached_property
     def rows(self) -> int:
@@ -66,18 +72,25 @@ class Partitions:
             return sum(part.rows for part in self._parts)
         return sum(self.map(lambda table, _: len(table), "Counting rows"))
 
+    def changed(self, change: Change) -> "Partitions":
+        """The same target, with `change(table, number)` made to each piece as it is read."""
+        twin = copy(self)
+        twin._change = change
+        return twin
+
     def head(self) -> Table:
         """The first rows, for `plan`."""
         for place, part in enumerate(self._parts):
             if not isinstance(part, Span):
                 (part,) = scheduling.run(lambda frame, _: frame.iloc[:PIECE_ROWS], [part], self._cluster)
-            for table, _ in _pieces(part, place, self._reading):
-                return table
+            for table, number in _pieces(part, place, self._reading):
+                return self._change(table, number) if self._change else table
         raise InputError("There are no rows in the target. It needs at least one.")
 
     def map(self, function: Callable[[Table, int], T], description: str) -> list[T]:
         """`function(table, number)` of every piece that has rows. If a worker is lost, it may run twice for some."""
-        done = scheduling.run(partial(_apply, function, self._reading), self._parts, self._cluster, description)
+        task = partial(_apply, function, self._reading, self._change)
+        done = scheduling.run(task, self._parts, self._cluster, description)
         return [result for results in done for result in results]
 
     def batches(self, size: int) -> Iterator["Partitions"]:
@@ -100,10 +113,13 @@ class Partitions:
 
 def open_partitions(data: Any, options: Options) -> Partitions | None:
     """The partitions of a folder or glob of Parquet files, or of a Dask DataFrame. None for any other data."""
+    if isinstance(data, Partitions):
+        return data
     if is_dask(data):
-        partitions = Partitions(data.to_delayed(), options, scheduling.current_client())
+        partitions = Partitions(data.to_delayed(), options, {}, scheduling.current_client())
     elif isinstance(data, str | os.PathLike) and (files := parquet_files(Path(data).expanduser())):
-        partitions = Partitions(list(_spans(files)), options)
+        spans, uneven = _spans(files)
+        partitions = Partitions(spans, options, uneven)
     else:
         return None
     if options.scheduler:
@@ -111,11 +127,12 @@ def open_partitions(data: Any, options: Options) -> Partitions | None:
     return partitions
 
 
-def _spans(files: dict[Path, dict[str, str | None]]) -> Iterator[Span]:
-    in_target = 0
+def _spans(files: Files) -> tuple[list[Span], dict[str, str]]:
+    """The tasks, and the columns that only some files have."""
+    spans, columns, in_target = [], {}, 0
     for path, folders in files.items():
-        with _parquet(path) as file:
-            metadata = file.metadata
+        with open_parquet(path, f"the target {str(path)!r}") as file:
+            metadata, columns[path] = file.metadata, column_names(file, folders)
         groups = [metadata.row_group(place) for place in range(metadata.num_row_groups)]
         by_bytes = PIECE_BYTES * metadata.num_rows // (1 + sum(group.total_byte_size for group in groups))
         size = max(1, min(PIECE_ROWS, PIECE_VALUES // max(1, metadata.num_columns), by_bytes))
@@ -123,20 +140,9 @@ def _spans(files: dict[Path, dict[str, str | None]]) -> Iterator[Span]:
         for end, group in enumerate(groups, 1):
             rows += group.num_rows
             if rows and (end == len(groups) or rows + groups[end].num_rows > size):
-                yield Span(path.absolute(), folders, tuple(range(first, end)), rows, size, in_file, in_target)
+                spans.append(Span(path.absolute(), folders, tuple(range(first, end)), rows, size, in_file, in_target))
                 first, rows, in_file, in_target = end, 0, in_file + rows, in_target + rows
-
-
-@contextmanager
-def _parquet(path: Path) -> Iterator[Any]:
-    from pyarrow.parquet import ParquetFile
-
-    try:
-        # Buffered, so that a huge row group is streamed.
-        with ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-            yield file
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"Cannot read the target {str(path)!r}: {error}") from error
+    return spans, uneven_columns(columns)
 
 
 def _pieces(part: Span | pd.DataFrame, place: int, reading: dict[str, Any]) -> Iterator[tuple[Table, int]]:
@@ -147,11 +153,14 @@ def _pieces(part: Span | pd.DataFrame, place: int, reading: dict[str, Any]) -> I
             yield replace(table, **reading), start
             start += len(table)
     elif len(part):
-        yield Table(f"the target's partition {place}", part, **reading), place
+        yield Table(f"the target's partition {place}", with_index_columns(part), **reading), place
 
 
-def _apply(function: Callable[[Table, int], T], reading: dict[str, Any], part: Any, place: int) -> list[T]:
-    return [function(table, number) for table, number in _pieces(part, place, reading)]
+def _apply(
+    function: Callable[[Table, int], T], reading: dict[str, Any], change: Change | None, part: Any, place: int
+) -> list[T]:
+    pieces = _pieces(part, place, reading)
+    return [function(change(table, number) if change else table, number) for table, number in pieces]
 
 
 def _write_piece(function: Callable[[Table], pd.DataFrame], folder: Path, table: Table, number: int) -> str:

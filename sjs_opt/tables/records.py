@@ -34,7 +34,7 @@ class Records:
     sampling_weights: Floats | None = None  # (rows,) of any scale; None if this table has no such column
     clusters: NDArray[np.uint64] | None = None  # (rows,) a hash of the value, the same in every piece of a table
     copies: Floats | None = None  # (rows,) the real counts, where a sampling design has rescaled `counts`
-    chances: Floats | None = None  # (rows,) of having been labelled; the target's only
+    chances: Floats | None = None  # (rows,) of having been labelled; the target's only, and NaN if blank
     amounts: Floats | None = None  # (rows,) what payoffs are multiplied by
     rival_scores: Floats | None = None  # (rows, challengers, classes)
     rival_predictions: Ints | None = None  # (rows, challengers)

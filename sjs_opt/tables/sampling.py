@@ -45,17 +45,18 @@ def read_clusters(table: Table, name: str | None) -> NDArray[np.uint64] | None:
 
 
 def read_chances(table: Table, name: str, labels: Ints) -> Floats:
+    """NaN where a row without a label has none."""
     chances = table.column(name, "named in label_chance").numbers()
     refuse_rows(
         table,
-        ~((chances >= 0) & (chances <= 1)),
-        f"The chance {name!r} is missing or not between 0 and 1",
-        "Give every row, labelled or not, its chance of having been labelled.",
+        (chances < 0) | (chances > 1),
+        f"The chance {name!r} is not between 0 and 1",
+        "Give each row's probability of having been labelled.",
     )
     refuse_rows(
         table,
-        (chances == 0) & (labels >= 0),
-        f"The chance {name!r} is 0 beside a label",
+        ~(chances > 0) & (labels >= 0),
+        f"The chance {name!r} is missing or 0 beside a label",
         "A labelled row had some chance of it: correct the chance, or clear the label.",
     )
     return chances

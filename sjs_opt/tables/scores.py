@@ -1,5 +1,6 @@
 """The monitored model's probabilities: matched to the classes by name, checked and renormalised."""
 
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -8,9 +9,9 @@ import numpy as np
 
 from sjs_opt.arrays import Bools, Floats, Ints, group_sums, row_sums
 from sjs_opt.errors import InputError, listing, suggestion
-from sjs_opt.tables import numerals
 from sjs_opt.tables.spelling import match, text_of, tidy
 from sjs_opt.tables.table import Table, column_name
+from sjs_opt.tables.values import Values
 
 SLACK = 1e-6  # what single precision leaves outside [0, 1]
 SWAPPED_BELOW = 0.4  # AUC
@@ -100,8 +101,23 @@ def most_probable(scores: Floats, preference: tuple[int, ...]) -> Ints:
 def reaches(table: Table, spec: ScoreColumns, positive: int, threshold: float) -> Bools:
     """Whether the positive class's score, as it was written and before any rescaling, is at least the threshold."""
     scores = read_all(table, spec)[:, positive]
-    # 1 - 0.9 falls just short of 0.1.
-    return (scores if spec.columns[positive] else scores.round(15)) >= threshold
+    given = spec.columns[positive] or spec.columns[1 - positive]
+    single = given is not None and str(table.column(given).series.dtype).lower() in ("float32", "float[pyarrow]")
+    if spec.columns[positive] is None:
+        return scores.round(7 if single else 15) >= threshold  # 1 - 0.9 falls just short of 0.1
+    return scores >= (float(np.float32(threshold)) if single else threshold)
+
+
+def refuse_lists(values: Values) -> None:
+    """A list does not say which class each of its entries belongs to."""
+    first = values.series.iloc[0] if len(values.series) else None
+    if values.is_nested or (isinstance(first, str) and re.match(r"\s*[\[({].*\d[, ]+.*\d", first)):
+        name = values.name
+        raise InputError(
+            f"Each row of {name!r} in {values.table.name} holds a list of probabilities, which does not name their "
+            f"classes. Split it into a column for each class, and name those in proba= (--proba). In pandas: "
+            f'table["p_1"] = table[{name!r}].map(lambda row: row[1]). In Spark: vector_to_array({name!r})[1].'
+        )
 
 
 def check_not_swapped(
@@ -143,6 +159,7 @@ def _auc(score: Floats, positive: np.ndarray, counts: Floats) -> float:
 
 def _probabilities(table: Table, name: str) -> Floats:
     values = table.column(name, "a probability")
+    refuse_lists(values)
     numbers = values.numbers() if values.truths is None else values.truths
     low, high = numbers.min(initial=0), numbers.max(initial=0)
     if not np.isfinite([low, high]).all():
@@ -151,9 +168,9 @@ def _probabilities(table: Table, name: str) -> Floats:
             f"The probability {name!r} is missing or infinite in {len(wrong):,} row{'s' * (len(wrong) > 1)}, "
             f"first at {table.where(wrong[0])}. Score those rows or remove them."
         )
-    signed = not values.is_numeric and (percent := numerals.matches(values.texts, "%")).any()
+    signed = values.percentages.any()
     if signed or low < -SLACK or high > 1 + SLACK:
-        row = int(np.argmax(percent[values.codes] if signed else (numbers < -SLACK) | (numbers > 1 + SLACK)))
+        row = int(np.argmax(values.percentages[values.codes] if signed else (numbers < -SLACK) | (numbers > 1 + SLACK)))
         remedy = "If these are percentages, divide them by 100." if low >= 0 else "If these are logits, convert them."
         raise InputError(
             f"The probability {name!r} must lie between 0 and 1, but is {text_of(values.series.iloc[row])} at "

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.tables import numerals
 from sjs_opt.tables.records import Categories, Column
-from sjs_opt.tables.table import Values
+from sjs_opt.tables.values import Values
 
 _INDEX_NAME = re.compile(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__|")
 _ID_NAME = re.compile(
@@ -30,7 +30,7 @@ _CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?"
 _DATE = (
     r"(?i)^([a-z]{3,9},? )?((19|20)\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](19|20)\d\d|\d\d?/\d\d?/\d\d"
     rf"|\d\d[-.]\d\d[-.]\d\d|\d\d?[-. ]+{_MONTH}[-, ]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}}|(19|20)\d\d-(0[1-9]|1[0-2]))"
-    rf"([T ,]+{_CLOCK}.{{0,12}})?$|^(19|20)\d{{6}}T\d{{4,6}}Z?$"
+    rf"([T ,]+{_CLOCK}.{{0,12}})?$|^(19|20)\d\d-?[01]\d-?[0-3]\d[T _-][0-2]\d(\d\d){{0,2}}Z?$"
 )
 
 Reason = tuple[str, str]  # a note's code, and its words
@@ -38,18 +38,24 @@ INDEX = "index-column", "a saved row index"
 ID = "id-column", "the values look like ids"
 TEXT = "text-column", "the values look like free text"
 TIME = "time-column", "the values are dates or times"
+NESTED = "nested-column", "the values are lists or records. To use their parts, give each a column"
 CONSTANT = "constant-column", "the same in every row of both tables"
 LABEL_COPY = "label-copy", "a copy of the label in the source. If the model saw it, its source metrics are too good"
 
 
 def unfit(values: Values, counts: Floats) -> Reason | None:
     """Why this column of the source is no feature, if it is none."""
-    if _INDEX_NAME.fullmatch(values.name):
+    index = values.series.index
+    if _INDEX_NAME.fullmatch(values.name) or (
+        index.name == values.name and index.is_unique and not values.table.partial
+    ):
         return INDEX
+    if values.is_nested:
+        return NESTED
     dtype = values.series.dtype
     if dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype):
         return TIME
-    words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", values.name)).lower()
+    words = _words(values.name)
     if values.is_numeric:
         return _unfit_numbers(values.floats, counts, words)
     if not len(values.texts):
@@ -73,6 +79,10 @@ def unfit(values: Values, counts: Floats) -> Reason | None:
     if spaces >= 5 and distinct > 50:
         return TEXT
     return ID if _named_id(words, distinct, rows) else None
+
+
+def has_id_name(name: str) -> bool:
+    return bool(_ID_NAME.search(_words(name)))
 
 
 def constant(column: Column, counts: Floats) -> str | float | None:
@@ -102,6 +112,10 @@ def copies_label(column: Column, labels: Ints, counts: Floats) -> bool:
             return False
     totals = np.bincount(among, counts[present], classes)
     return len(set(of_class)) == classes and totals.min() > 0 and totals.sum() - totals.max() >= 10
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)).lower()
 
 
 def _numerals(texts: pa.Array, words: int) -> bool:
@@ -139,8 +153,9 @@ def _unfit_numbers(numbers: Floats, counts: Floats, words: str) -> Reason | None
         return None
     codes, distinct = pd.factorize(numbers)
     totals = np.bincount(codes + 1, counts)[1:]
-    if low > 19_000_000 and high < 21_000_000 and ((distinct // 100 % 100 <= 12) & (distinct % 100 <= 31)).all():
-        return TIME
+    for days in (distinct // clock for clock in (1, 1e2, 1e4, 1e6) if low > 19e6 * clock and high < 21e6 * clock):
+        if ((days // 100 % 100 <= 12) & (days % 100 <= 31)).all():  # 20240131, perhaps with hours to seconds
+            return TIME
     if _named_id(words, len(distinct), totals.sum()):
         return ID
     long = high > 1e15 or (low >= 1e8 and len(str(int(low))) == len(str(int(high))))

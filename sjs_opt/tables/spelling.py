@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-TRUTH = {"1": True, "true": True, "yes": True, "y": True, "n": False, "0": False, "false": False, "no": False}
+TRUTH = dict.fromkeys(("1", "true", "t", "yes", "y"), True) | dict.fromkeys(("0", "false", "f", "no", "n"), False)
 # What programs print for a missing value. "NA" and "None" are absent: they are real categories too.
 BLANKS = frozenset({"", "nan", "NaN", "NaT", "<NA>", "null", "NULL", "#N/A", "\\N"})
 _WHOLE = re.compile(r"(-?\d+)[.,]00?")
@@ -55,7 +55,10 @@ def natural(name: str) -> tuple:
 
 def is_truth_pair(names: Iterable[str]) -> bool:
     """Whether the names are yes and no, true and false, or 1 and 0."""
-    return sorted(str(TRUTH.get(name.casefold())) for name in names) == ["False", "True"]
+    folded = sorted(name.casefold() for name in names)
+    if folded in (["n", "t"], ["f", "y"]):  # the initials of something else
+        return False
+    return sorted(str(TRUTH.get(name)) for name in folded) == ["False", "True"]
 
 
 def match(names: Sequence[str], known: Sequence[str]) -> list[int]:

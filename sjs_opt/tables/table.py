@@ -1,24 +1,21 @@
-"""A table as it was given, and the two ways to read one of its columns: as numbers and as categories."""
+"""A table as it was given: its columns by name, and where each row stands."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from sjs_opt.arrays import Bools, Floats, Ints
+from sjs_opt.arrays import Ints
 from sjs_opt.errors import InputError, Note, suggestion
 from sjs_opt.tables import numerals
-from sjs_opt.tables.records import Categories
-from sjs_opt.tables.spelling import BLANKS, TRUTH, column_key, key, match, natural, text_of, tidy
+from sjs_opt.tables.spelling import column_key, text_of
+from sjs_opt.tables.values import Values
 
 T = TypeVar("T")
-_NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +32,7 @@ class Table:
     label: str | None = None  # gives no evidence of the decimal mark, since a target's is not to be read
     partial: bool = False  # one piece of a larger table
     notes: tuple[Note, ...] = ()
+    uneven: dict[str, str] = field(default_factory=dict)  # columns that only some files have, and a file without each
     _kept: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple:
@@ -45,7 +43,9 @@ class Table:
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        return tuple(column_name(name) for name in self.frame.columns)
+        """The frame's, followed by any that only other files of the same table have."""
+        names = tuple(column_name(name) for name in self.frame.columns)
+        return names + tuple(name for name in self.uneven if column_key(name) not in map(column_key, names))
 
     def where(self, row: int) -> str:
         """Where the row at this position stands, for a message."""
@@ -60,13 +60,26 @@ class Table:
         alike = self._alike.get(column_key(name), [])
         return alike[0] if len(alike) == 1 else None
 
-    def column(self, name: str, purpose: str = "") -> "Values":
+    def column(self, name: str, purpose: str = "") -> Values:
         found = self.find(name)
         if found is None:
             raise self.lacks(name, purpose)
+        for uneven, file in self.uneven.items():
+            if column_key(uneven) == column_key(found):
+                raise InputError(
+                    f"The column {found!r} is missing from {file!r}, though other files have it. Give files with the "
+                    "same columns, or leave it out with ignore= (--ignore)."
+                )
         if self._repeats[found] > 1:
             raise InputError(f"There are {self._repeats[found]} columns named {found!r} in {self.name}. Rename them.")
         return self.once(("column", found), lambda: Values(self, found, self.frame.iloc[:, self._places[found]]))
+
+    def is_readable(self, name: str) -> bool:
+        try:
+            self.column(name)
+        except InputError:
+            return False
+        return True
 
     def lacks(self, name: str, purpose: str = "") -> InputError:
         named = f" ({purpose})" if purpose else ""
@@ -90,9 +103,13 @@ class Table:
     def evident_marks(self) -> set[str]:
         """The decimal marks that some column of numbers shows beyond doubt."""
         marks = set()
-        for place, name in enumerate(self.columns):
+        for place, name in enumerate(self.columns[: self.frame.shape[1]]):
             values = Values(self, name, self.frame.iloc[:1000, place])
-            if column_key(name) != column_key(self.label) and not values.is_numeric:
+            if column_key(name) == column_key(self.label) or values.is_nested or values.series.dtype.kind == "M":
+                continue
+            if values.is_numeric:
+                marks.add("." if self.delimiter else None)
+            else:
                 point, comma = (numerals.parse(values.texts, mark) for mark in ".,")
                 if np.isnan(np.fmax(point, comma)).sum() <= len(point) / 2:
                     marks.add(numerals.evident_mark(point, comma))
@@ -121,138 +138,3 @@ def numbered(pattern: str, first: int, row: int) -> str:
 
 def column_name(name: object) -> str:
     return text_of(name).strip()
-
-
-class Values:
-    """One column. Rows are hashed once at most, and text is examined only in its distinct values."""
-
-    def __init__(self, table: Table, name: str, series: pd.Series) -> None:
-        self.table = table.bare
-        self.name = name
-        if series.dtype == object and pd.api.types.infer_dtype(series) in _NUMERIC_OBJECTS:
-            series = pd.to_numeric(series, errors="coerce")
-        self.series = series.infer_objects() if series.dtype == object else series
-        self._spelled: tuple[Floats, tuple[str, ...]] | None = None
-        self.is_numeric = self.series.dtype.kind in "iufm"
-
-    @cached_property
-    def _factorised(self) -> tuple[Ints, pd.Index]:
-        try:
-            return pd.factorize(self.series)
-        except (TypeError, NotImplementedError):  # lists and dictionaries
-            return pd.factorize(self.series.astype(object).map(str, na_action="ignore"))
-
-    @property
-    def codes(self) -> Ints:
-        """(rows,) positions in `texts`; -1 where the value is missing."""
-        return self._factorised[0]
-
-    @cached_property
-    def texts(self) -> pa.Array:
-        """The distinct values as trimmed text."""
-        distinct = self._factorised[1]
-        if isinstance(distinct.dtype, pd.StringDtype):
-            texts = pa.array(distinct.array).cast(pa.large_string())
-        elif distinct.dtype.kind in "iu":
-            texts = pa.array(distinct.to_numpy()).cast(pa.large_string())
-        else:
-            items = distinct.to_numpy() if distinct.dtype.kind == "f" else distinct  # float32 prints its own digits
-            texts = pa.array([text_of(value) for value in items], pa.large_string())
-        return pc.utf8_trim_whitespace(texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts)
-
-    @cached_property
-    def names(self) -> list[str | None]:
-        """`texts`, tidied; None for those that stand for a missing value."""
-        return [None if text in BLANKS else tidy(text) for text in self.texts.to_pylist()]
-
-    def totals(self, counts: Floats) -> Floats:
-        """The count of each of `texts`."""
-        return np.bincount(self.codes + 1, counts, len(self._factorised[1]) + 1)[1:].astype(np.float64)
-
-    def spellings(self, counts: Floats) -> tuple[str, ...]:
-        """The categories in natural order, each in its commonest spelling."""
-        if self._spelled and self._spelled[0] is counts:
-            return self._spelled[1]
-        totals: dict[str, float] = {}
-        for name, total in zip(self.names, self.totals(counts).tolist(), strict=True):
-            if name is not None and total > 0:
-                totals[name] = totals.get(name, 0) + total
-        commonest = {key(name): name for name in sorted(totals, key=lambda name: (totals[name], name))}
-        self._spelled = counts, tuple(sorted(commonest.values(), key=natural))
-        return self._spelled[1]
-
-    def categories(self, known: Sequence[str]) -> Categories:
-        """The column under the `known` names, followed by any new ones."""
-        present = [name for name in self.names if name is not None]
-        places = dict(zip(present, match(present, known), strict=True))
-        new = sorted((name for name, place in places.items() if place < 0), key=natural)
-        places.update((name, place) for place, name in enumerate(new, len(known)))
-        lookup = np.array([-1 if name is None else places[name] for name in self.names] + [-1])
-        return Categories(lookup[self.codes], (*known, *new))
-
-    @cached_property
-    def parsed(self) -> Floats:
-        """`texts` as numbers; NaN for those that are none."""
-        if not numerals.matches(self.texts, r"\pN|(?i)^[+-]?inf").any():
-            return np.full(len(self.texts), np.nan)
-        table = self.table
-        if table.decimal:
-            return numerals.parse(self.texts, table.decimal)
-        point = numerals.parse(self.texts, ".")
-        if not numerals.matches(self.texts, r",|^[^\d.]*[1-9]\d{0,2}\.\d{3}(\D|$)").any():
-            return point
-        comma = numerals.parse(self.texts, ",")
-        mark = numerals.evident_mark(point, comma)
-        doubtful = np.flatnonzero((point < comma) | (point > comma)) if mark is None else np.array([], int)
-        if len(doubtful) and np.isnan(point).mean() <= 0.5:
-            example = self.texts[doubtful[0]].as_py()
-            marks = table.evident_marks or ({"."} if "," not in example and table.delimiter != ";" else set())
-            if len(marks) != 1:
-                raise InputError(
-                    f"{example!r} in column {self.name!r}, at {self.where(doubtful[0])}, may be "
-                    f"{point[doubtful[0]]:g} or {comma[doubtful[0]]:g}. Give the decimal mark: decimal='.' or "
-                    "decimal=',' (--decimal)."
-                )
-            (mark,) = marks
-        return comma if mark == "," else point
-
-    @cached_property
-    def strays(self) -> Bools:
-        """Which of `texts` are neither numbers nor a way to say that one is missing."""
-        return np.isnan(self.parsed) & ~numerals.gaps(self.texts)
-
-    @cached_property
-    def floats(self) -> Floats:
-        """(rows,) NaN for whatever is no number. Read-only, as it may be the caller's own memory."""
-        if not self.is_numeric:
-            return np.append(self.parsed, np.nan)[self.codes]
-        series = self.series.dt.total_seconds() if self.series.dtype.kind == "m" else self.series
-        plain = isinstance(series.dtype, np.dtype)
-        return series.to_numpy(np.float64) if plain else series.to_numpy(np.float64, na_value=np.nan)
-
-    @cached_property
-    def truths(self) -> Floats | None:
-        """(rows,) ones and zeros if the column says yes and no or true and false, else None."""
-        if self.is_numeric or len(self.texts) > 10 or any(name and name.casefold() not in TRUTH for name in self.names):
-            return None
-        return np.array([TRUTH[name.casefold()] if name else np.nan for name in [*self.names, None]], float)[self.codes]
-
-    @cached_property
-    def has_infinite(self) -> bool:
-        return self.series.dtype.kind not in "iu" and bool(np.isinf(self.floats).any())
-
-    def numbers(self, excused: Sequence[str] = ()) -> Floats:
-        """`floats`, once it is clear that no text but the `excused` is lost."""
-        if not self.is_numeric and self.strays.any():
-            for place in np.flatnonzero(self.strays):
-                if (text := self.texts[place].as_py()) not in excused:
-                    hint = " If it is one, check the decimal mark (--decimal)." if set(text) & set(".,") else ""
-                    raise InputError(
-                        f"Column {self.name!r} must hold numbers, but has {text[:60]!r} at {self.where(place)}. "
-                        f"Correct the value.{hint}"
-                    )
-        return self.floats
-
-    def where(self, place: int | np.integer) -> str:
-        """Where the first row with this one of `texts` stands."""
-        return self.table.where(int(np.argmax(self.codes == place)))

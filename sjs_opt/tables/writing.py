@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,12 +9,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sjs_opt.errors import InputError
+from sjs_opt.tables.numerals import matches
 
 TABLE_FORMATS = (".csv", ".tsv", ".parquet")
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\n]")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_FORMULA = r"^([\s\pZ\v\x1c-\x1f\x85]*[=+\-@＝＋－＠]|[\t\n])"
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 PathLike = str | os.PathLike[str]
 
 
@@ -62,11 +64,38 @@ def write_table(frame: pd.DataFrame, path: PathLike) -> None:
         if ending == ".parquet":
             frame.rename(columns=str).to_parquet(temporary, index=False)
             return
-        inert = frame.rename(columns=_inert)
-        for place, dtype in enumerate(frame.dtypes):
-            if dtype.kind not in "biufmM":
-                inert.isetitem(place, frame.iloc[:, place].astype(object).map(_inert).to_numpy())
-        inert.to_csv(temporary, sep="\t" if ending == ".tsv" else ",", index=False)
+        _write_text(frame, temporary, "\t" if ending == ".tsv" else ",")
+
+
+def _write_text(frame: pd.DataFrame, path: Path, delimiter: str) -> None:
+    from pyarrow import csv
+
+    names = _inert(pd.Index(list(map(str, frame.columns)), dtype=object))
+    columns = [_cells(frame.iloc[:, place]) for place in range(frame.shape[1])]
+    texts = [column.dictionary for column in columns if pa.types.is_dictionary(column.type)]
+    # A lone empty cell needs its quotes, or its line would be blank and skipped.
+    lone = len(columns) == 1 and (columns[0].null_count > 0 or any("" in text.to_pylist() for text in texts))
+    if lone:
+        columns = [columns[0].cast(pa.string()).fill_null("")]
+
+    def quoting(parts: list[pa.Array]) -> str:
+        """Arrow's "needed" quotes all text."""
+        return "needed" if any(matches(part, f'[{delimiter}"\n]').any() for part in parts) else "none"
+
+    style = csv.WriteOptions(
+        delimiter=delimiter, quoting_style="needed" if lone else quoting(texts), quoting_header=quoting([names])
+    )
+    with path.open("wb") as file:
+        csv.write_csv(pa.table(columns, names=names.to_pylist()), file, style)
+
+
+def _cells(column: pd.Series) -> pa.Array:
+    if column.dtype.kind in "iuf":
+        return pa.array(column, from_pandas=True)
+    if column.dtype == object or isinstance(column.dtype, pd.ArrowDtype):  # may hold lists, or both True and 1
+        column = column.astype(object).map(str, na_action="ignore")
+    codes, distinct = pd.factorize(column)
+    return pa.DictionaryArray.from_arrays(pa.array(codes, mask=codes < 0), _inert(distinct))
 
 
 def _discard(folder: Path) -> None:
@@ -77,12 +106,14 @@ def _discard(folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _inert(value: object) -> object:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    if not isinstance(value, str):
-        return value
-    text = re.sub(r"\r\n?", "\n", value)  # Python's writer leaves a lone carriage return unquoted
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+def _inert(values: pd.Index) -> pa.Array:
+    """The values as text. A leading apostrophe keeps a spreadsheet from running one as a formula."""
+    texts = pa.array(values.astype(str), pa.large_string())
+    texts = pc.replace_substring_regex(
+        texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts, r"\r\n?", "\n"
+    )
+    risky = matches(texts, _FORMULA) & ~matches(texts, _NUMBER)
+    return pc.if_else(risky, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
 
 
 def _real(path: PathLike) -> Path:

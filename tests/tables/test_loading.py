@@ -54,6 +54,8 @@ SAVED = {
     "spaces before quotes": lambda frame: csv(frame, quoting=1).replace(",", ", "),
     "closing delimiters": lambda frame: csv(frame).replace("\n", ",\n"),
     "closing delimiters in rows only": lambda frame: csv(frame).replace("\n", ",\n").replace(",\n", "\n", 1),
+    "closing delimiters in the header only": lambda frame: csv(frame).replace("\n", ",,\n", 1),
+    "closing delimiters in some rows": lambda frame: csv(frame).replace("yes\n", "yes,,\n"),
     "whole numbers with a point": lambda frame: csv(frame.astype({"age": float})),
     "thousands": lambda frame: csv(frame.assign(balance=frame.balance.map("{:,.2f}".format))),
     "currency": lambda frame: csv(frame.assign(balance=[f"${x}" if x > 0 else f"(${-x})" for x in frame.balance])),
@@ -142,7 +144,7 @@ def test_sheets(churn, read, tmp_path):
         pd.DataFrame({"about": ["an export"]}).to_excel(book, sheet_name="Notes")
         churn.to_excel(book, sheet_name="May", index=False)
     assert read(path).source == read(churn).source
-    with pd.ExcelWriter(path, mode="a") as book:
+    with pd.ExcelWriter(path, mode="a", engine="openpyxl") as book:
         churn[:100].to_excel(book, sheet_name="June", index=False)
     with pytest.raises(InputError, match=r"'May' and 'June'.*--sheet"):
         read(path)
@@ -203,7 +205,35 @@ def test_delimiter_and_encoding_options(churn, read, tmp_path):
     path = saved(tmp_path, csv(churn.replace({"España": "A", "Österreich": "B"}), sep="^").encode("cp1251"))
     assert set(read(path, delimiter="^", encoding="cp1251").source["country"]) == {"A", "B", "NA", "Россия"}
     with pytest.raises(InputError, match="--encoding"):
-        read(path, encoding="utf-8")
+        read(path, encoding="utf-9")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "latin-1", "mac-roman", "cp850", "utf-16", "utf-8-sig"])
+@pytest.mark.parametrize("other", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_encoding_meant_for_one_file(encoding, other, churn, read, tmp_path):
+    first, second = (saved(tmp_path, csv(churn).encode(name), f"{name}.csv") for name in (encoding, other))
+    got = read(first, second, encoding=encoding)
+    assert got.source["country"] == got.target["country"] == churn.country.tolist()
+
+
+def test_wide_letters_without_a_mark_need_the_option(churn, read, tmp_path):
+    path = saved(tmp_path, csv(churn.drop(columns="country")).encode("utf-16-le"))
+    with pytest.raises(InputError, match="--encoding"):
+        read(path)
+    assert read(path, encoding="utf-16-le").source["age"] == churn.age.tolist()
+
+
+def test_a_quote_that_takes_in_the_next_row(read, tmp_path):
+    with pytest.raises(InputError, match="quote at line 3"):
+        read(saved(tmp_path, 'churned,x\n0,"a"\n1,"b\n0,"c"\n1,"d"\n'), proba=None)
+    path = saved(tmp_path, 'churned,x\n0,5" disk\n1,"b\nc"\n0, "d, ""e"""\n')
+    assert read(path, proba=None).source["x"] == ['5" disk', "b c", 'd, "e"']
+
+
+def test_a_late_word_among_many_fractions(churn, read, tmp_path):
+    long = pd.concat([churn] * 6, ignore_index=True).astype({"balance": object})
+    long.loc[[1100, 1101], "balance"] = ["$1,234.50", None]
+    assert read(saved(tmp_path, csv(long))).source["balance"][1099:1102] == [long.balance[1099], 1234.5, None]
 
 
 @pytest.mark.parametrize(

@@ -43,14 +43,14 @@ def test_clusters_are_equal_across_spellings_and_missing_ones_stand_alone():
 
 
 def test_chances_amounts_and_segments_are_the_targets():
-    target = TARGET.assign(y=[0, None, None, 1], chance=[0.5, 0, 0.5, 1], sum=[1, -2, 3, 4], shop=list("uuvv"))
+    target = TARGET.assign(y=[0, None, None, 1], chance=[0.5, 0, None, 1], sum=[1, -2, 3, 4], shop=list("uuvv"))
     options = {"use_target_labels": True, "label_chance": "chance", "amount": "sum", "segments": ["shop", "x"]}
     layout, source, target = both(target=target, **options)
     assert layout.features == ("x",)
     assert not layout.notes
     assert source.chances is None
     assert source.amounts is None
-    assert target.chances.tolist() == [0.5, 0, 0.5, 1]
+    assert np.array_equal(target.chances, [0.5, 0, np.nan, 1], equal_nan=True)
     assert target.amounts.tolist() == [1, -2, 3, 4]
 
 
@@ -101,7 +101,7 @@ LABELS = {"use_target_labels": True, "label_chance": "c"}
         ({"c": 0}, {"sampling_weight": "c"}, "zero in every row"),
         ({"c": [1, 1, None, 1]}, {"amount": "c"}, "missing.*index 2"),
         ({"y": 1, "c": [1, 0, 1, 1]}, LABELS, "0 beside a label.*index 1"),
-        ({"y": None, "c": [1, 1, None, 1]}, LABELS, "missing.*index 2"),
+        ({"y": 1, "c": [1, 1, None, 1]}, LABELS, "missing.*index 2"),
         ({"y": None, "c": 20}, LABELS, "between 0 and 1"),
         ({"y": 1}, {"segments": ["y"]}, "named in label"),
         ({}, {"cluster": "x", "features": ["x"]}, "named in cluster"),

@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 from sjs_opt.errors import InputError
-from sjs_opt.tables import check_output, whole_file, write_table
+from sjs_opt.options import Options
+from sjs_opt.tables import check_output, load, whole_file, write_table
 
 
 @pytest.fixture
@@ -100,7 +101,7 @@ def test_text_stays_text(name, delimiter, tmp_path):
             ["'@x", "-0.1", "'+a"],
             ["'-2+3", repr(1 / 3), "-5"],
             ["a\n=b", "", "[red]"],
-            ["", "2.0", "'+a"],
+            ["", "2", "'+a"],
         ]
     write_table(frame, tmp_path / "a.parquet")
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "a.parquet"), before.rename(columns=str))
@@ -109,3 +110,16 @@ def test_text_stays_text(name, delimiter, tmp_path):
 def test_a_row_without_a_value_keeps_its_line(tmp_path):
     write_table(pd.DataFrame({"weight": [1.5, None, 0.5]}), tmp_path / "a.csv")
     assert pd.read_csv(tmp_path / "a.csv").weight.isna().tolist() == [False, True, False]
+
+
+def test_what_is_written_reads_back_the_same(tmp_path):
+    frame = pd.DataFrame({"x": ["-", "+a, b", 'say "=1"', "'tis"], "flag": [True, False, True, True]})
+    frame = frame.assign(at=pd.to_datetime(["2024-01-31", None] * 2), n=pd.array([2**60 + 1, None, 1, 2]))
+    write_table(frame, tmp_path / "a.csv")
+    table = load(tmp_path / "a.csv", "target", Options("y"))
+    assert [table.column(name).names for name in frame] == [
+        frame.x.tolist(),
+        ["True", "False"],
+        ["2024-01-31", None],
+        [str(2**60 + 1), None, "1", "2"],
+    ]

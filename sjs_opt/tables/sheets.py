@@ -1,0 +1,73 @@
+"""Spreadsheets: the sheet that has the columns, with its merged cells written out."""
+
+import re
+import zipfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
+
+from sjs_opt.errors import InputError, suggestion
+from sjs_opt.options import Options
+from sjs_opt.tables.grids import HEADER_WITHIN, as_table, find_header, names_found
+from sjs_opt.tables.spelling import text_of
+from sjs_opt.tables.table import Table, numbered
+
+
+def read_sheet(path: Path, name: str, options: Options, expected: set[str]) -> Table:
+    open_document = path.suffix.lower() == ".ods"
+    try:
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+        if options.sheet is not None and options.sheet not in book.sheet_names:
+            raise InputError(
+                f"There is no sheet {options.sheet!r} in {name}. {suggestion(options.sheet, book.sheet_names)}"
+            )
+        titles = book.sheet_names if options.sheet is None else [options.sheet]
+        sheets = {title: book.get_sheet_by_name(title, load_merged_cells=not open_document) for title in titles}
+    except CalamineError as error:
+        raise InputError(f"Cannot read {name} as a spreadsheet: {error}. Save it again as xlsx or CSV.") from error
+    tops = {title: _top(sheet) for title, sheet in sheets.items()}
+    found = {title: max((names_found(row, expected) for row in top), default=-1) for title, top in tops.items()}
+    title, *rivals = [title for title in titles if found[title] == max(found.values())]
+    if rivals and found[title] > 0:
+        raise InputError(
+            f"The sheets {title!r} and {rivals[0]!r} of {name} both have the columns. Choose one with sheet= (--sheet)."
+        )
+    start = find_header(tops[title], expected, name)
+    header, rows = tops[title][start], sheets[title].to_python(skip_empty_area=False)
+    if not open_document:
+        _unmerge(rows, sheets[title].merged_cell_ranges, start)
+    elif any("" in row for row in rows[start + 1 :]) and _spans_rows(path):
+        raise InputError(f"There are merged cells in {name}, which cannot be read from an ods file. Save it as xlsx.")
+    columns = list(zip(*rows[start + 1 :], strict=True)) or [()] * len(header)
+    grid = [_column(column, options.decimal or ".") for column in columns]
+    return as_table(name, header, grid, partial(numbered, f"row # in sheet {title!r}", start + 2), None)
+
+
+def _top(sheet: CalamineSheet) -> list[list[str]]:
+    return [list(map(text_of, row)) for row in sheet.to_python(skip_empty_area=False, nrows=HEADER_WITHIN)]
+
+
+def _unmerge(rows: list[list[Any]], ranges: Sequence[tuple[tuple[int, int], tuple[int, int]]], header: int) -> None:
+    """A file holds a merged range's value in its first cell alone."""
+    for (top, left), (bottom, right) in ranges:
+        if header < top < len(rows) and left < len(rows[top]):
+            for row in rows[top : bottom + 1]:
+                row[left : right + 1] = [rows[top][left]] * len(row[left : right + 1])
+
+
+def _spans_rows(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive:
+        return bool(re.search(rb'number-rows-spanned="(?!1")', archive.read("content.xml")))
+
+
+def _column(cells: Sequence[object], decimal: str) -> pa.Array:
+    """Cells that the spreadsheet holds as numbers stay numbers, so that their decimal mark is not in doubt."""
+    if all(type(cell) in (int, float) or cell == "" for cell in cells):
+        return pa.array([None if cell == "" else cell for cell in cells], pa.float64())
+    texts = [text_of(cell).replace(".", decimal) if type(cell) is float else text_of(cell) for cell in cells]
+    return pa.array(texts, pa.large_string())

@@ -1,0 +1,194 @@
+"""One column of a table, and the two ways to read it: as numbers and as categories."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sjs_opt.arrays import Bools, Floats, Ints
+from sjs_opt.errors import InputError
+from sjs_opt.tables import numerals
+from sjs_opt.tables.records import Categories
+from sjs_opt.tables.spelling import BLANKS, TRUTH, key, match, natural, text_of, tidy
+
+if TYPE_CHECKING:
+    from sjs_opt.tables.table import Table
+
+_NUMERIC_OBJECTS = ("integer", "floating", "mixed-integer-float", "decimal")
+
+
+class Values:
+    """One column. Rows are hashed once at most, and text is examined only in its distinct values."""
+
+    def __init__(self, table: "Table", name: str, series: pd.Series) -> None:
+        self.table = table.bare
+        self.name = name
+        if series.dtype == object and pd.api.types.infer_dtype(series) in _NUMERIC_OBJECTS:
+            series = pd.to_numeric(series, errors="coerce")
+        self.series = series.infer_objects() if series.dtype == object else series
+        self._spelled: tuple[Floats, tuple[str, ...]] | None = None
+        self.is_numeric = self.series.dtype.kind in "iufm"
+
+    @cached_property
+    def is_nested(self) -> bool:
+        """Whether a row holds a list, vector or record."""
+        dtype = self.series.dtype
+        if isinstance(dtype, pd.ArrowDtype):
+            return pa.types.is_nested(getattr(dtype.pyarrow_dtype, "storage_type", dtype.pyarrow_dtype))
+        return pd.api.types.is_object_dtype(dtype) and any(
+            map(pd.api.types.is_list_like, self.series.dropna().iloc[:100])
+        )
+
+    @cached_property
+    def repeated_share(self) -> float:
+        """The share of rows whose value an earlier row has too."""
+        if self.is_numeric:
+            return (self.series.count() - self.series.nunique()) / len(self.series)
+        sizes = np.bincount(self.codes + 1)[1:]
+        repeated = np.flatnonzero(sizes > 1)
+        return float((sizes[repeated] - 1)[~numerals.gaps(self.texts.take(repeated))].sum() / len(self.series))
+
+    @cached_property
+    def _factorised(self) -> tuple[Ints, pd.Index]:
+        try:
+            return pd.factorize(self.series)
+        except (TypeError, NotImplementedError):  # lists and dictionaries
+            return pd.factorize(self.series.astype(object).map(str, na_action="ignore"))
+
+    @property
+    def codes(self) -> Ints:
+        """(rows,) positions in `texts`; -1 where the value is missing."""
+        return self._factorised[0]
+
+    @cached_property
+    def texts(self) -> pa.Array:
+        """The distinct values as trimmed text."""
+        distinct = self._factorised[1]
+        if isinstance(distinct.dtype, pd.StringDtype):
+            texts = pa.array(distinct.array).cast(pa.large_string())
+        elif distinct.dtype.kind in "iu":
+            texts = pa.array(distinct.to_numpy()).cast(pa.large_string())
+        else:
+            items = distinct.to_numpy() if distinct.dtype.kind == "f" else distinct  # float32 prints its own digits
+            texts = pa.array([text_of(value) for value in items], pa.large_string())
+        texts = pc.utf8_trim_whitespace(texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts)
+        if not self.table.typed and pc.any(pc.starts_with(texts, "'")).as_py():
+            return pc.replace_substring_regex(texts, r"^'([=+\-@])", r"\1")  # what kept it from being a formula
+        return texts
+
+    @cached_property
+    def names(self) -> list[str | None]:
+        """`texts`, tidied; None for those that stand for a missing value."""
+        return [None if text in BLANKS else tidy(text) for text in self.texts.to_pylist()]
+
+    def totals(self, counts: Floats) -> Floats:
+        """The count of each of `texts`."""
+        return np.bincount(self.codes + 1, counts, len(self._factorised[1]) + 1)[1:].astype(np.float64)
+
+    def spellings(self, counts: Floats) -> tuple[str, ...]:
+        """The categories in natural order, each in its commonest spelling."""
+        if self._spelled and self._spelled[0] is counts:
+            return self._spelled[1]
+        totals: dict[str, float] = {}
+        for name, total in zip(self.names, self.totals(counts).tolist(), strict=True):
+            if name is not None and total > 0:
+                totals[name] = totals.get(name, 0) + total
+        commonest = {key(name): name for name in sorted(totals, key=lambda name: (totals[name], name))}
+        self._spelled = counts, tuple(sorted(commonest.values(), key=natural))
+        return self._spelled[1]
+
+    def categories(self, known: Sequence[str]) -> Categories:
+        """The column under the `known` names, followed by any new ones."""
+        present = [name for name in self.names if name is not None]
+        places = dict(zip(present, match(present, known), strict=True))
+        new = sorted((name for name, place in places.items() if place < 0), key=natural)
+        places.update((name, place) for place, name in enumerate(new, len(known)))
+        lookup = np.array([-1 if name is None else places[name] for name in self.names] + [-1])
+        return Categories(lookup[self.codes], (*known, *new))
+
+    @cached_property
+    def _readings(self) -> tuple[Floats, Floats | None]:
+        """`texts` as numbers, and under the other decimal mark too if the column itself allows both."""
+        if not numerals.matches(self.texts, r"\pN|(?i)^[+-]?inf").any():
+            return np.full(len(self.texts), np.nan), None
+        table = self.table
+        if table.decimal:
+            return numerals.parse(self.texts, table.decimal), None
+        point = numerals.parse(self.texts, ".")
+        if not numerals.matches(self.texts, r",|^[^\d.]*[1-9]\d{0,2}\.\d{3}(\D|$)").any():
+            return point, None
+        comma = numerals.parse(self.texts, ",")
+        mark = numerals.evident_mark(point, comma)
+        doubtful = np.flatnonzero((point < comma) | (point > comma))
+        if mark or not len(doubtful) or np.isnan(point).mean() > 0.5:
+            return comma if mark == "," else point, None
+        example = self.texts[doubtful[0]].as_py()
+        marks = table.evident_marks or ({"."} if "," not in example and table.delimiter != ";" else set())
+        if len(marks) != 1:
+            raise InputError(
+                f"{example!r} in column {self.name!r}, at {self.where(doubtful[0])}, may be "
+                f"{point[doubtful[0]]:g} or {comma[doubtful[0]]:g}. Give the decimal mark: decimal='.' or "
+                "decimal=',' (--decimal)."
+            )
+        return (comma, point) if marks == {","} else (point, comma)
+
+    @property
+    def parsed(self) -> Floats:
+        """`texts` as numbers; NaN for those that are none."""
+        return self._readings[0]
+
+    @cached_property
+    def as_thousands(self) -> Floats | None:
+        """`parsed` with 1234 for 1.234, if that was read as a fraction and nothing in the column says so."""
+        other = None if self.is_numeric else self._readings[1]
+        return other if other is not None and (np.abs(other) > np.abs(self.parsed)).any() else None
+
+    @cached_property
+    def percentages(self) -> Bools:
+        """Which of `texts` have a percent sign. Empty for a column that is stored as numbers."""
+        return np.zeros(0, bool) if self.is_numeric else numerals.matches(self.texts, "%")
+
+    @cached_property
+    def strays(self) -> Bools:
+        """Which of `texts` are neither numbers nor a way to say that one is missing."""
+        return np.isnan(self.parsed) & ~numerals.gaps(self.texts)
+
+    @cached_property
+    def floats(self) -> Floats:
+        """(rows,) NaN for whatever is no number. Read-only, as it may be the caller's own memory."""
+        if not self.is_numeric:
+            return np.append(self.parsed, np.nan)[self.codes]
+        series = self.series.dt.total_seconds() if self.series.dtype.kind == "m" else self.series
+        plain = isinstance(series.dtype, np.dtype)
+        return series.to_numpy(np.float64) if plain else series.to_numpy(np.float64, na_value=np.nan)
+
+    @cached_property
+    def truths(self) -> Floats | None:
+        """(rows,) ones and zeros if the column says yes and no or true and false, else None."""
+        if self.is_numeric or len(self.texts) > 10 or any(name and name.casefold() not in TRUTH for name in self.names):
+            return None
+        return np.array([TRUTH[name.casefold()] if name else np.nan for name in [*self.names, None]], float)[self.codes]
+
+    @cached_property
+    def has_infinite(self) -> bool:
+        return self.series.dtype.kind not in "iu" and bool(np.isinf(self.floats).any())
+
+    def numbers(self, excused: Sequence[str] = ()) -> Floats:
+        """`floats`, once it is clear that no text but the `excused` is lost."""
+        if not self.is_numeric and self.strays.any():
+            for place in np.flatnonzero(self.strays):
+                if (text := self.texts[place].as_py()) not in excused:
+                    hint = " If it is one, check the decimal mark (--decimal)." if set(text) & set(".,") else ""
+                    raise InputError(
+                        f"Column {self.name!r} must hold numbers, but has {text[:60]!r} at {self.where(place)}. "
+                        f"Correct the value.{hint}"
+                    )
+        return self.floats
+
+    def where(self, place: int | np.integer) -> str:
+        """Where the first row with this one of `texts` stands."""
+        return self.table.where(int(np.argmax(self.codes == place)))
