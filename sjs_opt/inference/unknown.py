@@ -17,34 +17,34 @@ def reach(
     scorecard: Scorecard,
     target: Target,
     explanation: Explanation,
-    tally: Floats,
+    sums: Floats,
     values: Floats,
     source_mass: Floats | float = 0.0,
 ) -> Floats:
-    """How far down and up each quantity goes: (2, quantities). `source_mass` is the source rows' part in `tally`.
+    """How far down and up each quantity goes: (2, quantities). `source_mass` is the source rows' part in `sums`.
 
     Rows unlike any in the source may take any label. Cells that fail the rank condition keep to their identified set.
     """
     correction, codes = explanation.correction, target.sample.codes
     unknown, unsupported = correction.unknown(codes), correction.unsupported(codes)
-    widest = _with_any_labels(scorecard, target, correction, unknown, tally, values)
+    widest = _with_any_labels(scorecard, target, correction, unknown, sums, values)
     open_rates = getattr(explanation, "open_rates", None)
     if open_rates is None or target.sample.shares @ (unknown & ~unsupported) <= MOST_UNKNOWN_SHARE:
         return widest
-    slack = _with_any_labels(scorecard, target, correction, unsupported, tally, values)
+    slack = _with_any_labels(scorecard, target, correction, unsupported, sums, values)
     if open_rates.which.any():
-        slack += _with_open_rates(scorecard, target, correction, open_rates, tally, values, source_mass)
+        slack += _with_open_rates(scorecard, target, correction, open_rates, sums, values, source_mass)
     return np.minimum(slack, widest)
 
 
 def _with_any_labels(
-    scorecard: Scorecard, target: Target, correction: Correction, which: Bools, tally: Floats, values: Floats
+    scorecard: Scorecard, target: Target, correction: Correction, which: Bools, sums: Floats, values: Floats
 ) -> Floats:
     if not which.any():
         return np.zeros((2, len(values)))
     rows, shares = target.sample.take(which), target.sample.shares[which]
     readings, mass = scorecard.read(rows), correction.posteriors(rows) * shares[:, None]
-    slopes = scorecard.influence(tally, target.size, readings)
+    slopes = scorecard.influence(sums, target.size, readings)
     down = [*mass.sum(axis=0), *(np.vdot(slope, mass) - shares @ slope.min(axis=1) for slope in slopes)]
     up = [*(shares.sum() - mass.sum(axis=0)), *(shares @ slope.max(axis=1) - np.vdot(slope, mass) for slope in slopes)]
     slack = np.array([down, up])
@@ -52,7 +52,7 @@ def _with_any_labels(
         return slack
 
     # Most metrics are not linear, so with many such rows the labels are tried out.
-    rest = tally - scorecard.add(readings, mass)
+    rest = sums - scorecard.add(readings, mass)
     for side, sign in enumerate((-1, 1)):
         for metric, slope in enumerate(slopes):
             quantity, reached = scorecard.classes + metric, []
@@ -71,7 +71,7 @@ def _with_open_rates(
     target: Target,
     correction: Correction,
     open_rates: OpenRates,
-    tally: Floats,
+    sums: Floats,
     values: Floats,
     source_mass: Floats | float,
 ) -> Floats:
@@ -80,26 +80,25 @@ def _with_open_rates(
     cell = cells.assign(sample.codes)
     shares = sample.shares * (open_rates.which[cell] & ~correction.unsupported(sample.codes))
     readings, inside = scorecard.read(source), open_rates.which[cells.source_cell, None]
-    rest = tally - scorecard.add(scorecard.read(sample), correction.posteriors(sample) * shares[:, None])
+    rest = sums - scorecard.add(scorecard.read(sample), correction.posteriors(sample) * shares[:, None])
     rest -= scorecard.add(readings, np.broadcast_to(source_mass * inside, source.indicators.shape))
     per_row = ratio(group_sums(cell, shares, cells.size)[:, None], cells.source_rows)[cells.source_cell]
     per_rate = source.indicators * source.counts[:, None] * per_row
 
-    first = [source.at_label(slope) for slope in scorecard.influence(tally, target.size, readings)]
-    slack = np.zeros((2, len(values)))
+    def at(rates: Floats) -> Floats:
+        # Just inside the set, where no class has vanished and every metric exists.
+        return rest + scorecard.add(readings, per_rate * (rates + 1e-9)[cells.source_cell])
+
+    def slopes_at(trial: Floats) -> list[Floats]:
+        return [*source.indicators.T, *map(source.at_label, scorecard.influence(trial, MANY_ROWS, readings))]
+
+    slack, slopes = np.zeros((2, len(values))), np.column_stack(slopes_at(sums))
     for side, sign in enumerate((-1, 1)):
-        slopes = np.column_stack([source.indicators, *first])
-        # A metric that is not linear is followed from its slopes at the estimate, and then from those at the end found.
-        for last in (False, True):
-            rates, margins = open_rates.highest(sign * slopes)
-            for quantity, margin in enumerate(margins):
-                # Just inside the end, where no class has vanished and every metric exists.
-                near_end = rates[:, :, quantity] + 1e-9
-                trial = rest + scorecard.add(readings, per_rate * near_end[cells.source_cell])
-                moved = sign * (scorecard.evaluate(trial, MANY_ROWS)[quantity] - values[quantity])
-                slack[side, quantity] = np.fmax(slack[side, quantity], moved + margin)
-                if quantity >= classes and not last:
-                    slopes[:, quantity] = source.at_label(
-                        scorecard.influence(trial, MANY_ROWS, readings)[quantity - classes]
-                    )
+        ends, margins = open_rates.highest(sign * slopes)
+        # Most metrics are not linear, so each is followed once more, from its slopes at the end that was found.
+        again = [slopes_at(at(ends[:, :, quantity]))[quantity] for quantity in range(classes, len(values))]
+        further, _ = open_rates.highest(sign * np.column_stack([*slopes.T[:classes], *again]))
+        for quantity, margin in enumerate(margins):
+            reached = [scorecard.evaluate(at(rates[:, :, quantity]), MANY_ROWS)[quantity] for rates in (ends, further)]
+            slack[side, quantity] = np.fmax.reduce([0, *(sign * (reached - values[quantity]) + margin)])
     return slack

@@ -1,4 +1,7 @@
-"""The estimators by name. Each takes the two tables and the diagnosis of their shift, and returns a `Fit`."""
+"""The estimators by name. Each takes the two tables and the diagnosis of their shift, and returns a `Fit`.
+
+To add one, write a file whose `rates` solves for the class rates, as `confusion.py` does, and enter it in `METHODS`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,14 +22,20 @@ from sjs_opt.rows.target import Target
 class Method:
     fit: Callable[[Sides, Target, Diagnosis, Options], Fit]
     changes: Callable[[int], Floats] = np.eye  # for a number of classes, the directions in which a cell's weights move
+    rates: published.RateEstimator | None = None  # where one convex program gives them, which `formulate()` hands out
+
+    @staticmethod
+    def of_rates(rates: published.RateEstimator, changes: Callable[[int], Floats] = np.eye) -> "Method":
+        """A method that is wholly given by its class rates in each cell."""
+        return Method(partial(published.fit, rates), changes, rates)
 
 
 METHODS = {
     "auto": Method(auto.fit),
-    "sees-c": Method(partial(published.fit, sees_c.rates)),
-    "sees-d": Method(partial(published.fit, sees_d.rates)),
-    "confusion": Method(partial(published.fit, confusion.rates)),
-    "covariate": Method(partial(published.fit, covariate.rates), covariate.changes),
+    "sees-c": Method.of_rates(sees_c.rates),
+    "sees-d": Method.of_rates(sees_d.rates),
+    "confusion": Method.of_rates(confusion.rates),
+    "covariate": Method.of_rates(covariate.rates, covariate.changes),
 }
 
 

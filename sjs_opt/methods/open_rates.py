@@ -1,16 +1,18 @@
 """The identified set of cells that fail the rank condition: all class rates that fit them as well as the best do."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse, special
 
 from sjs_opt.arrays import Bools, Floats, group_sums, times
-from sjs_opt.methods.equations import Densities, Equations, equations_of
+from sjs_opt.methods.equations import Densities, Equations, equations_of, posterior_densities
+from sjs_opt.methods.explanation import Correction
 from sjs_opt.methods.subcells import simplex_faces
 from sjs_opt.rows.cells import Cells
 from sjs_opt.rows.rows import Rows
+from sjs_opt.rows.sides import Sides
 from sjs_opt.solvers import LeastSquares, solve
 from sjs_opt.solvers.objective import by_cell
 
@@ -30,6 +32,12 @@ class OpenRates:
     which: Bools  # (cells,) those whose rates are open, and not spanned by the explanation's spread already
     densities: Densities
     level: float
+
+    @staticmethod
+    def of(sides: Sides, correction: Correction, level: float, densities: Densities | None = None) -> "OpenRates":
+        """Those of a correction's blind cells; by default as far as the posteriors leave them open."""
+        densities = densities or partial(posterior_densities, correction.cells)
+        return OpenRates(sides.source, sides.target, correction.cells, correction.blind, densities, level)
 
     def highest(self, values: Floats) -> tuple[Floats, Floats]:
         """For each column of `values` (source rows, columns): the rates (cells, classes, columns) of the set that give

@@ -11,6 +11,7 @@ from sjs_opt.methods.equations import Densities
 from sjs_opt.methods.explanation import Correction, Explanation, Spread, sampling_terms
 from sjs_opt.methods.fit import Adjustment, Corrector, Diagnosis, Fit, Totals
 from sjs_opt.methods.identification import blind_cells
+from sjs_opt.methods.open_rates import OpenRates
 from sjs_opt.methods.subcells import SubCells, simplex_faces
 from sjs_opt.methods.within_bins import follow_within_bins
 from sjs_opt.options import Options
@@ -35,6 +36,11 @@ class Rates:
     waste: float = 1.0  # the rates' variance, over that of solving the instruments' equations
 
 
+@dataclass(frozen=True)
+class _Published(Explanation):
+    open_rates: OpenRates | None = None
+
+
 RateEstimator = Callable[[Sides, Target, Cells, Options], Rates]
 
 
@@ -43,10 +49,14 @@ def fit(estimator: RateEstimator, sides: Sides, target: Target, diagnosis: Diagn
     choice, explanations = diagnosis.choice, []
     for features, probability in choice.contenders().items():
         cells = sides.cells(features)
-        explanation = explain(sides.source, target, cells, estimator(sides, target, cells, options))
+        explanation = explain(sides, target, cells, estimator(sides, target, cells, options), options.level)
         explanations.append(replace(explanation, probability=probability, share=float(features == choice.best)))
-    adjust = partial(_as_published, sides, target, explanations[0])
-    return Fit(diagnosis, sides.cells(choice.best), tuple(explanations), adjust, abstains=True, voids=diagnosis.faults)
+    return fit_of(explanations, sides, target, diagnosis)
+
+
+def fit_of(explanations: list[Explanation], sides: Sides, target: Target, diagnosis: Diagnosis) -> Fit:
+    cells, adjust = explanations[0].correction.cells, partial(_as_published, sides, target, explanations[0])
+    return Fit(diagnosis, cells, tuple(explanations), adjust, abstains=True, voids=diagnosis.faults)
 
 
 def calibration_in_cells(source: Rows, cells: Cells) -> Floats:
@@ -56,8 +66,8 @@ def calibration_in_cells(source: Rows, cells: Cells) -> Floats:
     return factors
 
 
-def explain(source: Rows, target: Target, cells: Cells, rates: Rates) -> Explanation:
-    blind, inseparable = np.zeros(cells.size, dtype=bool), None
+def explain(sides: Sides, target: Target, cells: Cells, rates: Rates, level: float) -> Explanation:
+    source, blind, inseparable = sides.source, np.zeros(cells.size, dtype=bool), None
     if rates.singular_values is not None:
         blind, inseparable = blind_cells(source, cells, rates.singular_values)
     (target_rows,) = target.total(partial(count_cells, cells))
@@ -66,8 +76,15 @@ def explain(source: Rows, target: Target, cells: Cells, rates: Rates) -> Explana
     weights = (growth[:, None] * change)[cells.source_cell]
     spread = partial(_sandwich, source, target.size, cells, source.at_label(weights), rates, ~blind)
     correction = Correction(cells, calibration_in_cells(source, cells) * change, blind)
-    return Explanation(
-        correction, weights, spread, rates.solution, None, inseparable, rates.singular_values, cells.features
+    return _Published(
+        correction,
+        weights,
+        spread,
+        rates.solution,
+        inseparable=inseparable,
+        singular_values=rates.singular_values,
+        features=cells.features,
+        open_rates=OpenRates.of(sides, correction, level, rates.densities),
     )
 
 
