@@ -1,7 +1,7 @@
 """One account of how the target came from the source. A method returns one or several."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,9 +20,14 @@ class Correction:
     factors: Floats  # (cells, classes)
     blind: Bools  # (cells,) where the data say nothing of the class rates
     new_codes: tuple[tuple[int, int], ...] = ()  # (feature, code): rows with such a value have no support either
+    reading: Callable[[Rows], Floats] | None = None  # source posteriors to use in place of the rows' own
+    blur: Floats | None = None  # (classes,) the part of every posterior that is the same for all rows
 
     def posteriors(self, rows: Rows) -> Floats:
-        return corrected(rows.posteriors, self.factors[self.cells.assign(rows.codes)])
+        posteriors = rows.posteriors if self.reading is None else self.reading(rows)
+        if self.blur is not None:
+            posteriors = (1 - self.blur.sum()) * posteriors + self.blur
+        return corrected(posteriors, self.factors[self.cells.assign(rows.codes)])
 
     def unsupported(self, codes: Ints) -> Bools:
         return self._with_new_values(self.cells.assign(codes) == self.cells.unseen, codes)
@@ -68,6 +73,13 @@ class Explanation:
     features: FeatureSet | None = None  # that shifted; None for a diffuse shift
     probability: float = 1.0  # among the method's explanations, for the intervals
     share: float = 1.0  # of the point estimate
+    source: Rows | None = None  # the rows it was fitted to, which may have other posteriors than the reference's
+
+    def reread(self, source: Rows) -> Rows:
+        """`source` with the posteriors that this explanation rests on."""
+        if self.source is None or self.source.posteriors is source.posteriors:
+            return source
+        return replace(source, posteriors=self.source.posteriors, held_out=self.source.held_out)
 
 
 def sampling_terms(source: Rows, weights: Floats, target_size: float) -> Floats:
