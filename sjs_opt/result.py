@@ -174,7 +174,7 @@ class Result:
         `bounds` are the least and most that a value could be on target rows unlike any in the source. They default to
         0 and 1 if all values lie between those, else to the values' own range.
         """
-        numbers = _source_values(self._origin.source, self._origin.reference.records, values)
+        numbers = source_values(self._origin.source, self._origin.reference.records, values)
         if bounds is not None and not bounds[0] <= numbers.min() <= numbers.max() <= bounds[1]:
             raise InputError(
                 f"The values run from {numbers.min():g} to {numbers.max():g}, outside `bounds`. Widen them."
@@ -263,7 +263,7 @@ def _posterior_frame(layout: Layout, records: Records, posteriors: Floats) -> pd
     return pd.DataFrame(values, index=records.index, columns=list(layout.class_values))
 
 
-def _source_values(source: Table, records: Records, values: Any) -> Floats:
+def source_values(source: Table, records: Records, values: Any) -> Floats:
     if isinstance(values, str):
         values = column_numbers(source, values)
     elif callable(values):

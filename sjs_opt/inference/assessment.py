@@ -141,7 +141,7 @@ def _account(
     in_target: Floats,
     lacking: Floats,
 ) -> Account:
-    source, scorecard = judge.source, judge.scorecard
+    source, scorecard = explanation.reread(judge.source), judge.scorecard
     weights = source.at_label(explanation.weights)
     if explanation.residual_share is None:
         known = ~explanation.correction.unknown(source.codes)
@@ -165,7 +165,7 @@ def _account(
         )
     slack = np.full((2, len(values)), 0.5 / target.size)  # the truth moves in whole rows
     if lacking[1]:
-        slack += reach(scorecard, target, explanation, sums, values)
+        slack += reach(scorecard, target, explanation, sums, values, mass)
     return Account(
         explanation=explanation,
         expected=expected,

@@ -1,13 +1,13 @@
 """The figures that a model's owner is asked for: errors class by class, money, and the lead of a challenger."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from math import isfinite
 from numbers import Real
 
 import numpy as np
 
-from sjs_opt.arrays import Floats
+from sjs_opt.arrays import Floats, Ints
 from sjs_opt.errors import InputError, suggestion
 from sjs_opt.inference.metrics import Model, hit_rate
 from sjs_opt.inference.quantities import Quantity, difference, fraction, linear
@@ -40,18 +40,14 @@ def by_class(model: Model, classes: Sequence[str]) -> list[Quantity]:
     return quantities
 
 
-def comparison(model: Model, metrics: Sequence[Quantity], challengers: Sequence[str]) -> list[Quantity]:
-    """Named ("comparison", challenger, metric): the challenger's less the monitored model's `metrics`."""
-    monitored = {metric.name: metric for metric in metrics}
-    return [
-        difference(("comparison", name, metric.name), metric, monitored[metric.name])
-        for place, name in enumerate(challengers)
-        for metric in Model(model.source, model.positive, place).metrics()
-        if metric.name in monitored
-    ]
+def comparison(name: str, rival: Sequence[Quantity], monitored: Sequence[Quantity]) -> list[Quantity]:
+    """Named ("comparison", challenger, metric): the challenger's less the monitored model's."""
+    by_name = {metric.name: metric for metric in monitored}
+    shared = (metric for metric in rival if metric.name in by_name)
+    return [difference(("comparison", name, metric.name), metric, by_name[metric.name]) for metric in shared]
 
 
-def money(payoffs: Payoffs, classes: Sequence[str], with_amounts: bool) -> Quantity:
+def money(model: Model, payoffs: Payoffs, classes: Sequence[str], with_amounts: bool) -> Quantity:
     """The mean of `payoffs[class, predicted class]`, times each row's amount."""
     example = f"{{({classes[1]!r}, {classes[0]!r}): -5.0}}"
     if not isinstance(payoffs, Mapping) or not all(isinstance(key, tuple) and len(key) == 2 for key in payoffs):
@@ -68,10 +64,11 @@ def money(payoffs: Payoffs, classes: Sequence[str], with_amounts: bool) -> Quant
         table[places] = payoff
         given.add(places)
     least, most = (-np.inf, np.inf) if with_amounts else (table.min(), table.max())
-    return linear("value", Mean(partial(_payoffs, table, with_amounts)), np.ones(1), least, most)
+    return linear(
+        "value", Mean(partial(_payoffs, model.confusion.predictions, table, with_amounts)), np.ones(1), least, most
+    )
 
 
-def _payoffs(table: Floats, with_amounts: bool, rows: Rows) -> Floats:
-    assert rows.predictions is not None
-    payoffs = table.T[rows.predictions]
+def _payoffs(predictions: Callable[[Rows], Ints], table: Floats, with_amounts: bool, rows: Rows) -> Floats:
+    payoffs = table.T[predictions(rows)]
     return payoffs * (np.nan if rows.amounts is None else rows.amounts[:, None]) if with_amounts else payoffs

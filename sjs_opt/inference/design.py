@@ -76,8 +76,10 @@ def spread_of(explanation: Explanation, source: Rows, target_size: float, target
     spread = explanation.spread(residuals)
     if source.copies is None and target.effect == 1:
         return spread
-    weights = source.at_label(explanation.weights)
-    terms = (source.shares * weights)[:, None] * residuals
+    mass, cells = (source.shares * source.at_label(explanation.weights))[:, None], explanation.correction.cells
+    means = ratio(*(group_sums(cells.source_cell, part, cells.size) for part in (mass * residuals, mass)))
+    residuals = residuals - means[cells.source_cell]
+    terms = mass * residuals
     of_source, of_target = ratio(1.0, source.counts) @ terms**2, (terms * residuals).sum(axis=0) / target_size
     unclustered = replace(source, clusters=None)
     clustered, apart = variance_of_sum(source, terms), variance_of_sum(unclustered, terms)

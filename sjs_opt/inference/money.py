@@ -17,7 +17,7 @@ def value(origin: Origin, answer: Answer, payoffs: breakdown.Payoffs, amount: An
     reference = origin.reference
     if reference.rows.predictions is None:
         raise InputError("Payoffs follow the model's predictions. Name `proba` or `prediction` in the estimate.")
-    money = breakdown.money(payoffs, reference.layout.classes, amount is not None)
+    money = breakdown.money(reference.model, payoffs, reference.layout.classes, amount is not None)
     if amount is not None and column_name(amount) != reference.layout.amount:
         answer = _with_amounts(origin, answer, column_name(amount))
     return answer.measure([money])

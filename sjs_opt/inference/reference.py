@@ -8,6 +8,7 @@ from sjs_opt.inference.answer import Answer, answer
 from sjs_opt.inference.assessment import Judge
 from sjs_opt.inference.design import as_independent, design_of, design_of_partitions
 from sjs_opt.inference.metrics import Model
+from sjs_opt.inference.quantities import Quantity
 from sjs_opt.methods import method_named
 from sjs_opt.methods.auto.diagnosis import diagnose
 from sjs_opt.methods.fit import Fit
@@ -42,11 +43,14 @@ class Reference:
 
     @staticmethod
     def of(records: Records, encoder: Encoder, rows: Rows, layout: Layout, options: Options) -> "Reference":
-        model, payoffs = Model(rows, layout.positive), options.payoffs
-        quantities = model.metrics()
-        if quantities and payoffs is not None:
-            quantities.append(breakdown.money(payoffs, layout.classes, layout.amount is not None))
-        quantities += breakdown.comparison(model, quantities, [name for name, _ in layout.challengers])
+        def figures(model: Model) -> list[Quantity]:
+            if options.payoffs is None:
+                return model.metrics()
+            return [*model.metrics(), breakdown.money(model, options.payoffs, layout.classes, bool(layout.amount))]
+
+        quantities = metrics = figures(model := Model(rows, layout.positive))
+        for place, (name, _) in enumerate(layout.challengers):
+            quantities = quantities + breakdown.comparison(name, figures(Model(rows, layout.positive, place)), metrics)
         if quantities and len(layout.classes) <= MOST_LISTED_CLASSES:
             quantities += breakdown.confusion(model, layout.classes) + breakdown.by_class(model, layout.classes)
         return Reference(options, layout, records, encoder, rows, model, Judge.of(rows, quantities))

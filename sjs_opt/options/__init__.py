@@ -181,7 +181,9 @@ def _check_together(options: Options) -> None:
         ),
         "`amount` multiplies `payoffs`. Give those too": options.amount is not None and options.payoffs is None,
         "`payoffs` and `challengers` need the monitored model. Name its scores in `proba`": (
-            bool(options.payoffs or options.challengers) and options.proba is None and options.prediction is None
+            (options.payoffs is not None or bool(options.challengers))
+            and options.proba is None
+            and options.prediction is None
         ),
         '`distance` belongs to method="sees-d" or "confusion". Name one of them': (
             options.distance != "squares" and options.method not in ("sees-d", "confusion")

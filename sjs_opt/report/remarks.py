@@ -16,8 +16,8 @@ def remarks_on(answer: Answer) -> list[Note]:
     if diffuse and fit.explanations[-1].features is None:
         remarks["diffuse"] = (
             "No small set of features explains the shift. A change of labels and a wide drift of the features can "
-            "then look alike, so the intervals are wider."
-        ) + ("" if update else " A hundred random target labels would narrow them.")
+            f"then look alike, so {'the labels set the intervals' if update else 'the intervals are wider'}."
+        )
     elif diffuse:
         remarks["poor-fit"] = (
             "The target differs from the source beyond what this method assumes, so its estimates and intervals may "
@@ -26,7 +26,12 @@ def remarks_on(answer: Answer) -> list[Note]:
     if update and update.contradicts:
         remarks["labels-disagree"] = (
             f"The target's labels contradict what its features suggest (p = {max(update.p_value, 1e-15):.1g}), so the "
-            "estimates rest mainly on the labels. They must be a random sample of the rows."
+            "estimates rest mainly on the labels. They must be a random sample, or come with `label_chance`."
+        )
+    if update and update.sample.unreachable > 0:
+        remarks["unlabelled-rows"] = (
+            f"{percent(update.sample.unreachable).capitalize()} of the target had no chance of a label. Only the "
+            "estimate without labels speaks for those rows, so their part of each interval rests on assumptions."
         )
     if (pooled := names.pooled(cells)).any():
         remarks["pooled"] = (

@@ -60,9 +60,9 @@ class Stakes:
         quantities = np.ones(len(self.scorecard.quantities), dtype=bool)
         return np.append(np.isin(np.arange(self.scorecard.classes), places), quantities)
 
-    def variances(self, rows: Rows) -> Floats:
+    def variances(self, rows: Rows, distrust: float = DISTRUST) -> Floats:
         """(rows, priors and quantities)."""
-        posteriors = (1 - DISTRUST) * self.corrector(rows) + DISTRUST * self.priors
+        posteriors = (1 - distrust) * self.corrector(rows) + distrust * self.priors
         of_metrics = (
             row_sums(posteriors * slope**2) - row_sums(posteriors * slope) ** 2 + LEAST_VARIANCE * np.ptp(slope, 1) ** 2
             for slope in self.scorecard.influence(self.sums, self.size, self.scorecard.read(rows))
@@ -74,9 +74,13 @@ class Stakes:
 def label_costs(answer: Answer, places: list[int] | None = None) -> list[Cost]:
     """For each prior and quantity of the answer, were it the goal; or for those at the rising `places`."""
     (sample, _), design, stakes = answer.target.thinned(COMPARED_ROWS), answer.target.design, Stakes.of(answer, places)
-    variances = stakes.variances(sample)[:, slice(None) if places is None else stakes.among(places)]
+    wanted = slice(None) if places is None else stakes.among(places)
+    variances, deviations = (
+        stakes.variances(sample, distrust=0)[:, wanted],
+        np.sqrt(stakes.variances(sample)[:, wanted]),
+    )
     rows = answer.target.size * design.effect
-    per_label = sample.shares @ (variances / _needs(np.sqrt(variances), sample.shares @ np.sqrt(variances)))
+    per_label = sample.shares @ (variances / _needs(deviations, sample.shares @ deviations))
     finite = sample.shares @ variances * design.by_weights / rows
     return [Cost(float(first), float(second), rows) for first, second in zip(per_label, finite, strict=True)]
 

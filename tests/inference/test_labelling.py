@@ -1,0 +1,147 @@
+import numpy as np
+import pandas as pd
+import pytest
+from outcomes import assert_valid, codes, covers, numbers
+from sklearn import metrics
+
+import sjs_opt
+from sjs_opt.inference.labels.choice import _draw
+
+ROLES = {"proba": "p", "shifted": []}
+
+
+def accuracy(rows):
+    return ((rows["p"] > 0.5) == rows["y"]).mean()
+
+
+def with_labels(source, **options):
+    return sjs_opt.ShiftEstimator("y", **ROLES, use_target_labels=True, **options).fit(source)
+
+
+def spoilt(target, share, seed):
+    """Outcomes change where the model was right, and no feature shows it."""
+    right = target[(target["p"] > 0.5) == target["y"]].sample(int(share * len(target)), random_state=seed).index
+    return target.assign(y=target["y"].where(~target.index.isin(right), 1 - target["y"]))
+
+
+@pytest.fixture(scope="module")
+def tables(census):
+    return census(0)
+
+
+@pytest.fixture(scope="module")
+def unlabelled(tables):
+    return sjs_opt.estimate(tables[0], tables[1].drop(columns="y"), "y", **ROLES)
+
+
+@pytest.mark.parametrize(("labels", "chosen"), [(30, False), (200, False), (200, True)])
+def test_intervals_hold_when_outcomes_change_unseen(tables, unlabelled, labels, chosen):
+    source, target = tables
+    estimator, held, widths = with_labels(source, label_chance="chance"), [], []
+    for seed in range(40):
+        changed = spoilt(target, (0.03, 0.06, 0.2)[seed % 3], seed)
+        plan = unlabelled.choose_rows(labels, seed=seed) if chosen else None
+        known = changed["y"].where(plan["chosen"]) if chosen else changed["y"].sample(labels, random_state=seed)
+        result = estimator.estimate(changed.assign(y=known, chance=plan["chance"] if chosen else labels / len(target)))
+        row = result.metrics.loc["accuracy"]
+        held += [covers(row, accuracy(changed)), covers(result.priors.loc["1"], changed["y"].mean())]
+        widths.append(row["upper"] - row["lower"])
+    assert np.mean(held) >= 0.9
+    assert np.mean(widths) < 1.1 * 2 * 1.96 * np.sqrt(0.22 * 0.78 / labels)
+
+
+def test_with_every_label_the_result_is_the_truth(tables):
+    source, target = tables
+    changed = spoilt(target, 0.2, 0)
+    result = with_labels(source).estimate(changed)
+    for name, truth in {"accuracy": accuracy(changed), "roc_auc": metrics.roc_auc_score(changed.y, changed.p)}.items():
+        assert result.metrics.loc[name, ["estimate", "lower", "upper"]].tolist() == pytest.approx([truth] * 3, abs=2e-4)
+    assert "labels-disagree" in codes(result)
+    assert_valid(result)
+
+
+def test_all_figures_agree_with_each_other(tables):
+    source, target = tables
+    result = with_labels(source).estimate(target.assign(y=spoilt(target, 0.05, 0)["y"].sample(150, random_state=0)))
+    confusion = result.confusion["estimate"].unstack()
+    assert np.trace(confusion) == pytest.approx(result.metrics.loc["accuracy", "estimate"])
+    np.testing.assert_allclose(confusion.sum(axis=1), result.priors["estimate"])
+    np.testing.assert_allclose(result.posteriors.mean(), result.priors["estimate"], atol=1e-6)
+
+
+def test_reviewed_rows_are_exact_and_rejected_rows_keep_their_doubt(tables):
+    source, target = tables
+    flagged, estimator = target["p"] > 0.5, with_labels(source, label_chance="chance")
+    result = estimator.estimate(target.assign(y=target["y"].where(flagged), chance=flagged * 1.0))
+    precision, recall = (result.metrics.loc[name] for name in ("precision", "recall"))
+    assert [precision["lower"], precision["upper"]] == pytest.approx([target["y"][flagged].mean()] * 2)
+    assert covers(recall, metrics.recall_score(target["y"], flagged))
+    assert recall["upper"] - recall["lower"] > 0.04
+    assert "unlabelled-rows" in codes(result)
+
+
+@pytest.mark.parametrize("rule", ["p > 0.7", "sex == 'Female'"])
+def test_labels_that_are_plainly_not_random_are_refused(tables, rule):
+    source, target = tables
+    with pytest.raises(sjs_opt.InputError, match="label_chance"):
+        with_labels(source).estimate(target.assign(y=target["y"].where(target.eval(rule))))
+
+
+def test_a_sample_may_come_back_half_filled_with_only_its_own_chances(tables, unlabelled):
+    source, target = tables
+    plan, estimator = unlabelled.choose_rows(400), with_labels(source, label_chance="chance")
+    filled = target["y"][plan["chosen"]].sample(200, random_state=0)
+    whole = estimator.estimate(target.assign(y=filled, chance=plan["chance"]))
+    sheet = estimator.estimate(target.assign(y=filled, chance=plan["chance"].where(plan["chosen"])))
+    np.testing.assert_allclose(numbers(sheet)[:3], numbers(whole)[:3], atol=0.002)
+    assert covers(whole.metrics.loc["accuracy"], accuracy(target))
+    with pytest.raises(sjs_opt.InputError, match="chance of 0"):
+        estimator.estimate(target.assign(y=filled, chance=plan["chance"][filled.index]))
+
+
+def test_rows_are_chosen_by_their_stated_chances(unlabelled):
+    rng = np.random.default_rng(0)
+    needs, strata, everywhere = rng.lognormal(0, 1.5, 50), rng.integers(5, size=50), np.ones(50, dtype=bool)
+    draws = [_draw(needs, strata, everywhere, 12, seed) for seed in range(2000)]
+    chances = draws[0][1]
+    assert (chances == 1).any()
+    assert {chosen.sum() for chosen, _ in draws} == {12}
+    np.testing.assert_allclose(np.mean([chosen for chosen, _ in draws], axis=0), chances, atol=0.035)
+    pd.testing.assert_frame_equal(unlabelled.choose_rows(50, seed=3), unlabelled.choose_rows(50, seed=3))
+    assert unlabelled.choose_rows(10**6)["chosen"].all()
+
+
+def test_a_goal_draws_the_labels_to_the_rows_that_decide_it(tables, unlabelled):
+    chances = unlabelled.choose_rows(100, "precision")["chance"]
+    assert chances.min() > 0
+    assert chances[tables[1]["p"] > 0.5].sum() > 85
+    with pytest.raises(sjs_opt.InputError, match="Did you mean 'precision'"):
+        unlabelled.choose_rows(100, "precison")
+
+
+@pytest.mark.parametrize(("goal", "half_width"), [("prior:1", 0.04), ("precision", 0.07)])
+def test_the_labels_needed_give_about_that_width(tables, unlabelled, goal, half_width):
+    source, target = tables
+    plan = unlabelled.choose_rows(unlabelled.labels_needed(goal, half_width), goal)
+    labelled = target.assign(y=target["y"].where(plan["chosen"]), chance=plan["chance"])
+    result = with_labels(source, label_chance="chance").estimate(labelled)
+    row = result.priors.loc[1] if goal == "prior:1" else result.metrics.loc[goal]
+    assert (row["upper"] - row["lower"]) / 2 == pytest.approx(half_width, rel=0.2)
+
+
+def test_a_second_round_adds_to_the_first(tables, unlabelled):
+    source, target = tables
+    first, estimator = unlabelled.choose_rows(100), with_labels(source, label_chance="chance")
+    result = estimator.estimate(target.assign(y=target["y"].where(first["chosen"]), chance=first["chance"]))
+    second = result.choose_rows(150, seed=1)
+    assert (first["chosen"] | second["chosen"]).sum() == 250
+    assert second["chance"].sum() == pytest.approx(250, abs=3)
+
+
+def test_a_partitioned_target_gets_the_same_rows(tables, unlabelled, tmp_path):
+    source, target = tables
+    for part in range(2):
+        target.drop(columns="y")[part * 1000 :][:1000].to_parquet(tmp_path / f"{part}.parquet", index=False)
+    plan = sjs_opt.estimate(source, tmp_path, "y", **ROLES).choose_rows(80)
+    np.testing.assert_allclose(plan["chance"], unlabelled.choose_rows(80)["chance"])
+    assert plan["chosen"].sum() == 80
