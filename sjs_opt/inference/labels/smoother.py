@@ -21,17 +21,17 @@ FEWEST_ROWS = 30
 
 @dataclass(frozen=True)
 class Smoother:
-    basis: Floats  # (rows, functions) orthogonal under `copies`, and centred
-    copies: Floats  # (rows,) zero for a row that takes no part
+    basis: Floats  # (rows, functions) centred and orthogonal under `mass`
+    mass: Floats  # (rows,) in the fit; zero for a row that takes no part
+    copies: Floats
     gains: Floats  # (functions,)
 
     def held_out(self, values: Floats) -> Floats:
         """What is left of `values` (rows, quantities) after a fit without the row itself."""
-        total = max(self.copies.sum(), 2)
-        fitted = self.copies @ values / total + self.basis @ (
-            self.gains[:, None] * ((self.basis.T * self.copies) @ values)
-        )
-        return (values - fitted) / np.maximum(1 - 1 / total - self.basis**2 @ self.gains, 0.05)[:, None]
+        total, weighted = max(self.mass.sum(), 2), values * self.mass[:, None]
+        fitted = weighted.sum(axis=0) / total + self.basis @ (self.gains[:, None] * (self.basis.T @ weighted))
+        leverage = self.mass / self.copies * (1 / total + self.basis**2 @ self.gains)
+        return (values - fitted) / np.maximum(1 - leverage, 0.05)[:, None]
 
 
 def fit_smoother(
@@ -39,8 +39,10 @@ def fit_smoother(
 ) -> tuple[Smoother, Floats]:
     """Also the adjusted weights. The target's rows lie at `others`, with `shares`, and are `worth` so many rows."""
     copies = rows.actual * (stands_for > 0)
+    # A row that stands for many must fit best, or its errors would spill over into rows of another kind.
+    mass = stands_for * ratio(copies.sum(), stands_for.sum())
     if copies.sum() < FEWEST_ROWS or not shares.any():
-        return Smoother(np.zeros((len(rows), 0)), copies, np.zeros(0)), stands_for
+        return Smoother(np.zeros((len(rows), 0)), mass, rows.actual, np.zeros(0)), stands_for
     landmarks = places[_landmarks(rows, copies)]
     sizes, axes = np.linalg.eigh(_kernel(landmarks, landmarks))
     whitening = axes[:, sizes > 1e-6] / np.sqrt(sizes[sizes > 1e-6])
@@ -50,13 +52,13 @@ def fit_smoother(
     wanted = np.append(near @ whitening, LINEAR_SCALE * shares @ others) / shares.sum()
     lacking = stands_for.sum() * wanted - stands_for @ basis
 
-    basis -= copies @ basis / copies.sum()
-    sizes, axes = np.linalg.eigh((basis.T * copies) @ basis)
-    fits = [Smoother(basis @ axes, copies, 1 / (sizes + penalty)) for penalty in PENALTIES]
+    basis -= mass @ basis / mass.sum()
+    sizes, axes = np.linalg.eigh((basis.T * mass) @ basis)
+    fits = [Smoother(basis @ axes, mass, rows.actual, 1 / (sizes + penalty)) for penalty in PENALTIES]
     best = min(fits, key=lambda fit: round(ratio(stands_for**2, copies) @ row_sums(fit.held_out(residuals) ** 2), 14))
     # A sample of the target has its own noise, which matters once the labels are about as many.
     trust = 1 / (1 + copies.sum() / worth)
-    return best, stands_for + trust * copies * (best.basis @ (best.gains * (lacking @ axes)))
+    return best, stands_for + trust * mass * (best.basis @ (best.gains * (lacking @ axes)))
 
 
 def _landmarks(rows: Rows, copies: Floats) -> Ints:
