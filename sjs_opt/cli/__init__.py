@@ -9,6 +9,7 @@ from functools import partial
 from cyclopts import App, CycloptsError, MissingArgumentError, Parameter
 
 from sjs_opt.cli import experiment
+from sjs_opt.cli.choose import choose
 from sjs_opt.cli.config import read_config
 from sjs_opt.cli.demo import demo
 from sjs_opt.cli.estimate import estimate
@@ -66,11 +67,12 @@ def _app() -> App:
     )
     app.command(demo, sort_key=0)
     readers: dict[str, App] = {}
-    for place, command in enumerate((estimate, monitor), 1):
+    for place, command in enumerate((estimate, choose, monitor), 1):
         app.command(command, sort_key=place, config=partial(read_config, readers))
         readers[command.__name__] = app[command.__name__]
     studies = App(name="experiment", help="Run reproducible studies.", sort_key=len(readers) + 1)
     studies.command(experiment.run)
     studies.command(experiment.report)
+    studies.command(experiment.compare)
     app.command(studies)
     return app

@@ -11,7 +11,7 @@ from sjs_opt.cli.pairs import FORMS, words_of
 from sjs_opt.errors import InputError, suggestion
 
 # Each pair is one choice, so a flag for either wins over the file's word on both.
-_RIVALS = ({"shifted", "label_shift"}, {"day_first", "month_first"})
+_RIVALS = ({"shifted", "label_shift"}, {"day_first", "month_first"}, {"budget", "half_width"})
 
 
 def read_config(readers: Mapping[str, App], app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from sjs_opt.cli.flags import ALERT_FIRED, MANY, OUTPUT, Flags, Output
+from sjs_opt.cli.flags import ALERT_FIRED, MANY, OUTPUT, SAMPLING, Flags, Output
 
 
 def estimate(
@@ -14,6 +14,7 @@ def estimate(
     /,
     *,
     flags: Flags,
+    labels: Annotated[list[Path] | None, MANY, Parameter(group=SAMPLING)] = None,
     alert: Annotated[list[str] | None, MANY, Parameter(group=OUTPUT)] = None,
     json: Annotated[bool, Parameter(group=OUTPUT)] = False,
     report: Output = None,
@@ -28,6 +29,8 @@ def estimate(
         The labelled table: CSV, TSV, Parquet or xlsx.
     target
         The unlabelled table; also a folder or glob of Parquet files larger than memory.
+    labels
+        A sheet from `sjs-opt choose`, filled in; or its parts.
     alert
         Such as "accuracy<0.8" or "prior:yes>30%". Exit with status 3 if the whole interval is past the threshold.
     json
@@ -40,24 +43,26 @@ def estimate(
         Write each target row's corrected class probabilities; for a folder or glob, to a new folder.
     """
     from sjs_opt import estimator
-    from sjs_opt.cli.alerts import alert_lines
+    from sjs_opt.cli.alerts import sentence, verdicts
     from sjs_opt.cli.output import check_distinct, show
-    from sjs_opt.monitor.rules import FIRED, judge_alerts
+    from sjs_opt.cli.sheets.loop import Loop
+    from sjs_opt.monitor.rules import FIRED
     from sjs_opt.report import REPORT_FORMATS
-    from sjs_opt.report.findings import plain
     from sjs_opt.report.text import as_text
     from sjs_opt.tables import TABLE_FORMATS, check_output
-    from sjs_opt.tables.loading import parquet_files
+    from sjs_opt.tables.folders import parquet_files
 
     check_distinct([report, weights, posteriors])
     posterior_formats = None if parquet_files(Path(target).expanduser()) else TABLE_FORMATS
     for path, formats in ((report, REPORT_FORMATS), (weights, TABLE_FORMATS), (posteriors, posterior_formats)):
         if path:
-            check_output(path, (source, target), formats)
+            check_output(path, (source, target, *(labels or ())), formats)
 
-    result = estimator.estimate(source, target, **flags.options(source))
-    findings = result.findings
-    states = judge_alerts(alert, findings)
+    if labels:
+        result = Loop.open(source, target, flags.options(source)).labelled(labels).estimate()
+    else:
+        result = estimator.estimate(source, target, **flags.options(source))
+    alerts = verdicts(alert, result)
     if report:
         result.report(report)
     if weights:
@@ -65,7 +70,7 @@ def estimate(
     if posteriors:
         result.write_posteriors(posteriors)
     if json:
-        show(result.to_dict() | ({"alerts": plain(states.to_dict("records"))} if alert else {}), result.warnings)
+        show(result.to_dict() | ({"alerts": alerts} if alerts else {}), result.warnings)
     else:
-        show("\n\n".join(filter(None, [alert_lines(states), as_text(findings, warnings=False)])), result.warnings)
-    return ALERT_FIRED if (states["state"] == FIRED).any() else 0
+        show("\n\n".join([*map(sentence, alerts), as_text(result.findings, warnings=False)]), result.warnings)
+    return ALERT_FIRED if any(verdict["state"] == FIRED for verdict in alerts) else 0

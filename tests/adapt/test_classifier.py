@@ -155,7 +155,9 @@ def test_groups_keep_copies_of_a_row_in_one_fold_and_are_the_clusters(arrays, cv
     X, y, X_target = arrays[0][groups], arrays[1][groups], arrays[2]
     adapted = ShiftAdaptedClassifier(KNeighborsClassifier(1), cv=cv).fit(X, y, X_target, groups=groups)
     assert adapted.result_.metrics.loc["accuracy", "source"] < 0.9
-    assert adapted._shift.options.cluster == "(groups)"
+    apart = ShiftAdaptedClassifier(KNeighborsClassifier(1), cv=list(GroupKFold(3).split(X, y, groups)))
+    widths = [model.result_.priors.eval("upper - lower")["1"] for model in (adapted, apart.fit(X, y, X_target))]
+    assert widths[0] > 1.3 * widths[1]
 
 
 def test_groups_reach_a_search_and_are_asked_for_by_name(arrays):
@@ -174,7 +176,7 @@ def test_weights_reach_a_pipelines_model_and_the_estimate(arrays):
     adapted.fit(np.r_[X, X_target], np.r_[y, np.full(2000, -1)], sample_weight=np.r_[weights, np.ones(2000)])
     expected = clone(model).fit(X, y, logisticregression__sample_weight=weights)
     np.testing.assert_allclose(adapted.estimator_[-1].coef_, expected[-1].coef_)
-    assert adapted._shift.options.sampling_weight == "(sample_weight)"
+    assert adapted.result_.priors.loc["1", "source"] == pytest.approx(np.average(y, weights=weights))
     with pytest.warns(UserWarning, match="takes no sample_weight"):
         ShiftAdaptedClassifier(KNeighborsClassifier(), cv=2).fit(X, y, sample_weight=weights)
 

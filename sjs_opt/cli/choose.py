@@ -1,0 +1,93 @@
+"""sjs-opt choose."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Group, Parameter
+
+from sjs_opt.cli.flags import MANY, OUTPUT, Flags, Output
+from sjs_opt.errors import InputError
+
+CHOICE = Parameter(group=Group("What to label", sort_key=0))
+
+
+def choose(
+    source: str,
+    target: str,
+    /,
+    *,
+    flags: Flags,
+    budget: Annotated[int | None, CHOICE] = None,
+    half_width: Annotated[float | None, CHOICE] = None,
+    goal: Annotated[str | None, CHOICE] = None,
+    out: Output = None,
+    columns: Annotated[list[str] | None, MANY, Parameter(group=OUTPUT)] = None,
+    json: Annotated[bool, Parameter(group=OUTPUT)] = False,
+) -> None:
+    """Say how many target rows to label, and write the most telling ones as a sheet to fill in.
+
+    Parameters
+    ----------
+    source
+        The labelled table: CSV, TSV, Parquet or xlsx.
+    target
+        The table to choose from; also a folder or glob of Parquet files larger than memory.
+    budget
+        How many rows to choose.
+    half_width
+        Instead of a budget: how far the goal's interval may reach to each side, such as 0.02.
+    goal
+        A metric, or prior:CLASS. Default: the priors and the accuracy together.
+    out
+        The sheet: a new xlsx, CSV or TSV file. Once it is filled in, give it to `estimate --labels`.
+    columns
+        The target's columns to show in the sheet. Default: all but the models' scores and predictions.
+    json
+        Print the outcome as JSON.
+    """
+    from sjs_opt.cli.output import show
+    from sjs_opt.cli.sheets.loop import Loop
+    from sjs_opt.report.text import wrapped
+
+    _check(flags, budget, half_width, out, (source, target))
+    loop = Loop.open(source, target, flags.options(source))
+    loop.check_columns(columns)
+    result = loop.estimate()
+    outcome: dict[str, Any] = {"goal": goal}
+    sentences = []
+    if half_width is not None:
+        budget = result.labels_needed(goal, half_width)
+        outcome |= {"half_width": half_width, "labels_needed": budget}
+        aim = goal or ("the priors" if result.metrics.empty else "the priors and the accuracy")
+        sentences.append(f"About {budget:,} chosen labels give {aim} to within ±{half_width:g}.")
+    if out and budget is not None:
+        rows = loop.write(result.choose_rows(budget, goal, loop.options.seed), columns, out)
+        outcome |= {"rows": rows, "out": str(out)}
+        sentences.append(
+            f"Wrote {rows:,} rows to {out}. Fill in its column {flags.label!r}, from the top down, then "
+            f"run `sjs-opt estimate` on the same tables with --labels {out}."
+        )
+    else:
+        sentences.append("Add --out FILE.xlsx to write those rows as a sheet.")
+    show(outcome if json else "\n".join(map(wrapped, sentences)), result.warnings)
+
+
+def _check(flags: Flags, budget: int | None, half_width: float | None, out: Path | None, inputs: tuple) -> None:
+    from sjs_opt.cli.sheets.writing import SHEET_FORMATS
+    from sjs_opt.tables import check_output
+
+    if (budget is None) == (half_width is None):
+        raise InputError("Give either --budget, the number of rows to label, or --half-width, such as 0.02.")
+    if not (budget or half_width or 0) > 0:
+        raise InputError(f"{'--half-width' if budget is None else '--budget'} must be above 0.")
+    if flags.use_target_labels or flags.label_chance:
+        raise InputError(
+            "A sheet is a sample of its own, so `choose` reads none of the target's labels. "
+            "Leave out --use-target-labels and --label-chance."
+        )
+    if out is None and budget is not None:
+        raise InputError("Say where to write the chosen rows, such as --out to-label.xlsx.")
+    if out:
+        check_output(out, inputs, SHEET_FORMATS)
+        if out.expanduser().exists():
+            raise InputError(f"{str(out)!r} exists already, and may hold labels. Remove it, or choose another name.")

@@ -1,0 +1,1 @@
+"""The sheet of chosen rows that someone labels in a spreadsheet: writing it, and taking it back."""

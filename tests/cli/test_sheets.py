@@ -1,0 +1,188 @@
+"""The labelling loop: choose, fill in the sheet, estimate again."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+import sjs_opt
+from sjs_opt.cli import main
+
+ROLES = ["--label", "y", "--proba", "p", "--label-shift", "--ignore", "id", "comment", "--json"]
+OPTIONS = {"label": "y", "proba": "p", "shifted": [], "ignore": ["id", "comment"]}
+BUDGET = 120
+
+
+def table(seed, rows, change):
+    random = np.random.default_rng(seed)
+    scores = random.beta(1, 2, rows).round(6)
+    return pd.DataFrame(
+        {
+            "id": np.arange(rows),
+            "p": scores,
+            "region": random.choice(["north", "south", "Zürich"], rows),
+            "comment": random.choice(["=1+1", "@home", "a;b,c", "007"], rows),
+            "y": np.where(random.random(rows) < scores + change, "yes", "no"),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """The outcomes have changed, and nothing but labels can show it."""
+    folder = tmp_path_factory.mktemp("loop")
+    table(0, 1500, 0).to_csv(folder / "source.csv", index=False)
+    table(1, 1500, 0.25).drop(columns="y").to_csv(folder / "target.csv", index=False)
+    tables = [str(folder / name) for name in ("source.csv", "target.csv")]
+    assert main(["choose", *tables, *ROLES, "--budget", str(BUDGET), "--out", str(folder / "sheet.csv")]) == 0
+    return folder
+
+
+@pytest.fixture
+def run(folder, tmp_path, monkeypatch, capsys):
+    """Returns a command's JSON, or its error."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(name, *flags, target=folder / "target.csv"):
+        status = main([name, str(folder / "source.csv"), str(target), *ROLES, *flags])
+        output, errors = capsys.readouterr()
+        assert status in (0, 2)
+        return " ".join(errors.split()) if status else json.loads(output)
+
+    return command
+
+
+@pytest.fixture
+def filled(folder):
+    sheet = pd.read_csv(folder / "sheet.csv")
+    return sheet.assign(y=table(1, 1500, 0.25)["y"][sheet["id"]].to_numpy())
+
+
+@pytest.fixture(scope="module")
+def choice(folder):
+    return sjs_opt.estimate(folder / "source.csv", folder / "target.csv", **OPTIONS).choose_rows(BUDGET)
+
+
+def in_python(folder, choice, ids, kept=None):
+    target = table(1, 1500, 0.25)
+    in_sheet = target["id"].isin(ids if kept is None else kept)
+    chances = choice["chance"].where(in_sheet) * in_sheet.sum() / BUDGET
+    target = target.assign(y=target["y"].where(target["id"].isin(ids)), chance=chances)
+    result = sjs_opt.estimate(folder / "source.csv", target, **OPTIONS, use_target_labels=True, label_chance="chance")
+    return pytest.approx(prior(result.to_dict()), abs=1e-4)
+
+
+def prior(found):
+    return [found["priors"]["yes"][part] for part in ("lower", "estimate", "upper")]
+
+
+def test_the_sheet_has_pythons_rows_and_chances_but_no_score(filled, choice):
+    assert list(filled) == ["y", "id", "region", "comment", "label_chance", "label_key"]
+    assert sorted(filled["id"]) == np.flatnonzero(choice["chosen"]).tolist()
+    assert not filled["id"].is_monotonic_increasing
+    np.testing.assert_allclose(filled["label_chance"], choice["chance"][filled["id"]])
+    assert set(filled["comment"]) == {"'=1+1", "'@home", "a;b,c", "007"}
+
+
+def test_the_labels_find_a_change_that_nothing_else_shows(run, filled):
+    filled.to_csv("done.csv", index=False)
+    truth = (table(1, 1500, 0.25)["y"] == "yes").mean()
+    lower, _, upper = prior(run("estimate", "--labels", "done.csv"))
+    assert prior(run("estimate"))[2] < lower < truth < upper
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("done.xlsx", lambda sheet, path: sheet.sort_values("region").to_excel(path, index=False)),
+        ("done.csv", lambda sheet, path: sheet.round(2).to_csv(path, sep=";", decimal=",", encoding="cp1252")),
+        ("done.csv", lambda sheet, path: sheet[["label_key", "y"]].replace({"yes": " Yes"}).to_csv(path, index=False)),
+    ],
+)
+def test_a_sheet_as_people_save_it_gives_pythons_result(run, filled, folder, choice, name, save):
+    save(filled, name)
+    assert prior(run("estimate", "--labels", name)) == in_python(folder, choice, filled["id"])
+
+
+def test_a_sheet_may_be_unfinished_or_shared_out(run, filled, folder, choice):
+    filled.assign(y=filled["y"].where(filled.index % 3 > 0)).to_csv("gaps.csv")
+    found = run("estimate", "--labels", "gaps.csv")
+    assert prior(found) == in_python(folder, choice, filled["id"][filled.index % 3 > 0], filled["id"])
+    assert any(note["message"].startswith("80 of the sheet's 120") for note in found["warnings"])
+    filled[:30].to_csv("first.csv")
+    filled[25:60].to_excel("second.xlsx")
+    found = run("estimate", "--labels", "first.csv", "second.xlsx")
+    assert prior(found) == in_python(folder, choice, filled["id"][:60])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda sheet: sheet.assign(y=""), "No label is filled in"),
+        (lambda sheet: sheet.assign(y=sheet["y"].mask(sheet.index == 3, "yse")), "line 5 of the sheet 'done.csv'"),
+        (lambda sheet: sheet.drop(columns="label_key"), "no column 'label_key'"),
+        (lambda sheet: sheet.assign(label_key=sheet["label_key"].mask(sheet.index == 0)), "line 2"),
+        (lambda sheet: sheet.assign(label_key=sheet["label_key"].str.replace("-p0.", "-p0.1")), "do not fit"),
+        (lambda sheet: sheet.sort_values("region").assign(label_key=sheet["label_key"].to_numpy()), "lines up"),
+        (lambda sheet: pd.concat([sheet.assign(y="no"), sheet[:1].assign(y="yes")]), "two different labels"),
+        (lambda sheet: sheet.assign(y=sheet["y"].where(sheet["region"] == "north")), "differ in 'region'"),
+        (lambda sheet: sheet.assign(y=sheet["y"].where(sheet["id"] < 700)), "differ in 'id'"),
+        (lambda sheet: sheet.assign(y=sheet["y"].where(sheet["y"] == "yes")), "no fair sample"),
+        (lambda sheet: sheet[sheet["region"] == "north"], "were removed"),
+    ],
+)
+def test_a_sheet_that_cannot_be_trusted_is_refused(run, filled, change, message):
+    change(filled).to_csv("done.csv", index=False)
+    assert message in run("estimate", "--labels", "done.csv")
+
+
+@pytest.mark.parametrize(
+    "change", [lambda rows: rows[::-1], lambda rows: rows[:-1], lambda rows: rows[:50], lambda rows: rows.assign(p=0.3)]
+)
+def test_another_target_is_refused(run, filled, folder, change):
+    filled.to_csv("done.csv", index=False)
+    change(pd.read_csv(folder / "target.csv", dtype=str)).to_csv("other.csv", index=False)
+    assert "does not belong to this target" in run("estimate", "--labels", "done.csv", target="other.csv")
+
+
+def test_a_partitioned_target_goes_round_the_loop_in_xlsx(run, folder, choice):
+    target = table(1, 1500, 0.25)
+    Path("parts").mkdir()
+    for start in range(0, 1500, 400):
+        part = target[start : start + 400].assign(y="no")  # labels that are not to be read, in one file only
+        (part.drop(columns="y") if start else part).to_parquet(f"parts/{start}.parquet", index=False)
+    assert run("choose", "--budget", str(BUDGET), "--out", "sheet.xlsx", target="parts")["rows"] == BUDGET
+    book = openpyxl.load_workbook("sheet.xlsx")
+    rows = list(book["Rows"].iter_rows(min_row=2))
+    assert {(row[3].value, row[3].data_type) for row in rows} == {(text, "s") for text in target["comment"]}
+    for row in rows:
+        row[0].value = target["y"][row[1].value]
+    book.save("sheet.xlsx")
+    found = run("estimate", "--labels", "sheet.xlsx", target="parts")
+    assert found["diagnostics"]["target_labels"] == BUDGET
+    assert prior(found) == pytest.approx(prior(run("estimate", "--labels", "sheet.xlsx")), abs=1e-6)
+
+
+def test_a_half_width_gives_the_labels_needed(run, folder):
+    expected = sjs_opt.estimate(folder / "source.csv", folder / "target.csv", **OPTIONS).labels_needed("recall", 0.1)
+    found = run("choose", "--goal", "recall", "--half-width", "0.1", "--out", "a.csv", "--columns", "id", "p")
+    assert found["labels_needed"] == len(pd.read_csv("a.csv")) == expected
+    assert list(pd.read_csv("a.csv")) == ["y", "id", "p", "label_chance", "label_key"]
+
+
+def test_an_undecided_alert_says_how_many_labels_it_takes(run):
+    _, estimate, upper = prior(run("estimate"))
+    rules = [f"prior:yes>{estimate + part * (upper - estimate):.4f}" for part in (0.9, 0.5, 2)]
+    far, near, clear = (alert["labels_needed"] for alert in run("estimate", "--alert", *rules)["alerts"])
+    assert 1 < far < near <= 1500
+    assert clear is None
+
+
+def test_a_sheet_is_never_overwritten(run, filled):
+    filled.to_csv("done.csv", index=False)
+    assert "may hold labels" in run("choose", "--budget", "10", "--out", "done.csv")
+    assert "overwrite the input" in run("estimate", "--labels", "done.csv", "--posteriors", "done.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("done.csv"), filled)
