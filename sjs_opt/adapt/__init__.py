@@ -67,7 +67,8 @@ class ShiftAdaptedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator)
             raise InputError(f"`options` cannot hold {taken[0]!r}, which this classifier settles itself. Leave it out.")
         validate_data(self, X, y, skip_check_array=True)
         X, y = indexable(X, column_or_1d(y, warn=True))
-        metadata, of_target = self._metadata(len(y), sample_weight, groups), {}
+        metadata = self._metadata(len(y), sample_weight, groups)
+        of_target: Metadata = {}
         if (marked := self._marked(y)).any():
             if X_target is not None:
                 raise InputError("Give the target either as X_target or as rows marked `unlabelled`, not both.")

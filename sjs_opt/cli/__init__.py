@@ -3,7 +3,7 @@
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from cyclopts import App, CycloptsError, MissingArgumentError, Parameter
@@ -67,7 +67,8 @@ def _app() -> App:
     )
     app.command(demo, sort_key=0)
     readers: dict[str, App] = {}
-    for place, command in enumerate((estimate, choose, monitor), 1):
+    commands: list[Callable[..., int | None]] = [estimate, choose, monitor]
+    for place, command in enumerate(commands, 1):
         app.command(command, sort_key=place, config=partial(read_config, readers))
         readers[command.__name__] = app[command.__name__]
     studies = App(name="experiment", help="Run reproducible studies.", sort_key=len(readers) + 1)

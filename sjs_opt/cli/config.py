@@ -1,11 +1,12 @@
 """`--config`: options from a TOML file. Its top level serves every command, and a table such as [monitor] only one."""
 
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cyclopts import App, ArgumentCollection, CycloptsError
-from cyclopts.config import Dict, Toml
+from cyclopts import App, ArgumentCollection
+from cyclopts.config import Dict
 
 from sjs_opt.cli.pairs import FORMS, words_of
 from sjs_opt.errors import InputError, suggestion
@@ -36,11 +37,11 @@ def read_config(readers: Mapping[str, App], app: App, commands: tuple[str, ...],
 
 def _content(path: str) -> dict[str, Any]:
     try:
-        return dict(Toml(Path(path), must_exist=True).config)
+        return tomllib.loads(Path(path).expanduser().read_text("utf-8-sig"))  # Windows editors add a byte order mark
     except FileNotFoundError:
         raise InputError(f"Cannot find the options file {path!r}. Check the path.") from None
-    except CycloptsError as error:
-        raise InputError(f"Cannot read {path!r} as TOML in UTF-8: {error.__cause__ or error}.") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path!r} as TOML in UTF-8: {error}.") from None
 
 
 def _name(key: str) -> str:

@@ -8,7 +8,6 @@ from cyclopts import Group, Parameter
 
 from sjs_opt.cli.pairs import Pairs
 from sjs_opt.errors import InputError
-from sjs_opt.options import Options
 
 COLUMNS = Group("Columns", sort_key=1)
 SAMPLING = Group("How the rows were sampled", sort_key=2)
@@ -115,5 +114,4 @@ class Flags:
             options["shifted"] = []
         elif self.shifted == ["auto"]:
             del options["shifted"]
-        reading = Options(self.label, delimiter=self.delimiter, encoding=self.encoding, sheet=self.sheet)
-        return options | Pairs(source, reading).read(options)
+        return options | Pairs(source, options).read()

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from sjs_opt.errors import InputError
-from sjs_opt.options import Options
 
 if TYPE_CHECKING:
     from sjs_opt.tables import Table
@@ -26,9 +25,9 @@ class Pairs:
     """A class or column may itself hold "=" or ":", as "<=50K" does. Only then is the source read, to settle it."""
 
     source: str
-    reading: Options
+    options: dict[str, Any]
 
-    def read(self, options: dict[str, Any]) -> dict[str, Any]:
+    def read(self) -> dict[str, Any]:
         """Those of the options that are given in these forms, as Python takes them."""
         readers: dict[str, Callable[[list[str]], Any]] = {
             "proba": self._proba,
@@ -38,14 +37,14 @@ class Pairs:
             "solver_options": lambda words: _nested(map(_setting, words)),
         }
         found = {}
-        for name in (name for name in FORMS if name in options):
+        for name in (name for name in FORMS if name in self.options):
             try:
-                found[name] = readers[name](options[name])
+                found[name] = readers[name](self.options[name])
             except InputError:
                 raise
             except ValueError:
                 flag = f"--{name.replace('_', '-')}"
-                raise InputError(f"Cannot read {flag} {' '.join(options[name])}. Give {FORMS[name]}.") from None
+                raise InputError(f"Cannot read {flag} {' '.join(self.options[name])}. Give {FORMS[name]}.") from None
         return found
 
     def _proba(self, words: list[str]) -> str | dict[str, str]:
@@ -67,13 +66,15 @@ class Pairs:
         return _cut(pair, ":", self._are_classes), float(number)
 
     def _are_classes(self, *names: str) -> bool:
-        return set(names) <= set(self._table.column(self.reading.label).names)
+        return set(names) <= set(self._table.column(self.options["label"]).names)
 
     @cached_property
     def _table(self) -> "Table":
+        from sjs_opt.options import Options
         from sjs_opt.tables import load
 
-        return load(self.source, "source", self.reading)
+        reading = {name: self.options.get(name) for name in ("label", "delimiter", "encoding", "sheet")}
+        return load(self.source, "source", Options(**reading))
 
 
 def words_of(table: dict[str, Any], prefix: str = "") -> Iterator[str]:

@@ -195,4 +195,4 @@ def test_help_imports_no_heavy_library(arguments):
     )
     imported = {line.split("|")[-1].strip().split(".")[0] for line in done.stderr.splitlines()}
     assert "cyclopts" in imported
-    assert not imported & {"cvxpy", "sklearn", "matplotlib", "pandas"}
+    assert not imported & {"cvxpy", "sklearn", "matplotlib", "pandas", "pydantic"}

@@ -29,7 +29,7 @@ def run(tmp_path, monkeypatch, capsys):
 
     def options(flags, toml=None, command="estimate"):
         if toml is not None:
-            Path("job.toml").write_text(toml)
+            Path("job.toml").write_text(toml, "utf-8-sig")
             flags += " --config job.toml"
         try:
             assert main([command, "source.csv", "source.csv", *shlex.split(flags)]) == 2

@@ -48,7 +48,7 @@ class Loop:
 
     def labelled(self, sheets: Sequence[Path]) -> "Loop":
         """With the sheets' labels and chances in the target."""
-        label = self.options.label
+        label = str(self.options.label)
         if self.options.label_chance or (self.options.use_target_labels and self._head.find(label)):
             raise InputError(
                 "--labels gives the labels and their chances, and any in the target are not read. "

@@ -43,7 +43,7 @@ def sheet_of(
     rows = rows_at(target, positions)
     keys = [
         Key(place + 1, len(rows), int(positions[place]), float(chances[place])).sealed(content, target_rows)
-        for place, content in enumerate(contents(rows, options.label))
+        for place, content in enumerate(contents(rows, str(options.label)))
     ]
     shown = rows.iloc[:, shown_columns(Table("the target", rows), options, wanted)].reset_index(drop=True)
     last = pd.DataFrame({CHANCE: chances, KEY: list(map(str, keys))})
