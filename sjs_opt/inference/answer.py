@@ -59,6 +59,14 @@ class Answer:
         )
         return _estimates(judge, self.target, self.fit, assessment, self.update, observed, self.caveats, self.level)
 
+    def without_labels(self) -> Estimates:
+        """What the same rows give if their labels are not read."""
+        if self.update is None:
+            return self.estimates
+        in_cells = cell_rates(self.fit, self.assessment.accounts, self.target.size)
+        caveats = find_caveats(self.judge, self.sides, self.fit, self.assessment, in_cells, self.names, self.level, 0)
+        return _estimates(self.judge, self.target, self.fit, self.assessment, None, None, caveats, self.level)
+
     @property
     def doubt(self) -> str:
         """What makes up most of the priors' intervals."""

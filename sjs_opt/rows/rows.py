@@ -21,6 +21,7 @@ class Rows:
     scores: Floats | None = None  # (rows, classes) the monitored model's
     predictions: Ints | None = None
     held_out: Floats | None = None  # source only: the posteriors as they would be without the row's own label
+    vouched: Bools | None = None  # source only: a larger source showed that the posteriors tell the classes apart
     copies: Floats | None = None  # the real rows behind each, where a sampling design has rescaled the counts
     clusters: Keys | None = None
     chances: Floats | None = None  # of having been labelled

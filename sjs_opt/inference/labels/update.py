@@ -62,14 +62,18 @@ def update_with(sample: LabelSample, scorecard: Scorecard, free: Assessment, tar
     ]
     belief = Belief(*(part[:, tested] for part in vars(free.belief).values()))
     seen, noise = observed.values[tested], observed.noise[tested] + 1e-24
-    gap, wanted = seen - free.values[tested], posterior_means(belief, seen, noise) - free.values[tested]
-    trust = (
-        float(np.clip(ratio((gap / noise) @ wanted, (gap / noise) @ gap, 1.0), 0, 1)) if noise.max() > 1e-20 else 1.0
-    )
-    below = (belief.probabilities * special.ndtr((seen - belief.means) / np.sqrt(_variances(belief) + noise))).sum(
-        axis=0
-    )
-    return Update(sample, trust, float(np.clip(2 * np.minimum(below, 1 - below).min() * len(tested), 0, 1)), observed)
+    distances = (seen - belief.means) / np.sqrt(_variances(belief) + noise)
+    below = (belief.probabilities * special.ndtr(distances)).sum(axis=0)
+    p_value = float(np.clip(2 * np.minimum(below, 1 - below).min() * len(tested), 0, 1))
+    return Update(sample, labels_share(belief, free.values[tested], seen, noise), p_value, observed)
+
+
+def labels_share(belief: Belief, free: Floats, seen: Floats, noise: Floats) -> float:
+    """The point on the way from `free` to `seen` that is nearest to the posterior means."""
+    if noise.max() <= 1e-20:
+        return 1.0
+    gap, wanted = seen - free, posterior_means(belief, seen, noise) - free
+    return float(np.clip(ratio((gap / noise) @ wanted, (gap / noise) @ gap, 1.0), 0, 1))
 
 
 def posterior_means(belief: Belief, seen: Floats, noise: Floats, scale: Floats | float = 1.0) -> Floats:
