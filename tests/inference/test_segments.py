@@ -132,4 +132,4 @@ def test_without_a_model_the_largest_change_comes_first(halves):
 def test_a_column_that_cannot_cut_segments_is_refused(halves, column, fault):
     source, target = (table.assign(amount=np.sqrt(np.arange(len(table)))) for table in halves)
     with pytest.raises(sjs_opt.InputError, match=fault):
-        run(source, target, column)
+        run(source, target, column, use_target_labels=True)

@@ -23,7 +23,7 @@ def browser():
 
 
 def odd_names(table):
-    table = table.assign(x2=table["x2"].astype(str).replace({"v0": IMAGE, "v1": LONG}))
+    table = table.assign(x2=table["x2"].astype(str).replace({"v0": IMAGE, "v1": LONG}), rival=table["p_1"] ** 2)
     if "y" in table:
         table["y"] = table["y"].map({0: LONG, 1: MARKUP})
     return table.rename(columns={"x2": '"><b id=x>', "y": "<script>"})
@@ -31,7 +31,10 @@ def odd_names(table):
 
 @pytest.mark.parametrize("kind", ["report", "monitor"])
 def test_the_page_fetches_nothing_and_users_text_stays_text(browser, pair, tmp_path, kind):
-    estimator = sjs_opt.ShiftEstimator("<script>", proba={LONG: "p_0", MARKUP: "p_1"}).fit(odd_names(pair.source))
+    options = {"proba": {LONG: "p_0", MARKUP: "p_1"}, "positive": MARKUP}
+    if kind == "report":
+        options |= {"segments": '"><b id=x>', "challengers": {IMAGE: "rival"}, "payoffs": {(MARKUP, LONG): -1}}
+    estimator = sjs_opt.ShiftEstimator("<script>", **options).fit(odd_names(pair.source))
     target = odd_names(pair.target)
     if kind == "report":
         result = estimator.estimate(target)
@@ -44,7 +47,7 @@ def test_the_page_fetches_nothing_and_users_text_stays_text(browser, pair, tmp_p
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))  # such as a blocked request
     page.goto(address)
-    page.evaluate("document.querySelectorAll('details').forEach(own => own.open = true)")
+    page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
     assert (requests, complaints) == ([address], [])
     assert page.locator("script, img, i, u, #x").count() == 0
     assert MARKUP in page.inner_text("header")

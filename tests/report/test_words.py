@@ -1,0 +1,110 @@
+"""The words say what the figures say, and no more."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sjs_opt
+from sjs_opt import datasets
+from sjs_opt.errors import Note
+from sjs_opt.report.figures import figures
+from sjs_opt.report.page import report_page
+from sjs_opt.report.sentences import amounts, headline
+from sjs_opt.report.story import doubt, verdict
+from sjs_opt.report.text import as_text
+
+
+def test_a_rare_class_leads_with_its_precision_and_fills_its_axis():
+    table = datasets.adult()
+    table = table.assign(fraud=(table["income"] == ">50K").astype(int))[["fraud", "p_>50K", "age", "sex"]]
+    source, target = (
+        half[(half["fraud"] == 0) | (np.arange(len(half)) % every == 0)]
+        for half, every in ((table[:6000], 3), (table[6000:], 10))
+    )
+    result = sjs_opt.estimate(source, target.drop(columns="fraud"), "fraud", proba="p_>50K")
+    assert result.headline.startswith("Precision for fraud = 1 has probably fallen")
+    assert "ccuracy" not in result.headline
+    assert result.figures()["priors"].axes[0].get_xlim()[1] < 0.15
+    assert "Less common now: fraud = 1." in report_page(result.findings)
+
+
+def test_a_fall_in_recall_is_not_hidden_behind_a_steady_accuracy(joint):
+    metrics, by_class = joint.metrics, joint.by_class
+    metrics.loc["accuracy"] = [0.8, 0.8, 0.78, 0.82, True]
+    by_class.loc[("1", "recall")] = [0.8, 0.4, 0.35, 0.45, True]
+    words = headline(replace(joint.findings, metrics=metrics, by_class=by_class))
+    assert words.startswith("Recall for y = 1 has probably fallen from 80% to 40% (35 to 45).")
+
+
+@pytest.mark.parametrize(
+    ("part", "change"),
+    [
+        ("shift", {"fit_p_value": 0.03}),
+        ("shift", {"diffuse_probability": 0.4}),
+        ("shift", {"features": [f"{kind}{number}" for kind in "xz" for number in range(20)]}),
+        ("diagnostics", {"target_rows": 150}),
+        ("diagnostics", {"source_rows": 150}),
+        ("diagnostics", {"unsupported_share": 0.02}),
+        *(("warnings", code) for code in ("scores-changed", "broken-feature", "few-effective-rows", "near-tie")),
+    ],
+)
+def test_the_checks_do_not_pass_beside_a_cause_for_doubt(joint, part, change):
+    findings = joint.findings
+    assert verdict(findings).title == "The checks pass."
+    changed = (Note(change, "why"),) if part == "warnings" else replace(getattr(findings, part), **change)
+    assert "checks pass" not in " ".join(as_text(replace(findings, **{part: changed})).split())
+
+
+def test_changed_scores_are_the_finding_and_no_shift_is_named(joint):
+    tables = {name: getattr(joint, name).assign(identified=False) for name in ("priors", "metrics", "by_class")}
+    findings = replace(joint.findings, **tables, warnings=(Note("scores-changed", "Check `proba`."),))
+    assert headline(findings).startswith("The scores changed on their own")
+    assert "probably" not in headline(findings)
+    assert "x2" not in as_text(findings)
+    assert not {"cells", "accuracy_change", "candidates"} & set(figures(findings))
+
+
+def test_the_doubt_comes_with_its_remedy(joint):
+    wide = replace(joint.diagnostics, doubt="assumptions", labels_needed=753, labels_half_width=0.05)
+    words = doubt(replace(joint.findings, diagnostics=wide))
+    assert re.search("in the assumptions.*about 750 rows.* 5 points", words)
+    assert "sampling error" in doubt(replace(joint.findings, diagnostics=replace(wide, doubt="sampling")))
+
+
+def test_a_new_metric_shows_by_its_name_and_money_needs_no_bounds(joint):
+    more = {"cohen_kappa": [0.1, -0.2, -0.3, -0.1, True], "value": [np.nan, 1234.5, -np.inf, np.inf, False]}
+    metrics = pd.concat([joint.metrics, pd.DataFrame.from_dict(more, "index", columns=joint.metrics.columns)])
+    findings = replace(joint.findings, metrics=metrics)
+    page = report_page(findings)
+    assert ">Cohen kappa</text>" in page
+    assert "0.100 → -0.200 (-0.300 to -0.100)" in page
+    assert headline(findings).startswith("Payoff per row is unknown")
+    assert not re.search(r"\bnan\b", page)
+
+
+@pytest.mark.parametrize(
+    ("values", "share", "texts"),
+    [
+        ((0.072, 0.026, 0.021, 0.031), True, "7.2% 2.6% 2.1% 3.1%"),
+        ((0.875, 0.792, 0.772, 0.812), True, "88% 79% 77% 81%"),
+        ((np.nan, -206351.0, -249134.0, -163339.0), False, "? -206,000 -249,000 -163,000"),
+        ((0.0012, 0.00151, 0.00102, 0.00204), False, "0.00120 0.00151 0.00102 0.00204"),
+    ],
+)
+def test_figures_have_the_digits_that_their_size_and_interval_need(values, share, texts):
+    assert " ".join(amounts(*values, share=share)) == texts
+
+
+def test_the_owners_page_runs_and_the_report_shows_it_all():
+    page, names = (Path(__file__).parents[2] / "docs" / "owner.md").read_text("utf-8"), {}
+    exec("\n".join(re.findall(r"(?s)```python\n(.*?)```", page)), names)
+    result = names["result"]
+    assert result.headline.startswith("Payoff per row is now about")
+    assert "challenger" in result.headline
+    assert {"value", "segments: Payoff per row", "challenger: new"} < set(result.figures())
+    for shown in (" ".join(repr(result).split()), result._repr_html_(), report_page(result.findings)):
+        assert all(words in shown for words in ("from a score of 0.7 up", "predicted", "Divorced", "Challenger"))
