@@ -163,7 +163,7 @@ def _borrowing(part: Reference, vouched: bool) -> Reference:
     with all of the source's rows instead would mistake its other features for a shift of labels.
     """
     rows, classes = part.rows, part.rows.classes
-    assert rows.labels is not None and rows.held_out is not None
+    assert rows.held_out is not None
     split = np.arange(0, len(rows), -(-len(rows) * classes // MOST_SPLIT_ROWS))
     borrowed = np.zeros(len(rows))
     borrowed[split] = min(BORROWED_ROWS / (BORROWED_ROWS + rows.total) / rows.shares[split].sum(), 0.9)
