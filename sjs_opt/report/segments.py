@@ -11,6 +11,7 @@ from sjs_opt.report.frames import metric_table, prior_table
 
 # With a smaller share outside the commonest class, accuracy says little about the model.
 RARE = 0.15
+FEW_ROWS = 30
 
 
 def segment_table(origin: Origin) -> tuple[pd.DataFrame | None, tuple[Note, ...]]:
@@ -49,12 +50,13 @@ def rows_of(table: pd.DataFrame, quantity: str, name: str | None) -> pd.DataFram
 def worst_first(table: pd.DataFrame) -> pd.DataFrame:
     """Clear falls from the source come first, by size; then the rest, from the lowest estimate up.
 
+    Those that are tiny or not identified come last, since their estimates are mostly noise.
     Without a model, the largest change of a class's share comes first.
     """
     metric, rows = ranked_rows(table)
     if metric:
         fall = (rows["estimate"] - rows["source"]).where(rows["upper"] < rows["source"], 0)
-        order = rows.index[np.lexsort((rows["estimate"], fall))]
+        order = rows.index[np.lexsort((rows["estimate"], ~rows["identified"] | (rows["rows"] < FEW_ROWS), fall))]
     else:
         change = (table["estimate"] - table["source"]).abs().groupby(table["segment"], sort=False).max()
         order = change.sort_values(ascending=False, kind="stable").index
