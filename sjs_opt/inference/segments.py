@@ -190,7 +190,10 @@ def _refitted(reference: Reference, dropped: Sequence[str], added: Sequence[Fiel
         options = replace(
             options, bins={name: to for name, to in options.bins.items() if column_name(name) not in gone}
         )
-    if options.fixed_features is not None:
-        options = replace(options, shifted=[name for name in options.fixed_features if column_name(name) in features])
-    options = replace(options, subcells=[name for name in options.subcells if column_name(name) in features])
+
+    def left(names: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(name for name in names if column_name(name) in features)
+
+    shifted = options.shifted if options.fixed_features is None else left(options.fixed_features)
+    options = replace(options, shifted=shifted, subcells=left(options.subcells))
     return Reference.fit(replace(records, features=features), layout, options)
