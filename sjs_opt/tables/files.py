@@ -54,7 +54,7 @@ def read_text(path: Path, name: str, options: Options, expected: set[str]) -> Ta
 
 def _unpacked(path: Path, name: str) -> bytes:
     try:
-        return gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
+        return (gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()) or b"\n"
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"Cannot unpack {name}: {error}. Compress it again.") from error
 
@@ -97,29 +97,31 @@ def _cells(line: bytes, delimiter: str) -> list[str]:
 
 def _tight(data: bytes, delimiter: str) -> bytes:
     """Without the spaces before an opening quote, after which it would count as a letter."""
-    mark = delimiter.encode()
-    if b'"' not in data or mark + b' "' not in data:
+    if b'"' not in data or b' "' not in data:
         return data
-    return re.sub(rb'(?m)(^|%b) *("[^"]*(?:""[^"]*)*")' % re.escape(mark), rb"\1\2", data)
+    return re.sub(rb'(^|[\r\n%b]) *("[^"]*(?:""[^"]*)*")' % re.escape(delimiter.encode()), rb"\1\2", data)
 
 
 def _rows(body: bytes, delimiter: str, width: int, skipped: int, name: str) -> tuple[pa.Table, Ints]:
     """Every row from the header on, and the line on which each starts."""
-    wrong = None
+    quoted, wrong = b'"' in body, None
+    if quoted:
+        body += b"\r\n\r\n"  # an empty last row, unless a quote that never closes takes it in
     try:
         rows = _split(body, delimiter, width)
     except pa.ArrowInvalid:
         rows, wrong = _squared(body, delimiter, width)
     lines = np.arange(len(rows)) + skipped + 1
-    if b'"' in body and body.count(b"\n") + (not body.endswith(b"\n")) > len(rows):
-        breaks = np.add.reduce([np.asarray(pc.count_substring(column, "\n")) for column in rows.columns])
-        lines[1:] += breaks.cumsum()[:-1]
-        # A quote that never closes takes in the lines up to the next quote, or to the end.
-        if wrong is None and body.count(b'"') % 2:
-            swallowing = np.any([numerals.matches(column, r'(?s)\n.*"$') for column in rows.columns], axis=0)
-            swallowing[-1] |= rows.columns[-1][-1].as_py().count("\n") > 0 and not body.rstrip().endswith(b'"')
-            if swallowing.any():
-                raise InputError(f"A quote at line {lines[swallowing.argmax()]} of {name} never closes. Close it.")
+    broken = [column for column in rows.columns if quoted and _has_line_ends(column)]
+    for column in broken:
+        lines[1:] += np.asarray(pc.count_substring_regex(column, r"\r\n?|\n")).cumsum()[:-1]
+    if broken and wrong is None:
+        # An open quote takes in the lines up to the next quote, or to the end.
+        unclosed = np.any([numerals.matches(column, r'(?s)[\r\n].*"$') for column in broken], axis=0)
+        unclosed &= body.count(b'"') % 2 == 1
+        unclosed[-1] = rows.columns[-1][-1].as_py() != ""
+        if unclosed.any():
+            raise InputError(f"A quote at line {lines[unclosed.argmax()]} of {name} never closes. Close it.")
     if wrong is not None:
         raise InputError(
             f"The header of {name} has {width} columns, but line {lines[wrong.number - 1]} has {wrong.actual_columns}. "
@@ -129,11 +131,16 @@ def _rows(body: bytes, delimiter: str, width: int, skipped: int, name: str) -> t
     return rows, lines
 
 
+def _has_line_ends(column: pa.ChunkedArray) -> bool:
+    texts = (chunk.buffers()[2].to_pybytes() for chunk in column.chunks if len(chunk))
+    return any(b"\n" in text or b"\r" in text for text in texts)
+
+
 def _squared(body: bytes, delimiter: str, width: int) -> tuple[pa.Table, csv.InvalidRow | None]:
     """Allow for comments, delimiters at the ends of lines and unnamed row names. Also gives the first faulty row."""
     ragged: list[csv.InvalidRow] = []
     rows = _split(body, delimiter, width, ragged.append)
-    if len(ragged) > max(1, len(rows)) and all(row.actual_columns == width + 1 for row in ragged):
+    if len(ragged) > 1 and all(row.actual_columns == width + 1 for row in ragged):
         with suppress(pa.ArrowInvalid):
             wider = _split(delimiter.encode() + body, delimiter, width + 1)
             names = wider[0].filter(pc.not_equal(wider[0], ""))
@@ -142,6 +149,8 @@ def _squared(body: bytes, delimiter: str, width: int) -> tuple[pa.Table, csv.Inv
                 return wider, None
     named = max((place for place in range(width) if len(rows) and rows[place][0].as_py().strip()), default=0) + 1
     mended = [_mended(row.text, row.actual_columns, width, named, delimiter) for row in ragged]
+    if ragged and ragged[-1].number == len(rows) + len(ragged) and b'"' in body:
+        mended[-1] = None  # its quote never closes
     wrong = next((row for row, text in zip(ragged, mended, strict=True) if text is None), None)
     patch = "".join(f"{text or delimiter * (width - 1)}\n" for text in mended)
     is_ragged = np.zeros(len(rows) + len(ragged), bool)
@@ -156,7 +165,7 @@ def _mended(text: str, cells: int, width: int, named: int, delimiter: str) -> st
     if not text.strip(f'{delimiter} \t"') or (cells < named and text.lstrip().startswith("#")):
         return ""
     if cells < width:
-        return text + delimiter * (width - cells) if cells >= named and text.count('"') % 2 == 0 else None
+        return text + delimiter * (width - cells) if cells >= named else None
     kept, *rest = text.rsplit(delimiter, cells - width)
     return kept if all(cell.strip() in ("", '""') for cell in rest) else None
 

@@ -94,6 +94,9 @@ def read_scores(table: Table, spec: ScoreColumns) -> Floats:
 
 def most_probable(scores: Floats, preference: tuple[int, ...]) -> Ints:
     """Each row's best class. Of equal ones, the first in `preference` wins."""
+    if len(preference) == 2:  # several times as fast
+        first, second = preference
+        return np.where(scores[:, second] > scores[:, first], second, first)
     order = np.array(preference)
     return order[scores[:, order].argmax(axis=1)]
 

@@ -54,6 +54,11 @@ class Values:
 
     @cached_property
     def _factorised(self) -> tuple[Ints, pd.Index]:
+        if getattr(self.series.dtype, "storage", None) == "pyarrow" and isinstance(self.series.dtype, pd.StringDtype):
+            # As pandas would, without its three copies of the codes.
+            coded = pa.chunked_array(self.series.array.__arrow_array__()).dictionary_encode().combine_chunks()
+            codes = coded.indices.fill_null(-1) if coded.null_count else coded.indices
+            return codes.to_numpy(), pd.Index(pd.arrays.ArrowStringArray(coded.dictionary))
         try:
             return pd.factorize(self.series)
         except (TypeError, NotImplementedError):  # lists and dictionaries
@@ -108,7 +113,7 @@ class Values:
         new = sorted((name for name, place in places.items() if place < 0), key=natural)
         places.update((name, place) for place, name in enumerate(new, len(known)))
         lookup = np.array([-1 if name is None else places[name] for name in self.names] + [-1])
-        return Categories(lookup[self.codes], (*known, *new))
+        return Categories(lookup.take(self.codes), (*known, *new))
 
     @cached_property
     def _readings(self) -> tuple[Floats, Floats | None]:
@@ -161,7 +166,7 @@ class Values:
     def floats(self) -> Floats:
         """(rows,) NaN for whatever is no number. Read-only, as it may be the caller's own memory."""
         if not self.is_numeric:
-            return np.append(self.parsed, np.nan)[self.codes]
+            return np.append(self.parsed, np.nan).take(self.codes)
         series = self.series.dt.total_seconds() if self.series.dtype.kind == "m" else self.series
         plain = isinstance(series.dtype, np.dtype)
         return series.to_numpy(np.float64) if plain else series.to_numpy(np.float64, na_value=np.nan)

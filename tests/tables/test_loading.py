@@ -226,6 +226,8 @@ def test_wide_letters_without_a_mark_need_the_option(churn, read, tmp_path):
 def test_a_quote_that_takes_in_the_next_row(read, tmp_path):
     with pytest.raises(InputError, match="quote at line 3"):
         read(saved(tmp_path, 'churned,x\n0,"a"\n1,"b\n0,"c"\n1,"d"\n'), proba=None)
+    with pytest.raises(InputError, match="quote at line 4"):
+        read(saved(tmp_path, 'churned,x\r0,"a\rb"\r1,"cut of'), proba=None)
     path = saved(tmp_path, 'churned,x\n0,5" disk\n1,"b\nc"\n0, "d, ""e"""\n')
     assert read(path, proba=None).source["x"] == ['5" disk', "b c", 'd, "e"']
 
