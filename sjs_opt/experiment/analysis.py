@@ -36,7 +36,10 @@ class Runs(Selection):
             cells = [runs.where(**line)._cell(name, statistic) for _, name, runs in panels]
             if any(cells):
                 lines.append([*key, *cells])
-        header = [*("method" if name == "variant" else name for name in names), *self._header(measure, columns)]
+        header = [
+            *("method" if name == "variant" else describe(name).title for name in names),
+            *self._header(measure, columns),
+        ]
         partial = any(cell.endswith("]") for line in lines for cell in line[len(names) :])
         return self._table(Table(header, lines, len(names), "[k/n]: only k of the n runs have a value." * partial))
 

@@ -5,6 +5,7 @@ import tomllib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import fields
+from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ from sjs_opt.experiment import scenarios
 from sjs_opt.experiment.config import Method, Quick, Scenario, Section, Settings
 from sjs_opt.experiment.imports import resolve
 from sjs_opt.experiment.measures import MEASURES, RUN_COLUMNS
-from sjs_opt.experiment.plan import Study, tagged, variants
+from sjs_opt.experiment.plan import Study, solvers_of, tagged, variants
 from sjs_opt.experiment.writing import template_faults
 from sjs_opt.options import SOLVERS, Options, parse_options
 from sjs_opt.solvers import check_solver
@@ -112,8 +113,6 @@ def _method_faults(method: Method, study: Study) -> Iterator[str]:
         found = [of_one[tag] for of_one in tags if tag in of_one]
         hint = f"Its values are {listing(map(repr, dict.fromkeys(found)), 30)}." if found else "None has that tag."
         yield from (f"only: no scenario has {tag} = {value!r}. {hint}" for value in values if value not in found)
-    for variant, _ in variants(method) if method.calls_estimate else ():
-        yield from _solver_faults([variant.options["solver"]] if "solver" in variant.options else [])
     if method.solvers and "solver" in given:
         yield "give either solvers or the option 'solver'."
     if not method.target_labels and (method.choose_labels or method.label_draws > 1):
@@ -127,9 +126,10 @@ def _method_faults(method: Method, study: Study) -> Iterator[str]:
         return
     known = [field.name for field in fields(Options) if field.name not in SET_BY_RUNNER]
     yield from _unknown(given, [*known, *SET_BY_RUNNER])
-    for variant, _ in variants(method):
+    for (variant, _), solver in product(variants(method), solvers_of(method, study.settings)):
+        yield from _solver_faults([variant.options["solver"]] if "solver" in variant.options else [])
         # Added one at a time, so that a faulty value does not hide the next.
-        sound: dict[str, Any] = {}
+        sound: dict[str, Any] = {"solver": solver} if solver else {}
         for key in sorted(set(variant.options) & set(known), key=lambda key: (key != "method", key)):
             faults = list(_tried(parse_options, "label", sound | {key: variant.options[key]}))
             sound |= {} if faults else {key: variant.options[key]}

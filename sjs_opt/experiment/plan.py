@@ -77,7 +77,7 @@ def _runs(study: Study, scenario: Scenario, quick: bool) -> Iterator[Run]:
         if listed and all(scenario.tags.get(tag) in values for tag, values in method.only.items()):
             budgets = method.budgets[: study.settings.quick.values if quick else None]
             for variant, _ in variants(method.model_copy(update={"label_draws": 1}) if quick else method):
-                yield from (Run(variant, *rest) for rest in product(_solvers(method, study.settings), budgets))
+                yield from (Run(variant, *rest) for rest in product(solvers_of(method, study.settings), budgets))
 
 
 def variants(section: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
@@ -93,7 +93,7 @@ def variants(section: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
         yield section.model_copy(update={"name": name, "options": section.options | values, "vary": {}}), shown
 
 
-def _solvers(method: Method, settings: Settings) -> list[Any]:
+def solvers_of(method: Method, settings: Settings) -> list[Any]:
     """The study's solvers go to our own estimator alone: another function need not know the option."""
     if method.solvers is not None:
         return method.solvers or [None]

@@ -16,7 +16,8 @@ def mean_score(source, target, *, proba, seed, power=1, **roles):
     if (HERE / "stop").exists() and (HERE / "calls").stat().st_size > 3:
         raise KeyboardInterrupt
     means = {name: (target[column] ** power).mean() for name, column in proba.items()}
-    return {"priors": {name: mean / sum(means.values()) for name, mean in means.items()}}
+    priors = {name: mean / sum(means.values()) for name, mean in means.items()}
+    return {"priors": priors, "exponent": power, "first": next(iter(means.values()))}
 
 
 def vandal(source, target, **roles):

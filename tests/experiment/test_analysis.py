@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import ttest_rel
+from scipy.stats import sem, ttest_rel
 
 from sjs_opt.errors import InputError
 from sjs_opt.experiment.analysis import Runs
@@ -68,3 +68,54 @@ def test_the_scorer():
     row = score(answer, pair, None)
     assert {name: row[name] for name in expected} == pytest.approx(expected)
     assert score({"priors": dict.fromkeys(priors)}, pair, None)["answered"] == 0
+
+
+def test_errors_are_clustered_by_table():
+    by_table = np.array([1.0, 4.0, -2.0, 3.0])
+    frame = pd.DataFrame(
+        {"scenario": f"{table} {split}", "table": f"t{table}", "method": method, "solver": None, "repeat": 0}
+        | {"prior_error": 10 + (by_table[table] + split / 100 if method == "a" else 0)}
+        for table in range(4)
+        for split in range(-5, 6)
+        for method in "ab"
+    )
+    runs = Runs(frame, [])
+    assert runs.difference("prior_error", "a", "b") == pytest.approx((by_table.mean(), sem(by_table)))
+    assert runs.sign("prior_error", "a", "b") == 0
+    assert Runs(frame.drop(columns="table"), []).sign("prior_error", "a", "b") == 1
+    assert runs.where(table="t0").difference("prior_error", "a", "b")[1] == pytest.approx(sem(np.arange(11) / 100))
+
+
+def test_ties_are_not_ranked():
+    runs = runs_of(a=SECOND, b=FIRST, c=FIRST, d=SECOND[::-1])
+    assert runs.places("prior_error") == [["b", "c"], ["a", "d"]]
+    assert runs.compare("prior_error", "b", "c") == "the same for *b* and *c* in every case (7.00 points)"
+
+
+def test_a_standing_names_the_rivals_that_win():
+    runs = runs_of(ours=SECOND, better=FIRST, alike=SECOND[::-1], worse=2 * SECOND - FIRST)
+    assert runs.standing("prior_error", "ours") == (
+        "8.03 points: clearly above *better* (7.00); not clearly different from *alike* (8.03); "
+        "clearly below *worse* (9.06)"
+    )
+
+
+def test_a_refusal_has_no_coverage_and_a_miss_costs_forty_times_its_distance():
+    pair = synthetic(source_rows=10, target_rows=200)
+    refusal = score({"priors": {name: {"estimate": None, "lower": 0, "upper": 1} for name in "01"}}, pair, None)
+    assert not {"prior_covered", "prior_half_width", "prior_interval_score"} & set(refusal)
+    missed = {name: {"estimate": at, "lower": at + 0.01, "upper": at + 0.04} for name, at in pair.priors.items()}
+    assert score({"priors": missed}, pair, None)["prior_interval_score"] == pytest.approx(3 + 40)
+
+
+def test_a_method_cannot_score_itself():
+    pair = synthetic(source_rows=10, target_rows=200)
+    with pytest.raises(InputError, match="'prior_error' is a measure that the scorer computes"):
+        score({"priors": pair.priors, "prior_error": 0}, pair, None)
+
+
+def test_names_stay_text_in_latex():
+    exhibits = []
+    frame = pd.DataFrame({"scenario": "s", "method": [r"[a] 5% & \input{b}"], "solver": None, "repeat": 0, "gap": -1.0})
+    Runs(frame, exhibits).table("gap")
+    assert r"{[}a] 5\% \& \textbackslash{}input\{b\} & $-$1 \\" in exhibits[0].latex()

@@ -7,7 +7,7 @@ import pytest
 
 from sjs_opt import datasets
 from sjs_opt.errors import InputError
-from sjs_opt.experiment import report, run
+from sjs_opt.experiment import compare, report, run
 from sjs_opt.simulate import synthetic
 
 
@@ -176,9 +176,85 @@ def test_solvers_are_an_axis(config):
     )
     outcome = run(config)
     assert outcome.runs["solver"].tolist() == ["newton", "clarabel"]
+    assert outcome.runs["solver_used"].tolist() == ["newton", "clarabel"]
+    assert outcome.runs["gap"].between(0, 1e-5).all()
     assert outcome.runs["right_features"].tolist() == [1, 1]
     assert outcome.runs["prior_error"][0] == pytest.approx(outcome.runs["prior_error"][1], abs=0.02)
     assert "known (clarabel)" in (outcome.folder / "report.md").read_text()
+
+
+def test_a_row_names_the_solver_that_took_over(config):
+    config.write_text(
+        """
+        repeats = 1
+        scenarios = [{ name = "label", options = { rows = 300, kind = "label" } }]
+        [[methods]]
+        name = "cut short"
+        solvers = ["scs"]
+        options = { method = "sees-c", shifted = [], solver_options = { max_iters = 2 } }
+        """
+    )
+    assert run(config).runs[["solver", "solver_used"]].to_numpy().tolist() == [["scs", "newton"]]
+
+
+def test_a_methods_further_numbers_are_kept(config):
+    outcome = run(config)
+    assert outcome.runs.query("method == 'mean score'")["exponent"].tolist() == [1] * 6
+    assert "## Further numbers\n\n| method | exponent | first |" in (outcome.folder / "report.md").read_text()
+
+
+def test_labels_by_budget(config):
+    labelled = "target_labels = [20, 300]\nlabel_draws = 2"
+    config.write_text(
+        f"""
+        repeats = 1
+        scenarios = [{{ name = "joint", options = {{ rows = 300, levels = [2, 3], numeric = 0 }} }}]
+        [[methods]]
+        name = "chosen"
+        choose_labels = true
+        {labelled}
+        [[methods]]
+        name = "PPI++"
+        call = "sjs_opt.experiment.peers:ppi"
+        {labelled}
+        """
+    )
+    outcome = run(config)
+    assert outcome.runs["target_labels"].tolist() == [20, 300, 20, 300]
+    assert (outcome.runs["prior_error"] < 0.05).tolist() == [False, True, False, True]
+    assert "PPI++ (20 labels)" in (outcome.folder / "report.md").read_text()
+
+
+def test_two_runs_are_compared_case_by_case(config):
+    before = run(config, out="a").runs
+    config.write_text(config.read_text().replace('mean_score"', 'mean_score"\noptions = { power = 3 }'))
+    after = run(config, out="b").runs
+    comparison = compare("a", "b")
+    found = comparison.differences.query("measure == 'prior_error'").set_index("method")
+    paired = (after["prior_error"] - before["prior_error"])[before["method"] == "mean score"]
+    assert found.loc["mean score", ["difference", "error"]].tolist() == pytest.approx([paired.mean(), paired.sem()])
+    assert found["changed"].tolist() == [True, False]
+    assert "| mean score | error in the priors (points) | 6 |" in str(comparison)
+    assert "| no shift | error" not in str(comparison)
+
+    config.write_text("seed = 1" + config.read_text())
+    with pytest.raises(InputError, match="share no run"):
+        compare("a", run(config, out="c").folder)
+
+
+def test_tables_and_figures_for_a_paper_stay_up_to_date(config):
+    config.write_text(
+        """report = '{{ runs.table("prior_error") }} {{ runs.dots("prior_error") }}'""" + config.read_text()
+    )
+    folder = run(config).folder
+    report(folder, latex=True, figures="pdf")
+    report(folder, figures="svg")
+    names = ("table-1.tex", "figure-1.pdf", "figure-1.svg")
+    before = [(folder / name).read_bytes() for name in names]
+    assert [mark in content for mark, content in zip((rb"$\pm$", b"%PDF", b"<svg"), before, strict=True)] == [True] * 3
+    config.write_text(config.read_text().replace("300", "200"))
+    run(config)
+    assert not set(before) & {(folder / name).read_bytes() for name in names}
 
 
 def test_all_faults_are_listed_before_any_work(config):

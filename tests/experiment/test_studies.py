@@ -1,16 +1,14 @@
 import json
 import re
 import tomllib
-from itertools import product
 from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
 import pytest
 
-import sjs_opt
-from sjs_opt.exact import Law
-from sjs_opt.experiment import counterexample, peers, report, run
+from sjs_opt.datasets import HELD_OUT
+from sjs_opt.experiment import counterexample, report, run, solver_trials
 from sjs_opt.experiment.misfit import Misfits
 from sjs_opt.options import PARTS
 from sjs_opt.simulate import synthetic
@@ -58,12 +56,11 @@ def test_the_guides_examples_run(tmp_path):
         exec(code, {})
 
 
-@pytest.mark.parametrize(("peer", "kind"), [(peers.quapy, "label"), (peers.domain_classifier, "covariate")])
-def test_a_peer_is_right_under_its_own_assumption(peer, kind):
-    pair = synthetic(kind, signal=1.5, strength=1.5)
-    answer = peer(pair.source, pair.target, **pair.options)
-    assert abs(pair.source["y"].mean() - pair.priors["1"]) > 0.08
-    assert answer["priors"][1] == pytest.approx(pair.priors["1"], abs=0.03)
+def test_the_real_shifts_are_on_held_out_tables_which_are_all_credited():
+    scenarios = tomllib.loads((ROOT / "experiments" / "real-shifts.toml").read_text("utf-8"))["scenarios"]
+    assert sorted(scenario["options"]["table"] for scenario in scenarios) == sorted(HELD_OUT)
+    credits = (ROOT / "docs" / "simulate.md").read_text("utf-8")
+    assert [name for name, recipe in HELD_OUT.items() if f"| `{name}` | `{recipe.origin}` |" not in credits] == []
 
 
 def plain_misfit(source, target, axis):
@@ -76,22 +73,43 @@ def plain_misfit(source, target, axis):
     return 1000 * cp.Problem(divergence, [cp.sum(fitted) == 1]).solve(solver="CLARABEL")
 
 
-def test_the_counter_example_to_scoring_on_own_tables():
-    # Rows are x1, x2, x3 from 000 to 111: the source's counts of each class, and the target's count.
-    rows = [[1, 8, 7], [2, 3, 6], [4, 5, 9], [4, 6, 9], [4, 7, 9], [9, 2, 5], [2, 3, 5], [2, 7, 4]]
-    counts = np.array(rows, float).reshape(2, 2, 2, 3)
-    source, observed = Law(("x1", "x2", "x3"), counts[..., :2]), counts[..., 2]
-    target = Law(source.features, observed[..., None] * source.posteriors)
-    misfits = [plain_misfit(counts[..., :2], observed, axis) for axis in range(3)]
-    assert [Misfits(source, target, 1).of([name]) for name in source.features] == pytest.approx(misfits, abs=1e-3)
+def plain_minimum(source, target, axis, tables):
+    """Eq. (24b) with squares. Each table is a list of features, to be crossed with the predicted class."""
+    levels, predicted = np.indices(target.shape).reshape(3, 8), source.reshape(8, 2).argmax(axis=1)
+    weights = cp.Variable((2, 2), nonneg=True)
+    fitted = cp.sum(cp.multiply(source.reshape(8, 2) / source.sum(), weights[levels[axis]]), axis=1)
+    squares = 0
+    for table in tables:
+        entry = np.unique([predicted, *levels[table]], axis=1, return_inverse=True)[1].ravel()
+        squares += cp.sum_squares(np.eye(8)[entry].T @ (fitted - target.ravel() / target.sum()))
+    return cp.Problem(cp.Minimize(squares), [cp.sum(fitted) == 1]).solve(solver="CLARABEL")
 
-    def chosen(selection):
-        tables = source.table(posteriors=source), target.table(labelled=False, posteriors=source)
-        options = {"label": "y", "proba": "p_1", "ignore": ["p_0"], "weight": "count", "method": "sees-d"}
-        (name,) = sjs_opt.estimate(*tables, selection=selection, **options).shift.features
-        return source.features.index(name)
 
-    assert chosen("common-table") == np.argmin(misfits)
-    assert misfits[chosen("own-tables")] > 1.5 * min(misfits)
-    found = json.loads(counterexample.search()["laws"])[1:]
-    assert found == [[*x, *counts[x]] for x in product((0, 1), repeat=3)]
+def test_the_counter_example_holds_for_the_minima():
+    found = counterexample.search()
+    counts = np.array(json.loads(found["laws"])[1:], float)[:, 3:].reshape(2, 2, 2, 3)
+    source, target = counts[..., :2], counts[..., 2]
+    own_tables = [plain_minimum(source, target, axis, [[axis, other] for other in range(3)]) for axis in range(3)]
+    common = [plain_minimum(source, target, axis, [[0, 1, 2]]) for axis in range(3)]
+    misfits = [plain_misfit(source, target, axis) for axis in range(3)]
+    names, minimised, evaluated, _, printed_misfits = zip(*json.loads(found["scores"])[1:], strict=True)
+    assert minimised == pytest.approx(own_tables, rel=5e-3)
+    assert printed_misfits == pytest.approx(misfits, rel=5e-3)
+    assert names[np.argmin(common)] == names[np.argmin(misfits)] == found["minimiser"]
+    assert names[np.argmin(own_tables)] == names[np.argmin(evaluated)] == found["own_choice"] != found["minimiser"]
+
+
+def test_a_larger_set_is_not_judged_against_smaller_ones():
+    pair = synthetic(numeric=0, levels=[2, 2, 3], diffuse=1, source_rows=10, target_rows=10)
+    misfits = Misfits.behind(pair)
+    assert sorted(misfits.judge([name])["missed"] for name in pair.features) == [0, 1, 1]
+    assert list(misfits.judge(pair.features[:2])) == ["misfit"]
+
+
+@pytest.mark.parametrize("solver", ["newton", "clarabel", "ecos", "scs"])
+def test_every_solver_gets_the_chance_to_certify(solver):
+    if solver == "ecos":
+        pytest.importorskip("ecos")
+    row = solver_trials.attempt(solver_trials.problems("least squares", rows=200), solver, gap=1e-8)
+    assert row["certified"]
+    assert row["solver_seconds"] > 0

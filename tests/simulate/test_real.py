@@ -7,7 +7,7 @@ from scipy.stats import chi2_contingency
 
 from sjs_opt import datasets
 from sjs_opt.errors import InputError
-from sjs_opt.simulate import inject, split
+from sjs_opt.simulate import inject, split, stream
 
 ADULT = {"label": "income", "proba": {"<=50K": "p_<=50K", ">50K": "p_>50K"}}
 
@@ -82,3 +82,15 @@ def test_a_split_with_a_trained_model_of_six_classes():
 def test_bad_options(adult, options, message):
     with pytest.raises(InputError, match=message):
         split(adult, **{"by": "sex", "source": ["Male"], "target": ["Female"], **ADULT, **options})
+
+
+def test_a_stream_gives_the_earlier_periods_with_their_labels():
+    table = pd.DataFrame({"week": np.arange(1000) // 200, "x": np.arange(1000), "y": np.arange(1000) % 2})
+    options = {"by": "week", "source": [0], "label": "y", "train_rows": 50, "periods": [[1], [2], [3], [4]]}
+    pair = stream(table, period=3, **options)
+    assert [set(rows["x"] // 200) for rows in (pair.source, *pair.history, pair.target)] == [{0}, {1}, {2}, {3}]
+    assert all(list(rows) == list(pair.source) and rows["y"].eq(rows["x"] % 2).all() for rows in pair.history)
+    with pytest.raises(InputError, match="from 1 to 4"):
+        stream(table, period=0, **options)
+    with pytest.raises(InputError, match="share rows"):
+        stream(table, period=2, **options | {"periods": [[0], [1]]})
