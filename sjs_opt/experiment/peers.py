@@ -15,35 +15,38 @@ from sjs_opt.experiment.learners import calibrated, target_odds
 from sjs_opt.simulate import Pair
 
 Answer = dict[str, Any]
-Table = pd.DataFrame
 
 
-def source_figures(source: Table, target: Table, *, seed: int = 0, **roles: Any) -> Answer:
+def source_figures(source: pd.DataFrame, target: pd.DataFrame, *, seed: int = 0, **roles: Any) -> Answer:
     """Assume that nothing changed."""
     return _reweighted(_labelled(source, **roles), np.ones(len(source)))
 
 
 def calibrated_scores(
-    source: Table, target: Table, *, calibration: str = "logistic", seed: int = 0, **roles: Any
+    source: pd.DataFrame, target: pd.DataFrame, *, calibration: str = "logistic", seed: int = 0, **roles: Any
 ) -> Answer:
     """Calibrate the model's scores on the source, and take them for the target's posteriors: the idea of CBPE."""
     pair = _labelled(source, **roles)
     return _expected(pair, target, calibrated(pair, target, calibration))
 
 
-def pape(source: Table, target: Table, *, calibration: str = "logistic", seed: int = 0, **roles: Any) -> Answer:
+def pape(
+    source: pd.DataFrame, target: pd.DataFrame, *, calibration: str = "logistic", seed: int = 0, **roles: Any
+) -> Answer:
     """PAPE (arXiv:2401.08348): as `calibrated_scores`, with the source's rows weighted to look like the target's."""
     pair = _labelled(source, **roles)
     return _expected(pair, target, calibrated(pair, target, calibration, target_odds(pair, target, seed)))
 
 
-def domain_classifier(source: Table, target: Table, *, seed: int = 0, **roles: Any) -> Answer:
+def domain_classifier(source: pd.DataFrame, target: pd.DataFrame, *, seed: int = 0, **roles: Any) -> Answer:
     """Covariate weighting: the source's figures, with its rows weighted to look like the target's."""
     pair = _labelled(source, **roles)
     return _reweighted(pair, target_odds(pair, target, seed))
 
 
-def quapy(source: Table, target: Table, *, quantifier: str = "EMQ", seed: int = 0, **roles: Any) -> Answer:
+def quapy(
+    source: pd.DataFrame, target: pd.DataFrame, *, quantifier: str = "EMQ", seed: int = 0, **roles: Any
+) -> Answer:
     """One of QuaPy's aggregative quantifiers, on a logistic recalibration of the model's scores.
 
     QuaPy gives priors alone, so the metrics are those of the source with its classes reweighted to them.
@@ -59,32 +62,34 @@ def quapy(source: Table, target: Table, *, quantifier: str = "EMQ", seed: int = 
     return _reweighted(pair, ratio(priors, np.bincount(labels, minlength=len(priors)) / len(labels))[labels])
 
 
-def labels_alone(source: Table, target: Table, *, seed: int = 0, **options: Any) -> Answer:
+def labels_alone(source: pd.DataFrame, target: pd.DataFrame, *, seed: int = 0, **options: Any) -> Answer:
     """Count the target's labelled rows and nothing else."""
     return _rectified(source, target, powered=False, **options)
 
 
-def ppi(source: Table, target: Table, *, seed: int = 0, **options: Any) -> Answer:
+def ppi(source: pd.DataFrame, target: pd.DataFrame, *, seed: int = 0, **options: Any) -> Answer:
     """PPI++ (Angelopoulos, Duchi and Zrnic, arXiv:2311.01453), with the calibrated scores as its predictions."""
     return _rectified(source, target, powered=True, **options)
 
 
-def last_period(source: Table, target: Table, *, history: list[Table], **options: Any) -> Answer:
+def last_period(source: pd.DataFrame, target: pd.DataFrame, *, history: list[pd.DataFrame], **options: Any) -> Answer:
     """The figures of the last period whose labels have arrived."""
     return source_figures(history[-1], target, **options)
 
 
-def recalibrated(source: Table, target: Table, *, history: list[Table], pooled: bool = False, **options: Any) -> Answer:
+def recalibrated(
+    source: pd.DataFrame, target: pd.DataFrame, *, history: list[pd.DataFrame], pooled: bool = False, **options: Any
+) -> Answer:
     """`calibrated_scores`, calibrated on the last labelled period or, if `pooled`, on all of them."""
     return calibrated_scores(pd.concat(history if pooled else history[-1:], ignore_index=True), target, **options)
 
 
-def recent_pape(source: Table, target: Table, *, history: list[Table], **options: Any) -> Answer:
+def recent_pape(source: pd.DataFrame, target: pd.DataFrame, *, history: list[pd.DataFrame], **options: Any) -> Answer:
     """`pape`, with the last labelled period as its source."""
     return pape(history[-1], target, **options)
 
 
-def monitor(source: Table, target: Table, *, history: list[Table], **options: Any) -> Answer:
+def monitor(source: pd.DataFrame, target: pd.DataFrame, *, history: list[pd.DataFrame], **options: Any) -> Answer:
     """The default monitor's last period, once the labels of those before it have arrived."""
     days = pd.date_range("2000-01-01", periods=len(history) + 1)
     periods = (rows.assign(**{"day seen": day}) for rows, day in zip([*history, target], days, strict=True))
@@ -105,9 +110,15 @@ def quantifiers() -> Any:
 
 
 def _labelled(
-    table: Table, label: str, proba: dict[Hashable, str] | None = None, positive: Hashable | None = None
+    table: pd.DataFrame,
+    label: str,
+    proba: dict[Hashable, str] | None = None,
+    positive: Hashable | None = None,
+    weight: str | None = None,
 ) -> Pair:
     """The table as its own target, for its priors and metrics."""
+    if weight:
+        raise InputError("The baselines need tables of single rows, not exact laws.")
     return Pair(table, table.drop(columns=label), table[label], label, proba, positive)
 
 
@@ -116,7 +127,7 @@ def _reweighted(pair: Pair, weights: Floats) -> Answer:
     return {"priors": priors, "metrics": pair.measure(pair.source, pair.labels, weights)}
 
 
-def _expected(pair: Pair, target: Table, posteriors: Floats) -> Answer:
+def _expected(pair: Pair, target: pd.DataFrame, posteriors: Floats) -> Answer:
     """The target's figures if each row is in each class with these probabilities."""
     rows, classes = np.divmod(np.arange(posteriors.size), len(pair.classes))
     return {
@@ -127,8 +138,8 @@ def _expected(pair: Pair, target: Table, posteriors: Floats) -> Answer:
 
 
 def _rectified(
-    source: Table,
-    target: Table,
+    source: pd.DataFrame,
+    target: pd.DataFrame,
     powered: bool,
     use_target_labels: bool = False,
     label_chance: str | None = None,

@@ -53,7 +53,7 @@ def make(maker: str, options: dict[str, Any], seed: int, folder: Path) -> Any:
 
 def option_names(maker: str) -> list[str]:
     """The options of one of our makers, with those that it passes on."""
-    function = {"synthetic": simulate.Population, "stream": simulate.split}.get(maker, MAKERS[maker])
+    function: Any = {"synthetic": simulate.Population, "stream": simulate.split}.get(maker, MAKERS[maker])
     parameters = {**signature(MAKERS[maker]).parameters, **signature(function).parameters}
     return ["rows", *(name for name, parameter in parameters.items() if parameter.kind is not parameter.VAR_KEYWORD)]
 

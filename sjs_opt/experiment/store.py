@@ -86,7 +86,10 @@ def _parsed(path: Path) -> pd.DataFrame:
     try:
         runs = pd.read_csv(path, keep_default_na=False, na_values=[""], dtype=text, low_memory=False)
     except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path}: {error}. Give a folder that `sjs-opt experiment run` wrote.") from None
+        raise InputError(
+            f"Cannot read {path}: {error}. Give a folder that `sjs-opt experiment run` wrote; "
+            "if that was interrupted, run it again."
+        ) from None
     if runs.empty or not set(ALWAYS) <= set(runs):
         raise InputError(f"{path} is not the runs table of a study. Choose another folder.")
     if (runs["format"] != FORMAT).any():

@@ -1,7 +1,7 @@
 """Names and tables as Markdown or LaTeX, in which a user's text stays text."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sjs_opt.experiment.measures import plain
@@ -26,8 +26,8 @@ class Bold(Figures):
 class Table:
     """The first `names` columns go left, and the numbers right."""
 
-    header: list[object]
-    rows: list[list[object]]
+    header: Sequence[object]
+    rows: Sequence[Sequence[object]]
     names: int = 1
     note: str = ""
 
