@@ -1,14 +1,15 @@
 """The entry points: `estimate()`, and `ShiftEstimator` for many targets."""
 
 from collections.abc import Iterable
+from os import PathLike
 from typing import Any
 
 from sjs_opt.errors import InputError
 from sjs_opt.inference.source import Source
 from sjs_opt.methods import method_named
+from sjs_opt.monitor.cut import Cut
 from sjs_opt.monitor.monitoring import Monitoring
-from sjs_opt.monitor.periods import Cut
-from sjs_opt.monitor.run import run_monitor
+from sjs_opt.monitor.run import Request, run_monitor
 from sjs_opt.options import Options, parse_options
 from sjs_opt.result import Result
 from sjs_opt.solvers import check_solver
@@ -71,17 +72,22 @@ class ShiftEstimator:
         realised: bool = False,
         day_first: bool | None = None,
         timezone: str | None = None,
+        history: str | PathLike[str] | None = None,
+        id: Any = None,
+        labels: Any = None,
     ) -> Monitoring:
         """An estimate for each period of the target. docs/monitor.md has the details.
 
-        - `by`: a column whose values are the periods. Or `time`, a column of dates, with `every`: "week", "month", ...
+        - `by`: a column of batches or segments. Or `time`, a column of dates, with `every`: "week", "month", ...
         - `alerts`: such as "accuracy<0.8" or "prior:yes>30%". One fires when the whole interval is past its threshold.
         - `realised`: show what the target's labels give. This does not change the estimates.
         - `day_first`: how to read 01/02/2024, if the column's other dates do not settle it.
         - `timezone`: where to move times that have an offset. By default each is taken as it is written.
+        - `history`: a file that keeps the periods between runs. Each run then takes only the new rows.
+        - `id`: a column that names each row. `labels`: a table with the id and the label of rows seen before.
         """
         cut = Cut.of(by, time, every, day_first, timezone)
-        return run_monitor(self._given_source(), target, cut, alerts, bool(realised))
+        return run_monitor(self._given_source(), target, Request(cut, alerts, bool(realised), history, id, labels))
 
     def _given_source(self) -> Source:
         if self._source is None:

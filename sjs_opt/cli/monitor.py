@@ -1,14 +1,15 @@
 """sjs-opt monitor."""
 
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from sjs_opt.cli.flags import MANY, OUTPUT, Flags, Output
+from sjs_opt.cli.flags import ALERT_FIRED, MANY, OUTPUT, Flags, Output
 from sjs_opt.errors import InputError
 
 PERIODS = Parameter(group=Group("Periods and alerts", sort_key=0))
-ALERT_FIRED = 3
+HISTORY = Parameter(group=Group("History and late labels", sort_key=0))
 
 
 def monitor(
@@ -24,6 +25,9 @@ def monitor(
     month_first: Annotated[bool, PERIODS] = False,
     timezone: Annotated[str | None, PERIODS] = None,
     alert: Annotated[list[str] | None, MANY, PERIODS] = None,
+    history: Annotated[Path | None, HISTORY] = None,
+    id: Annotated[str | None, HISTORY] = None,
+    labels: Annotated[Path | None, HISTORY] = None,
     realised: Annotated[bool, Parameter(group=OUTPUT)] = False,
     json: Annotated[bool, Parameter(group=OUTPUT)] = False,
     report: Output = None,
@@ -38,7 +42,7 @@ def monitor(
     target
         The table to cut into periods; also a folder or glob of Parquet files that fits in memory.
     by
-        A column of the target; each of its values is a period.
+        A column of the target; each of its values is a batch or a segment.
     time
         A column of dates in the target, to cut by the calendar.
     every
@@ -50,7 +54,14 @@ def monitor(
     timezone
         Such as Europe/Paris: move times that have an offset there. Default: each as it is written.
     alert
-        Such as "accuracy<0.8" or "prior:yes>30%". It fires when the whole interval is past the threshold.
+        Such as "accuracy<0.8", "prior:yes>30%", "recall:yes<0.5", "value<0", "lead:rival>0" or "segment:f1<0.5".
+        It fires when the whole interval is past the threshold.
+    history
+        A file that keeps the periods between runs. Give only the new rows; only new or changed periods set status 3.
+    id
+        A column that names each row. It is never a feature.
+    labels
+        A table with the id and the label of rows that this or an earlier run has seen.
     realised
         Show what the target's labels give, beside estimates that do not use them.
     json
@@ -60,30 +71,30 @@ def monitor(
     table
         Write a row for each period and quantity, as CSV, TSV or Parquet.
     """
-    from sjs_opt.cli.output import show
-    from sjs_opt.estimator import awaiting_target
+    from sjs_opt.cli.output import check_distinct, show
+    from sjs_opt.estimator import ShiftEstimator
+    from sjs_opt.inference.source import Source
+    from sjs_opt.monitor.cut import Cut
+    from sjs_opt.monitor.monitoring import Monitoring
+    from sjs_opt.monitor.run import Request, run_monitor
     from sjs_opt.report import REPORT_FORMATS
     from sjs_opt.tables import TABLE_FORMATS, check_output
 
     if day_first and month_first:
         raise InputError("--day-first and --month-first contradict each other. Leave one out.")
+    check_distinct([report, table, history])
     for path, formats in ((report, REPORT_FORMATS), (table, TABLE_FORMATS)):
         if path:
-            check_output(path, (source, target), formats)
+            check_output(path, (source, target, labels), formats)
 
-    monitoring = awaiting_target(source, **flags.options(source)).monitor(
-        target,
-        by=by,
-        time=time,
-        every=every,
-        alerts=alert,
-        realised=realised,
-        day_first=day_first if day_first or month_first else None,
-        timezone=timezone,
-    )
-    if report:
-        monitoring.report(report)
-    if table:
-        monitoring.write_table(table)
-    show(monitoring.to_dict() if json else monitoring.to_text(warnings=False), monitoring.warnings)
-    return ALERT_FIRED if monitoring.fired else 0
+    def deliver(monitoring: Monitoring) -> None:
+        if report:
+            monitoring.report(report)
+        if table:
+            monitoring.write_table(table)
+        show(monitoring.to_dict() if json else monitoring.to_text(warnings=False), monitoring.warnings)
+
+    options = ShiftEstimator(**flags.options(source)).options
+    cut = Cut.of(by, time, every, day_first if day_first or month_first else None, timezone)
+    request = Request(cut, alert, realised, history, id, labels)
+    return ALERT_FIRED if run_monitor(Source(source, options), target, request, deliver).fired else 0

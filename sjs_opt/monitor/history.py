@@ -1,4 +1,4 @@
-"""The periods' estimates as plain data."""
+"""All periods of a run, as tables and as JSON."""
 
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -7,123 +7,217 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sjs_opt.arrays import Bools
+from sjs_opt.arrays import Bools, Floats
 from sjs_opt.errors import Note
-from sjs_opt.monitor.alerts import FIRED, Alert
-from sjs_opt.report.findings import Findings, plain
+from sjs_opt.monitor.notes import period_notes
+from sjs_opt.monitor.period import ESTIMATE, IDENTIFIED, SOURCE, UPPER, Part, Period, mark
+from sjs_opt.monitor.rules import FIRED, STATE_COLUMNS, UNDECIDED, Alert
+from sjs_opt.monitor.subjects import Subject, by_name, from_names
+from sjs_opt.report.findings import ROW, plain
+from sjs_opt.report.segments import worst_first
 
 FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Period:
-    name: str
-    start: str | None
-    follows: bool
-    rows: float
-    findings: Findings | None = None
-    error: str | None = None  # why there are no findings
-    labelled_rows: float = 0
-    realised: tuple[float, ...] | None = None  # the priors, then the metrics, on the labelled rows
-
-
-@dataclass(frozen=True)
 class History:
-    """At least one period has findings."""
+    """At least one period has an estimate."""
 
     column: str
+    segment_columns: tuple[str, ...]
+    about: dict[str, Any]  # method, level, label, positive
+    source_rows: float
+    subjects: tuple[Subject, ...]
     periods: tuple[Period, ...]
     alerts: tuple[Alert, ...]
     realised: bool
-    warnings: tuple[Note, ...]  # on the whole target
+    uses_labels: bool
+    notes: tuple[Note, ...]  # on the files of this run
+    first: dict[str, Any]  # by period: its figures when first seen, where a store has kept them
+    reported: dict[str, Any] | None  # by period: what earlier runs have shown of it; None without a store
 
-    @property
+    @cached_property
+    def in_sequence(self) -> bool:
+        """Whether `column` cuts the target into periods rather than segments."""
+        shared = any(period.whole and period.whole.basis and not period.place.missing for period in self.periods)
+        return not shared and any(period.place.number is not None for period in self.periods)
+
+    @cached_property
     def latest(self) -> Period:
         """The last sizeable period; that of the rows without a date only if there is no other."""
         estimated = [period for period, sizeable in zip(self.periods, self.sizeable, strict=True) if sizeable]
-        return ([period for period in estimated if period.start] or estimated)[-1]
+        return ([period for period in estimated if not period.place.missing] or estimated)[-1]
 
     @cached_property
     def sizeable(self) -> Bools:
-        """Summaries leave out periods without findings, and those under a tenth of the usual size."""
-        rows = np.array([period.rows if period.findings else np.nan for period in self.periods])
+        """Summaries leave out periods without an estimate, and those under a tenth of the usual size."""
+        rows = np.array([period.rows if period.whole else np.nan for period in self.periods])
         return rows >= np.nanmedian(rows) / 10
 
-    @property
-    def example(self) -> Findings:
-        """For what all periods share: the classes, the metrics and the source's values."""
-        assert self.latest.findings
-        return self.latest.findings
+    @cached_property
+    def warnings(self) -> tuple[Note, ...]:
+        return (*period_notes(self.periods, self.column, self.segment_columns, self.uses_labels), *self.notes)
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        blank = _quantities(self.example).assign(estimate=np.nan, lower=np.nan, upper=np.nan, identified=False)
-        tables = []
-        for period in self.periods:
-            own = _quantities(period.findings) if period.findings else blank.copy()
-            own.insert(0, "period", period.name)
-            own.insert(1, "rows", period.rows)
-            if self.realised:
-                own["realised"] = np.nan if period.realised is None else np.array(period.realised)
-            tables.append(own)
-        return pd.concat(tables, ignore_index=True)
+        names = [(period.name, period.rows) for period in self.periods]
+        return self._table(pd.DataFrame(names, columns=["period", "rows"]), [each.whole for each in self.periods])
 
-    def series(self, quantity: str, name: str) -> pd.DataFrame:
-        """One quantity, with a row for each period."""
-        return self.table[(self.table["quantity"] == quantity) & (self.table["name"] == name)].reset_index(drop=True)
+    @cached_property
+    def first_table(self) -> pd.DataFrame:
+        figures = np.hstack([self.first_figures(period) for period in self.periods])
+        return self.table.assign(**dict(zip(ROW, figures, strict=True))).astype({"identified": bool})
+
+    @cached_property
+    def segments(self) -> pd.DataFrame:
+        """Within a period, the worst segment comes first."""
+        found = [(each, name, each.segments[name]) for each in self.periods for name in self.worst_segments[each.name]]
+        names = [(period.name, name, part.rows) for period, name, part in found]
+        return self._table(pd.DataFrame(names, columns=["period", "segment", "rows"]), [part for *_, part in found])
+
+    @cached_property
+    def worst_segments(self) -> dict[str, list[str]]:
+        return {period.name: self.worst_first(period.segments) for period in self.periods}
+
+    def worst_first(self, parts: dict[str, Part]) -> list[str]:
+        if len(parts) < 2:
+            return list(parts)
+        names = pd.DataFrame({"segment": list(parts), "rows": [part.rows for part in parts.values()]})
+        table = self._table(names, list(parts.values()))
+        return list(worst_first(table[table["quantity"].isin(["prior", "metric"])])["segment"].unique())
+
+    def series(self, subject: Subject, segment: str | None = None) -> pd.DataFrame:
+        """One subject, with a row for each period. Without a `segment`, `first_...` are the first estimate's."""
+        at, parts = self.subjects.index(subject), [period.parts.get(segment) for period in self.periods]
+        figures = np.array([self._figures(part)[:, at] for part in parts])
+        series = pd.DataFrame(figures, columns=[*ROW, "realised"]).astype({"identified": bool})
+        for name in ROW[1:4]:
+            first = self.first_table[name].to_numpy()[at :: len(self.subjects)]
+            series[f"first_{name}"] = first if segment is None else np.nan
+        return series.assign(period=[period.name for period in self.periods])
+
+    def first_figures(self, period: Period) -> Floats:
+        """Without a store, those before the period's own labels."""
+        if period.name in self.first:
+            figures = from_names(self.subjects, self.first[period.name])
+            figures[IDENTIFIED] = np.nan_to_num(figures[IDENTIFIED])
+            return figures
+        return period.whole.ahead if period.whole else self._figures(None)[:-1]
 
     @cached_property
     def states(self) -> pd.DataFrame:
         rows = [
-            (row.period, alert.text, alert.state(row.lower, row.upper), row.estimate, row.lower, row.upper)
-            for alert in self.alerts
-            for row in self.series(alert.quantity, alert.name).itertuples()
+            (period.name, alert.text, *self._judged(alert, period)) for alert in self.alerts for period in self.periods
         ]
-        return pd.DataFrame(rows, columns=["period", "alert", "state", "estimate", "lower", "upper"])
+        table = pd.DataFrame(rows, columns=["period", *STATE_COLUMNS, "labels_needed", "segment"])
+        table = table.astype({"labels_needed": float})
+        return table if any(alert.of_segments for alert in self.alerts) else table.drop(columns="segment")
 
-    def states_of(self, alert: Alert) -> np.ndarray:
-        return self.states["state"][self.states["alert"] == alert.text].to_numpy()
+    def states_of(self, alert: Alert) -> pd.DataFrame:
+        return self.states[self.states["alert"] == alert.text].reset_index(drop=True)
+
+    @cached_property
+    def unreported(self) -> dict[str, Any]:
+        """Of each new or changed period: marks of its figures, without and with the past, and the fired alerts."""
+        fired = self.states[self.states["state"] == FIRED].groupby("period")["alert"].agg(list)
+        unreported = {}
+        for period in self.periods:
+            marks = {
+                kind: mark(period.rows, *(getattr(part, kind) for part in period.parts.values()))
+                for kind in ("alone", "figures")
+            }
+            before = (self.reported or {}).get(period.name, {})
+            if any(before.get(kind) != marks[kind] for kind in marks):
+                unreported[period.name] = marks | {"fired": fired.get(period.name, [])}
+        return unreported
+
+    @cached_property
+    def newly_fired(self) -> dict[str, list[str]]:
+        """By period. Where only earlier periods' labels have moved it, an alert that has fired does not fire again."""
+        found = {}
+        for name, now in self.unreported.items():
+            before = (self.reported or {}).get(name, {})
+            known = before["fired"] if before.get("alone") == now["alone"] else []
+            if alerts := [text for text in now["fired"] if text not in known]:
+                found[name] = alerts
+        return found
 
     def to_dict(self) -> dict[str, Any]:
-        states = {alert.text: self.states_of(alert) for alert in self.alerts}
-        tables = dict(list(self.table.groupby("period", sort=False)))
-        periods = []
-        for place, period in enumerate(self.periods):
-            own, findings = tables[period.name].drop(columns=["period", "rows"]).set_index("name"), period.findings
-            quantity = own.pop("quantity")
-            periods.append(
-                {
-                    "period": period.name,
-                    "start": period.start,
-                    "rows": period.rows,
-                    **({"labelled_rows": period.labelled_rows} if self.realised else {}),
-                    "error": period.error,
-                    "shift": findings and asdict(findings.shift),
-                    "priors": own[quantity == "prior"].to_dict("index"),
-                    "metrics": own[quantity == "metric"].to_dict("index"),
-                    "alerts": {text: own_states[place] for text, own_states in states.items()},
-                    "diagnostics": findings and asdict(findings.diagnostics),
-                    "warnings": [asdict(note) for note in findings.warnings] if findings else [],
-                }
-            )
+        states = dict(list(self.states.set_index("alert").groupby("period", sort=False)))
+        alerts = [
+            {"text": alert.text, "quantity": alert.subject.quantity, "name": alert.subject.name}
+            | {name: getattr(alert, name) for name in ("comparison", "threshold", "of_segments")}
+            for alert in self.alerts
+        ]
         return plain(
             {
                 "format": FORMAT,
-                **{name: getattr(self.example, name) for name in ("method", "level", "label", "positive")},
+                **self.about,
                 "column": self.column,
-                "fired": self.fired,
-                "alerts": [asdict(alert) for alert in self.alerts],
-                "periods": periods,
+                "fired": bool(self.newly_fired),
+                **({} if self.reported is None else {"changed": list(self.unreported)}),
+                "alerts": alerts,
+                "periods": [self._period_dict(period, states.get(period.name)) for period in self.periods],
                 "warnings": [asdict(note) for note in self.warnings],
             }
         )
 
-    @property
-    def fired(self) -> bool:
-        return bool((self.states["state"] == FIRED).any())
+    def _period_dict(self, period: Period, states: pd.DataFrame | None) -> dict[str, Any]:
+        segments = [
+            {"segment": name, "rows": period.segments[name].rows, **self._part_dict(period.segments[name])}
+            for name in self.worst_segments[period.name]
+        ]
+        return {
+            "period": period.name,
+            "start": period.place.start,
+            "rows": period.rows,
+            "error": period.error,
+            **self._part_dict(period.whole),
+            "first_estimate": by_name(self.subjects, self.first_figures(period)),
+            "segments": segments,
+            "alerts": {} if states is None else states["state"].to_dict(),
+            "labels_needed": {} if states is None else states["labels_needed"].dropna().astype(int).to_dict(),
+        }
 
+    def _part_dict(self, part: Part | None) -> dict[str, Any]:
+        *figures, realised = self._figures(part)
+        return {
+            **({"labelled_rows": part.labelled_rows if part else 0} if self.realised else {}),
+            "shift": part and part.shift,
+            **by_name(self.subjects, np.array(figures), **({"realised": realised} if self.realised else {})),
+            "diagnostics": part and part.diagnostics,
+            "warnings": [asdict(note) for note in part.warnings] if part else [],
+        }
 
-def _quantities(findings: Findings) -> pd.DataFrame:
-    tables = {"prior": findings.priors, "metric": findings.metrics}
-    filled = {quantity: table for quantity, table in tables.items() if len(table)}
-    return pd.concat(filled, names=["quantity", "name"]).reset_index()
+    def _figures(self, part: Part | None) -> Floats:
+        """With a last row for the realised values."""
+        figures = np.full((len(ROW) + 1, len(self.subjects)), np.nan)
+        if part is None:
+            figures[IDENTIFIED] = 0
+            if self.in_sequence and self.latest.whole:
+                figures[SOURCE] = self.latest.whole.figures[SOURCE]
+            return figures
+        figures[:-1] = part.figures
+        if part.realised is not None:
+            figures[-1] = part.realised
+        return figures
+
+    def _table(self, names: pd.DataFrame, parts: list[Part | None]) -> pd.DataFrame:
+        table = names.loc[names.index.repeat(len(self.subjects))].reset_index(drop=True)
+        table["quantity"] = [subject.quantity for subject in self.subjects] * len(parts)
+        table["name"] = [subject.name for subject in self.subjects] * len(parts)
+        table[[*ROW, "realised"]] = np.hstack([np.empty((len(ROW) + 1, 0)), *map(self._figures, parts)]).T
+        return table.astype({"identified": bool}).drop(columns=[] if self.realised else "realised")
+
+    def _judged(self, alert: Alert, period: Period) -> tuple:
+        parts: dict[Any, Part] = {
+            name: part for name, part in period.parts.items() if (name is None) != alert.of_segments
+        }
+        if not parts:
+            return UNDECIDED, np.nan, np.nan, np.nan, None, None
+        at = self.subjects.index(alert.subject)
+        figures = np.array([part.figures[ESTIMATE : UPPER + 1, at] for part in parts.values()])
+        name = list(parts)[worst := alert.gravest(figures)]
+        state = alert.state(*figures[worst, 1:])
+        needed = parts[name].labels_to_settle(at, alert.threshold, self.about["level"]) if state == UNDECIDED else None
+        return state, *figures[worst], needed, name

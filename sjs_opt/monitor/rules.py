@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
+from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError, suggestion
 from sjs_opt.inference.metrics import METRICS
 from sjs_opt.monitor.subjects import Subject, rows_of
@@ -14,6 +16,7 @@ from sjs_opt.report.findings import Findings
 from sjs_opt.tables.spelling import match
 
 FIRED, UNDECIDED, CLEAR = "fired", "undecided", "clear"
+_GRAVITY = (CLEAR, UNDECIDED, FIRED)
 STATE_COLUMNS = ["alert", "state", "estimate", "lower", "upper"]
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _ALERT = re.compile(r"(.+?)([<>]=?) *([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?) *(%?)")
@@ -33,25 +36,42 @@ class Alert:
     subject: Subject
     comparison: str
     threshold: float
+    of_segments: bool = False  # whether it watches each segment instead of all rows
 
     def state(self, lower: float, upper: float) -> str:
         if not lower <= upper:  # there is no interval
             return UNDECIDED
         ends_past = sum(bool(_COMPARISONS[self.comparison](end, self.threshold)) for end in (lower, upper))
-        return (CLEAR, UNDECIDED, FIRED)[ends_past]
+        return _GRAVITY[ends_past]
+
+    def gravest(self, figures: Floats) -> int:
+        """Of several (estimate, lower, upper): the place of that in the gravest state, then furthest past."""
+        sign = -1 if "<" in self.comparison else 1
+        ranks = [(_GRAVITY.index(self.state(*ends)), np.nan_to_num(sign * at, nan=-np.inf)) for at, *ends in figures]
+        return ranks.index(max(ranks))
 
 
 def judge_alerts(rules: Rules, findings: Findings) -> pd.DataFrame:
-    """A row for each rule: alert, state, estimate, lower, upper."""
-    rows = rows_of(findings)
-    states = []
-    for alert in parse_alerts(rules, list(rows), findings.positive):
-        estimate, lower, upper = rows[alert.subject][STATE_COLUMNS[2:]]
-        states.append((alert.text, alert.state(lower, upper), estimate, lower, upper))
-    return pd.DataFrame(states, columns=STATE_COLUMNS)
+    """A row for each rule: alert, state, estimate, lower, upper; and the worst segment, if a rule watches them."""
+    rows, segments, states = rows_of(findings), findings.segments, []
+    for alert in parse_alerts(rules, list(rows), findings.positive, not segments.empty):
+        row = rows[alert.subject]
+        if alert.of_segments:
+            found = segments[
+                (segments["quantity"] == alert.subject.quantity) & (segments["name"] == alert.subject.name)
+            ]
+            if found.empty:
+                raise InputError(
+                    f"The alert {alert.text!r} names a figure that segments lack. Watch a metric or a prior."
+                )
+            row = found.iloc[alert.gravest(found[STATE_COLUMNS[2:]].to_numpy(float))]
+        estimate, lower, upper = row[STATE_COLUMNS[2:]]
+        states.append((alert.text, alert.state(lower, upper), estimate, lower, upper, row.get("segment")))
+    table = pd.DataFrame(states, columns=[*STATE_COLUMNS, "segment"])
+    return table if table["segment"].notna().any() else table[STATE_COLUMNS]
 
 
-def parse_alerts(rules: Rules, subjects: Sequence[Subject], positive: str | None) -> tuple[Alert, ...]:
+def parse_alerts(rules: Rules, subjects: Sequence[Subject], positive: str | None, segmented: bool) -> tuple[Alert, ...]:
     if rules is None:
         return ()
     texts = list(rules) if isinstance(rules, Iterable) and not isinstance(rules, str) else [rules]
@@ -60,7 +80,11 @@ def parse_alerts(rules: Rules, subjects: Sequence[Subject], positive: str | None
             "The list of alerts is empty, so none could ever fire. Give a rule such as 'accuracy<0.8', "
             "or leave out `alerts` (--alert)."
         )
-    return tuple(_parse(text, subjects, positive) for text in dict.fromkeys(str(text).strip() for text in texts))
+    alerts = tuple(_parse(text, subjects, positive) for text in dict.fromkeys(str(text).strip() for text in texts))
+    for alert in alerts:
+        if alert.of_segments and not segmented:
+            raise InputError(f"The alert {alert.text!r} needs a column in `segments` (--segments).")
+    return alerts
 
 
 def _parse(text: str, subjects: Sequence[Subject], positive: str | None) -> Alert:
@@ -70,7 +94,7 @@ def _parse(text: str, subjects: Sequence[Subject], positive: str | None) -> Aler
             f"Cannot read the alert {text!r}. Write it as 'accuracy<0.8' or 'prior:{classes[-1]}>30%'. "
             "In a shell, put it in quotes."
         )
-    written = found[1].strip()
+    written, of_segments = re.subn(r"(?i)^segment *: *", "", found[1].strip())
     word, _, rest = (part.strip() for part in written.partition(":"))
     word = _metric(word)
     subject = next((meant for meant in _readings(word, rest, classes, positive) if meant in subjects), None)
@@ -81,7 +105,7 @@ def _parse(text: str, subjects: Sequence[Subject], positive: str | None) -> Aler
     if subject.is_share and not least <= threshold <= 1:
         side = "above 1" if threshold > 1 else f"below {least}"
         raise InputError(f"The threshold of the alert {text!r} is {side}. Write a share, such as 0.8 or 80%.")
-    return Alert(text, subject, found[2], threshold)
+    return Alert(text, subject, found[2], threshold, bool(of_segments))
 
 
 def _readings(word: str, rest: str, classes: Sequence[str], positive: str | None) -> list[Subject]:

@@ -1,126 +1,137 @@
-"""Estimate each period from one reading of the target."""
+"""From the monitor's arguments to its result."""
 
-import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich.console import Console
-from rich.progress import track
 
-from sjs_opt.errors import InputError, Note, SJSError, listing
-from sjs_opt.inference.assessment import Judge
-from sjs_opt.inference.metrics import Model
-from sjs_opt.inference.reference import Reference
+from sjs_opt.errors import InputError
 from sjs_opt.inference.source import Source, paths_of
-from sjs_opt.monitor.alerts import parse_alerts
-from sjs_opt.monitor.history import History, Period
+from sjs_opt.monitor.batch import Batch, read_periods
+from sjs_opt.monitor.cut import Cut, Place
+from sjs_opt.monitor.estimation import Estimator
+from sjs_opt.monitor.history import History
+from sjs_opt.monitor.job import Outcome, check_any, record_reported, run_job, stored_batch
+from sjs_opt.monitor.learning import informed
 from sjs_opt.monitor.monitoring import Monitoring
-from sjs_opt.monitor.periods import NO_DATE, Cut, Slice
+from sjs_opt.monitor.rules import Rules, parse_alerts
+from sjs_opt.monitor.store import history_path
+from sjs_opt.monitor.subjects import subjects_named
+from sjs_opt.monitor.workers import run_all
 from sjs_opt.options import Options
-from sjs_opt.report.describe import describe
-from sjs_opt.rows.rows import Rows
-from sjs_opt.tables import Layout, Records, Table, extract, load
-from sjs_opt.tables.labels import read_classes, read_counts
+from sjs_opt.tables import Table, check_output, load
 from sjs_opt.tables.roles import Roles
+from sjs_opt.tables.table import column_name
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `ShiftEstimator.monitor`."""
+
+    cut: Cut
+    alerts: Rules = None
+    realised: bool = False
+    history: str | os.PathLike[str] | None = None
+    id: Any = None
+    labels: Any = None
 
 
 def run_monitor(
-    source: Source, target: Any, cut: Cut, alerts: str | Iterable[str] | None, realised: bool
+    source: Source, target: Any, request: Request, deliver: Callable[[Monitoring], None] | None = None
 ) -> Monitoring:
-    options = without_column(source.options, source.table, cut)
+    """A period stays new until a run has come through `deliver`, so that no alert is stored but never reported."""
+    cut, id = request.cut, None if request.id is None else column_name(request.id)
+    path = None if request.history is None else history_path(request.history)
+    inputs = (*source.paths, *paths_of(target), *paths_of(request.labels))
+    if path:
+        check_output(path, inputs, [Path(path).suffix])
+    if request.labels is not None and id is None:
+        raise InputError("`labels` (--labels) are joined to the rows by an id. Name its column in `id` (--id).")
+    options = _set_aside(source.options, source.table, cut, id)
     table = load(target, "target", options, source.table.columns)
-    slices = cut.slices(table)
-    reference = source.reference(table, options)
-    parsed = parse_alerts(alerts, reference.layout)
-    periods = estimate_periods(table, slices, reference, realised)
-    history = History(cut.column, periods, parsed, realised, (*period_notes(periods), *reference.layout.notes))
-    return Monitoring(history, (*source.paths, *paths_of(target)))
+    cut.values(table)
+    if id is not None:
+        table.column(id, "named in id")
+    labels = None if request.labels is None else _load_labels(request.labels, options)
+    if request.realised and path is None and labels is None:
+        table.column(options.label, "for realised values")
+    reference = source.reference(_as_planned(table, options), options)
+    layout = reference.layout
+    positive = None if layout.positive is None else layout.classes[layout.positive]
+    subjects = subjects_named(layout.classes, reference.judge.scorecard.names)
+    alerts = parse_alerts(request.alerts, subjects, positive, bool(options.segments))
+
+    with_labels = request.realised or options.use_target_labels or labels is not None
+    if path or labels is not None:
+        outcome = run_job(path, source.table, reference, cut, table, id, labels, with_labels)
+    else:
+        outcome = _run_once(Estimator(reference, source.table, cut, with_costs=bool(alerts)), table, with_labels)
+    history = History(
+        column=cut.column,
+        segment_columns=tuple(map(column_name, options.segments)),
+        about={"method": options.method, "level": options.level, "label": layout.label, "positive": positive},
+        source_rows=float(reference.rows.actual.sum()),
+        subjects=subjects,
+        periods=tuple(outcome.periods),
+        alerts=alerts,
+        realised=with_labels or any(period.whole and period.whole.labelled_rows for period in outcome.periods),
+        uses_labels=options.use_target_labels,
+        notes=(*outcome.notes, *layout.notes, *(labels.notes if labels is not None else ())),
+        first=outcome.first,
+        reported=outcome.reported if path else None,
+    )
+    stored = partial(stored_batch, path, outcome.estimator.reference.layout) if path else None
+    batch_of = stored or partial(_batch_among, outcome.batches)
+    monitoring = Monitoring(history, (*inputs, *paths_of(path)), outcome.estimator, batch_of)
+    if deliver:
+        deliver(monitoring)
+    if path:
+        record_reported(path, history.unreported)
+    return monitoring
 
 
-def without_column(options: Options, source: Table, cut: Cut) -> Options:
-    """The column that cuts the target is no feature: it would tell each period from the source at a glance."""
-    roles, name = Roles.of(options), source.find(cut.column) or cut.column
-    for taken, option in [*roles.special(), *((own, "shifted or subcells") for own in roles.required)]:
-        if taken == name:
-            raise InputError(f"Column {name!r} is named in {option}, so it cannot cut the target too. Use another.")
+def _run_once(estimator: Estimator, table: Table, with_labels: bool) -> Outcome:
+    reference = estimator.reference
+    read = read_periods(table, estimator.cut.slices(table), reference.layout, reference.options, with_labels)
+    batches = {place.name: batch for place, batch in read.items() if isinstance(batch, Batch)}
+    periods = run_all(estimator.estimate, list(read.items()))
+    check_any(periods)
+    return Outcome(estimator, list(informed(periods, estimator, partial(_batch_among, batches))), [], batches, {}, {})
+
+
+def _batch_among(batches: dict[str, Batch], place: Place) -> Batch:
+    return batches[place.name]
+
+
+def _set_aside(options: Options, source: Table, cut: Cut, id: str | None) -> Options:
+    """The column that cuts the target is no feature, as it would tell each period from the source; nor is the id."""
+    roles, names = Roles.of(options), []
+    taken = [*roles.special(), *((name, "shifted or subcells") for name in roles.required)]
+    taken += [(name, "segments") for name in roles.segments]
+    for given, purpose in ((cut.column, "cut the target"), (id, "be the id")):
+        if given is not None:
+            names.append(name := source.find(given) or given)
+            for option in (option for column, option in taken if column == name):
+                # The rows of one customer may be a cluster, and have that id in each period.
+                if (option, purpose) != ("cluster", "be the id"):
+                    raise InputError(f"Column {name!r} is named in {option}, so it cannot {purpose} too. Use another.")
     if options.scheduler:
         raise InputError("The monitor reads the whole target on this machine. Leave out `scheduler`.")
-    return replace(options, ignore=(*options.ignore, name))
+    return replace(options, ignore=(*options.ignore, *names))
 
 
-def estimate_periods(table: Table, slices: list[Slice], reference: Reference, realised: bool) -> tuple[Period, ...]:
-    """A period that fails keeps its error. If all fail, the first error is raised."""
-    layout = reference.layout
-    counts = read_counts(table, layout.weight)
-    labels = read_classes(table.column(layout.label, "for realised values"), layout.classes) if realised else None
-    periods, errors = [], []
-    read = zip(slices, _read(table, slices, layout), strict=True)
-    shown = sys.stderr.isatty()
-    for own, records in track(
-        read, "Periods", len(slices), console=Console(stderr=True), transient=True, disable=not shown
-    ):
-        period = Period(own.name, own.start, own.follows, float(counts[own.rows].sum()))
-        try:
-            if isinstance(records, InputError):
-                raise records
-            period = replace(period, findings=describe(reference, reference.answer(reference.target(records))))
-            if labels is not None:
-                rows = replace(reference.encoder.rows(records), labels=labels[own.rows])
-                period = _with_realised(period, rows, layout.positive)
-        except SJSError as error:
-            errors.append(error)
-            period = replace(period, error=str(error))
-        periods.append(period)
-    if len(errors) == len(periods):
-        raise errors[0]
-    return tuple(periods)
+def _as_planned(table: Table, options: Options) -> Table:
+    """As one piece of a longer stream: a column that is constant so far stays a feature, and chances may come later."""
+    chance = Roles.of(options).label_chance
+    lacking = {chance: np.nan} if chance and not table.find(chance) else {}
+    return replace(table, frame=table.frame.assign(**lacking), partial=True)
 
 
-def period_notes(periods: tuple[Period, ...]) -> list[Note]:
-    notes = [Note("period-failed", f"No estimate for {own.name}: {own.error}") for own in periods if own.error]
-    if periods[0].start and periods[-1].name == NO_DATE:
-        notes.append(Note("no-date", f"Rows without a date ({periods[-1].rows:,.0f}) form the period {NO_DATE}."))
-    if gaps := [own.name for own in periods[1:] if own.start and not own.follows]:
-        notes.append(Note("empty-periods", f"There are periods without any row just before {listing(gaps)}."))
-    # Each kind of warning once, since most periods would repeat it.
-    by_code: dict[str, dict[str, str]] = {}
-    for period in periods:
-        for note in period.findings.warnings if period.findings else ():
-            by_code.setdefault(note.code, {})[period.name] = note.message
-    for code, messages in by_code.items():
-        name, message = next(iter(messages.items()))
-        example = f" (here {name})" if len(set(messages.values())) > 1 else ""
-        where = "every period" if len(messages) == len(periods) > 1 else listing(messages)
-        notes.append(Note(code, f"In {where}{example}: {message}"))
-    return notes
-
-
-def _read(table: Table, slices: list[Slice], layout: Layout) -> Iterator[Records | InputError]:
-    """All sound periods are read together, so that a value means the same in each."""
-    faults: dict[str, InputError] = {}
-    sound = np.ones(len(table), dtype=bool)
-    try:
-        records = extract(table, layout, labelled=False)
-    except InputError as whole:
-        for own in slices:
-            try:
-                extract(table.take(own.rows), layout, labelled=False)
-            except InputError as error:
-                faults[own.name], sound[own.rows] = error, False
-        if not sound.any():
-            raise whole from None
-        records = extract(table.take(np.flatnonzero(sound)), layout, labelled=False)
-    places = np.cumsum(sound) - 1
-    return (faults.get(own.name) or records.take(places[own.rows]) for own in slices)
-
-
-def _with_realised(period: Period, rows: Rows, positive: int | None) -> Period:
-    assert rows.labels is not None
-    rows = rows.take((rows.labels >= 0) & (rows.counts > 0))
-    if not len(rows):
-        return period
-    judge = Judge.of(rows, Model(rows, positive).metrics())
-    values = judge.on_source
-    return replace(period, labelled_rows=rows.total, realised=tuple(values))
+def _load_labels(labels: Any, options: Options) -> Table:
+    """A week may bring no label at all."""
+    table = load(labels, "table", options)
+    return replace(table, name=table.name.replace("the table", "the labels", 1))

@@ -1,15 +1,17 @@
 """What the monitor follows from period to period: priors, metrics, figures by class and challengers' leads."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from sjs_opt.report.findings import INDEXED, Findings
+from sjs_opt.arrays import Floats
+from sjs_opt.report.findings import INDEXED, ROW, Findings, plain
+from sjs_opt.report.sentences import SHARES
 
 # The table of `Findings` that holds each kind.
 TABLES = {"prior": "priors", "metric": "metrics", **{name: name for name in INDEXED}}
-NO_SHARES = ("log_loss", "brier", "value")
 
 
 class Subject(NamedTuple):
@@ -29,7 +31,7 @@ class Subject(NamedTuple):
 
     @property
     def is_share(self) -> bool:
-        return self.quantity not in ("metric", "comparison") or self.place[-1] not in NO_SHARES
+        return self.quantity not in ("metric", "comparison") or self.place[-1] in SHARES
 
 
 def subjects_named(classes: Sequence[str], names: Iterable[Hashable]) -> tuple[Subject, ...]:
@@ -46,3 +48,24 @@ def rows_of(findings: Findings) -> dict[Subject, pd.Series]:
         for quantity, table in TABLES.items()
         for place, row in getattr(findings, table).iterrows()
     }
+
+
+def by_name(subjects: Sequence[Subject], figures: Floats, **more: Floats) -> dict[str, Any]:
+    """Figures (ROW, subjects), and any more columns, in the shape that an estimate's JSON has."""
+    tables: dict[str, Any] = {table: [] if table in INDEXED else {} for table in TABLES.values()}
+    for subject, values in zip(subjects, np.vstack([figures, *more.values()]).T.tolist(), strict=True):
+        row: dict[str, Any] = dict(zip([*ROW, *more], values, strict=True))
+        row["identified"] = bool(row["identified"])
+        if subject.quantity in INDEXED:
+            tables[subject.quantity].append(dict(zip(INDEXED[subject.quantity], subject.place, strict=True)) | row)
+        else:
+            tables[TABLES[subject.quantity]][subject.name] = row
+    return plain(tables)
+
+
+def from_names(subjects: Sequence[Subject], tables: dict[str, Any]) -> Floats:
+    """The reverse of `by_name`. What the tables lack is NaN."""
+    rows = {Subject(kind, (name,)): row for kind in ("prior", "metric") for name, row in tables[TABLES[kind]].items()}
+    for kind, index in INDEXED.items():
+        rows |= {Subject(kind, tuple(row[name] for name in index)): row for row in tables[kind]}
+    return np.array([[rows.get(subject, {}).get(column) for subject in subjects] for column in ROW], dtype=float)

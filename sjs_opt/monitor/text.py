@@ -1,111 +1,191 @@
 """A history in sentences and one table."""
 
+import numpy as np
 import pandas as pd
 
 from sjs_opt.errors import listing
-from sjs_opt.monitor.alerts import FIRED, UNDECIDED, Alert
-from sjs_opt.monitor.history import History, Period
-from sjs_opt.report.sentences import LOSSES, METRIC_NAMES, amounts, class_text, shortened, shown_class
+from sjs_opt.monitor.history import History
+from sjs_opt.monitor.period import Period
+from sjs_opt.monitor.rules import FIRED, UNDECIDED, Alert
+from sjs_opt.monitor.subjects import Subject
+from sjs_opt.report.segments import RARE
+from sjs_opt.report.sentences import amounts, class_text, differences, metric_name, shortened, span
 from sjs_opt.report.text import number, text_table, wrapped
 
-Quantity = tuple[str, str]
+MOST_NAMED_SEGMENTS = 3
 
 
-def leading(history: History) -> list[Quantity]:
-    """What the alerts watch, then accuracy and the class of most interest."""
-    watched = [(alert.quantity, alert.name) for alert in history.alerts]
-    accuracy = [] if history.example.metrics.empty else [("metric", "accuracy")]
-    return list(dict.fromkeys([*watched, *accuracy, ("prior", shown_class(history.example))]))
+def noun(history: History) -> str:
+    return "period" if history.in_sequence else "segment"
 
 
-def title(history: History, quantity: Quantity) -> str:
-    kind, name = quantity
-    return METRIC_NAMES[name] if kind == "metric" else f"Share of {class_text(history.example.label, name)}"
+def counted(history: History, count: int) -> str:
+    return f"{count:,} {noun(history)}{'s' * (count != 1)}"
 
 
-def is_share(quantity: Quantity) -> bool:
-    return quantity[0] == "prior" or quantity[1] not in LOSSES
+def shown_order(history: History) -> list[int]:
+    """Periods in their order; segments with the worst first."""
+    names = [period.name for period in history.periods]
+    if history.in_sequence:
+        return list(range(len(names)))
+    worst = history.worst_first({period.name: period.whole for period in history.periods if period.whole})
+    return [*map(names.index, worst), *(at for at, period in enumerate(history.periods) if not period.whole)]
+
+
+def main_subjects(history: History) -> list[Subject]:
+    """Money if given; accuracy, or precision and recall where a class is rare; and the class of most interest."""
+    priors = history.table[history.table["quantity"] == "prior"]
+    shares = (priors["source"] * priors["rows"]).groupby(priors["name"], sort=False).sum()
+    moved = (priors["estimate"] - priors["source"]).abs().fillna(0).groupby(priors["name"], sort=False).max()
+    shown = history.about["positive"] or (shares[::-1].idxmin() if len(shares) == 2 else moved.idxmax())
+    metrics = ["value", *(["precision", "recall"] if shares.max() > (1 - RARE) * shares.sum() else ["accuracy"])]
+    wanted = [*(Subject("metric", (name,)) for name in metrics), Subject("prior", (shown,))]
+    return [subject for subject in wanted if subject in history.subjects]
+
+
+def leading(history: History) -> list[Subject]:
+    """What the alerts watch comes first."""
+    watched = [alert.subject for alert in history.alerts if not alert.of_segments]
+    return list(dict.fromkeys([*watched, *main_subjects(history)]))
+
+
+def title(history: History, subject: Subject) -> str:
+    label, (first, *_), last = history.about["label"], subject.place, subject.place[-1]
+    metric = metric_name(last)
+    return {
+        "prior": f"Share of {class_text(label, first)}",
+        "metric": metric,
+        "by_class": f"{metric} for {class_text(label, first)}",
+        "confusion": f"Share with {class_text(label, first)}, predicted {shortened(last)}",
+        "comparison": f"{metric}: {shortened(first)} less the monitored model",
+    }[subject.quantity]
 
 
 def headline(history: History) -> str:
-    states, count = history.states, len(history.periods)
+    states, of_all = history.states, counted(history, len(history.periods))
     if not history.alerts:
-        quantity = leading(history)[0]
-        return f"{title(history, quantity)}: {range_sentence(history, quantity)}"
+        subject = leading(history)[0]
+        return f"{title(history, subject)}: {range_sentence(history, subject)}"
     fired, undecided = (states["period"][states["state"] == state].nunique() for state in (FIRED, UNDECIDED))
+    if fired and history.reported is not None:
+        if history.newly_fired:
+            return f"An alert fired in {listing(map(shortened, history.newly_fired), 3)}."
+        return f"No new alert. One fired earlier, in {fired:,} of {of_all}."
     if fired:
-        return f"An alert fired in {fired:,} of {periods_text(count)}."
-    return (
-        f"No alert fired, but {undecided:,} of {periods_text(count)} {'is' if undecided == 1 else 'are'} undecided."
-        if undecided
-        else "All clear."
-    )
+        return f"An alert fired in {fired:,} of {of_all}."
+    if undecided:
+        return f"No alert fired, but {undecided:,} of {of_all} {'is' if undecided == 1 else 'are'} undecided."
+    return "All clear."
 
 
-def range_sentence(history: History, quantity: Quantity) -> str:
-    series = history.series(*quantity)
+def range_sentence(history: History, subject: Subject, segment: str | None = None) -> str:
+    series = history.series(subject, segment)
     known = series[series["identified"] & history.sizeable]
     if known.empty:
-        return "the data do not settle it in any period."
+        return f"the data do not settle it in any {noun(history)}."
     low, high = (known.loc[place] for place in (known["estimate"].idxmin(), known["estimate"].idxmax()))
-    source, least, most = amounts(low["source"], low["estimate"], high["estimate"], share=is_share(quantity))
-    if len(known) == 1:
-        return f"about {least} in {shortened(low['period'])}, against {source} in the source."
-    lowest, highest = shortened(low["period"]), shortened(high["period"])
-    return f"between {least} in {lowest} and {most} in {highest}, against {source} in the source."
+    before, after, least, most = written(subject, low["source"], high["source"], low["estimate"], high["estimate"])
+    lowest, highest = (f"{value} in {shortened(row['period'])}" for value, row in ((least, low), (most, high)))
+    if len(known) > 1 and known["source"].nunique(dropna=False) > 1:
+        return f"between {lowest} ({before} in the source) and {highest} ({after})."
+    against = "" if np.isnan(low["source"]) else f", against {before} in the source"
+    return f"about {lowest}{against}." if len(known) == 1 else f"between {lowest} and {highest}{against}."
+
+
+def written(subject: Subject, *values: float) -> list[str]:
+    """The last two values are told apart."""
+    if subject.quantity == "comparison" and subject.is_share:
+        return [f"{text} points" for text in differences(*values)]
+    return amounts(*values, share=subject.is_share)
+
+
+def with_interval(subject: Subject, row: pd.Series) -> str:
+    estimate, lower, upper = written(subject, row["estimate"], row["lower"], row["upper"])
+    return "no estimate" if np.isnan(row["lower"]) else f"{estimate} ({span(lower, upper).replace(' points', '')})"
 
 
 def alert_sentence(history: History, alert: Alert) -> str:
-    states, names = history.states_of(alert), pd.Series([shortened(period.name) for period in history.periods])
-    parts = [f"{state} in {listing(names[states == state])}" for state in (FIRED, UNDECIDED) if (states == state).any()]
-    return f"{'; '.join(parts) or 'clear in every period'}."
+    """The latest periods and the worst segments are named first."""
+    states = history.states_of(alert).iloc[shown_order(history)]
+    names = states["period"].map(shortened)
+    if alert.of_segments:
+        names += [f" ({shortened(name)})" if isinstance(name, str) else "" for name in states["segment"]]
+    states = states.assign(name=names)[:: -1 if history.in_sequence else 1]
+    found = {state: states[states["state"] == state] for state in (FIRED, UNDECIDED)}
+    parts = [f"{state} in {listing(rows['name'])}" for state, rows in found.items() if len(rows)]
+    sentence = f"{'; '.join(parts) or f'clear in every {noun(history)}'}."
+    for row in states.dropna(subset="labels_needed")[:1].itertuples():
+        sentence += f" About {row.labels_needed:,.0f} more random labels would settle {row.name}."
+    return sentence
 
 
-def periods_text(count: int) -> str:
-    return f"{count:,} period{'s' * (count != 1)}"
+def segments_sentence(history: History) -> str:
+    latest, subject = history.latest, main_subjects(history)[0]
+    rows = history.segments.query("period == @latest.name and quantity == @subject.quantity and name == @subject.name")
+    worst = []
+    for _, row in rows[:MOST_NAMED_SEGMENTS].iterrows():
+        source, *_ = written(subject, row["source"], row["lower"], row["upper"])
+        worst.append(f"{shortened(row['segment'])} {with_interval(subject, row)}, from {source}")
+    return f"{title(history, subject)} in the worst segments of {shortened(latest.name)}: {'; '.join(worst)}."
 
 
-def overview(history: History, quantities: list[Quantity]) -> pd.DataFrame:
+def overview(history: History, subjects: list[Subject]) -> pd.DataFrame:
     """A row of texts for each period."""
     periods = history.periods
     columns = [
-        (history.column, [shortened(own.name) for own in periods]),
-        ("rows", [f"{own.rows:,.0f}" for own in periods]),
+        (history.column, [shortened(period.name) for period in periods]),
+        ("rows", [f"{period.rows:,.0f}" for period in periods]),
     ]
-    columns += [(shortened(alert.text), list(history.states_of(alert))) for alert in history.alerts]
-    for kind, name in quantities:
-        series = history.series(kind, name)
-        texts = [
-            "-"
-            if pd.isna(row.lower)
-            else f"{number(row.estimate)} ({number(row.lower)} to {number(row.upper)})" + "?" * (not row.identified)
-            for row in series.itertuples()
-        ]
-        columns.append((name if kind == "metric" else f"prior:{shortened(name, 20)}", texts))
+    columns += [(shortened(alert.text), list(history.states_of(alert)["state"])) for alert in history.alerts]
+    for subject in subjects:
+        series = history.series(subject)
+        if not history.in_sequence:
+            columns.append(("source", list(series["source"].map(number))))
+        columns.append((shortened(subject.text, 26), [interval_text(row) for _, row in series.iterrows()]))
+        if revised(series).any():
+            columns.append(("first", list(series["first_estimate"].map(number))))
         if history.realised:
             columns.append(("realised", list(series["realised"].map(number))))
     columns.append(("shift", [_shift(period) for period in periods]))
-    return pd.DataFrame([texts for _, texts in columns], index=[name for name, _ in columns]).T
+    return pd.DataFrame([texts for _, texts in columns], index=[name for name, _ in columns]).T.iloc[
+        shown_order(history)
+    ]
+
+
+def revised(series: pd.DataFrame) -> pd.Series:
+    return (series["first_estimate"] - series["estimate"]).abs() > 1e-9
+
+
+def interval_text(row: pd.Series) -> str:
+    if pd.isna(row["lower"]):
+        return "-"
+    estimate, lower, upper = map(number, row[["estimate", "lower", "upper"]])
+    return (estimate if lower == upper else f"{estimate} ({lower} to {upper})") + "?" * (not row["identified"])
 
 
 def as_text(history: History, warnings: bool = True) -> str:
-    quantities = leading(history)[: 1 if history.realised or history.alerts else 2]
-    quantities = list(dict.fromkeys([*quantities, *((alert.quantity, alert.name) for alert in history.alerts)]))
+    subjects = leading(history)[: 1 if history.realised or history.alerts else 2]
+    subjects = list(dict.fromkeys([*subjects, *(alert.subject for alert in history.alerts)]))
     lines = [headline(history), *(f"{alert.text}: {alert_sentence(history, alert)}" for alert in history.alerts)]
-    series = [history.series(*quantity) for quantity in quantities]
-    sources = "; ".join(
-        f"{title(history, own)} {number(table['source'][0])}" for own, table in zip(quantities, series, strict=True)
-    )
-    footer = f"In the source: {sources}. In brackets: {100 * history.example.level:g}% intervals."
-    if any((~table["identified"] & table["lower"].notna()).any() for table in series):
+    lines += [segments_sentence(history)] if history.latest.segments else []
+    series = {subject: history.series(subject) for subject in subjects}
+    sources = (f"{title(history, subject)} {number(rows['source'][0])}" for subject, rows in series.items())
+    footer = f"In the source: {'; '.join(sources)}. " if history.in_sequence else "The worst come first. "
+    footer += f"In brackets: {100 * history.about['level']:g}% intervals."
+    if any(revised(rows).any() for rows in series.values()):
+        footer += f" The first estimate is {first_meaning(history)}."
+    if any((~rows["identified"] & rows["lower"].notna()).any() for rows in series.values()):
         footer += " ? marks what the data do not identify."
-    parts = ["\n".join(map(wrapped, lines)), text_table(overview(history, quantities)), wrapped(footer)]
+    parts = ["\n".join(map(wrapped, lines)), text_table(overview(history, subjects)), wrapped(footer)]
     return "\n\n".join(parts + [wrapped(f"Note: {note.message}") for note in history.warnings if warnings])
 
 
+def first_meaning(history: History) -> str:
+    return f"that without the {noun(history)}'s own labels" if history.reported is None else "that of the first run"
+
+
 def _shift(period: Period) -> str:
-    if period.findings is None:
+    if period.whole is None:
         return "no estimate"
-    shift = period.findings.shift
-    named = shift.features and shift.kind != "diffuse"
-    return shortened(f"{shift.kind}: {', '.join(shift.features)}" if named else shift.kind, 32)
+    kind, features = period.whole.shift["kind"], period.whole.shift["features"]
+    return shortened(f"{kind}: {', '.join(features)}" if features and kind != "diffuse" else kind, 32)

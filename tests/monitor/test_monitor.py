@@ -11,7 +11,7 @@ from sklearn.metrics import accuracy_score, roc_auc_score
 import sjs_opt.inference.reference
 from sjs_opt import InputError, ShiftEstimator, simulate
 from sjs_opt.cli import main
-from sjs_opt.monitor.alerts import Alert
+from sjs_opt.monitor.rules import Alert
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
@@ -68,17 +68,18 @@ def test_odd_periods_do_not_stop_or_change_the_others(estimator, target, tmp_pat
     assert periods[3]["alerts"] == {"accuracy<0.5": "undecided"}
     assert {"period-failed", "no-date"} <= {note.code for note in monitoring.warnings}
     assert "No estimate for 2024-05" in monitoring.report(tmp_path / "all.html").read_text(encoding="utf-8")
-    assert "The target is small" in monitoring.report(tmp_path / "one.html", "2024-04").read_text(encoding="utf-8")
+    assert "y, 2024-04" in monitoring.report(tmp_path / "one.html", "2024-04").read_text(encoding="utf-8")
 
 
-def test_the_column_is_no_feature_and_the_source_is_fitted_once(pair, monkeypatch):
+def test_the_column_and_the_id_are_no_features_and_the_source_is_fitted_once(pair, monkeypatch):
     fits, learn = [], sjs_opt.inference.reference.learn_encoder
     monkeypatch.setattr(
         sjs_opt.inference.reference, "learn_encoder", lambda *given: fits.append(given) or learn(*given)
     )
-    monitoring = sjs_opt.estimator.awaiting_target(pair.source, **pair.options).monitor(pair.target, by="x2")
-    assert [list(records.features) for records, *_ in fits] == [["x1", "z1"]]
-    assert monitoring.table["period"].unique().tolist() == ["v0", "v1", "v2"]
+    target = pair.target.assign(x2=pair.target["x2"].astype(str) + " again")
+    monitoring = sjs_opt.estimator.awaiting_target(pair.source, **pair.options).monitor(target, by="x2", id="z1")
+    assert [list(records.features) for records, *_ in fits] == [["x1"]]
+    assert monitoring.table["period"].unique().tolist() == ["v0 again", "v1 again", "v2 again"]
     assert "prior:1" in monitoring.figures()
 
 
@@ -93,7 +94,7 @@ def test_a_folder_of_partitions(estimator, pair, tmp_path):
     [("<", "fuucc"), ("<=", "ffuuc"), (">", "ccuuf"), (">=", "cuuff")],
 )
 def test_states(comparison, states):
-    alert = Alert("", "metric", "accuracy", comparison, 0.5)
+    alert = Alert("", None, comparison, 0.5)
     intervals = [(0.3, 0.4), (0.4, 0.5), (0.4, 0.6), (0.5, 0.6), (0.6, 0.7)]
     assert "".join(alert.state(*own)[0] for own in intervals) == states
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sjs_opt import InputError
-from sjs_opt.monitor.periods import Cut
+from sjs_opt.monitor.cut import Cut
 from sjs_opt.tables import Table
 
 
@@ -15,7 +15,7 @@ def cut(values, every=None, day_first=None, timezone=None):
     """Each period's rows, in order."""
     by, time = (None, "when") if every else ("when", None)
     slices = Cut.of(by, time, every, day_first, timezone).slices(Table("the target", pd.DataFrame({"when": values})))
-    return [(own.name, own.rows.tolist()) for own in slices]
+    return [(place.name, rows.tolist()) for place, rows in slices.items()]
 
 
 @pytest.mark.parametrize(

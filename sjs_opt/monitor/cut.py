@@ -1,8 +1,9 @@
 """Cutting a target into periods: by a column's values, or by the calendar."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import pandas as pd
 
 from sjs_opt.arrays import Ints
 from sjs_opt.errors import InputError
-from sjs_opt.monitor.dates import check_timezone, read_times
 from sjs_opt.tables import Table
+from sjs_opt.tables.dates import check_timezone, read_times
+from sjs_opt.tables.spelling import natural
 from sjs_opt.tables.table import Values, column_name
 
 MAX_PERIODS = 1_000
@@ -29,11 +31,13 @@ _CALENDAR_NAMES = ("jan feb mar apr may jun jul aug sep oct nov dec", "mon tue w
 
 
 @dataclass(frozen=True)
-class Slice:
+class Place:
+    """Which period some rows belong to."""
+
     name: str
-    rows: Ints
     start: str | None = None  # of a calendar period, in ISO 8601
-    follows: bool = False  # whether it comes straight after the one before, in a sequence
+    number: int | None = None  # in a sequence, counting the periods without rows too
+    missing: bool = False  # whether these are the rows without a date or value
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Cut:
     length: int = 1
     day_first: bool | None = None
     timezone: str | None = None
+    origin: int | None = None  # the unit from which periods of several count; by default that of the earliest row
 
     @staticmethod
     def of(by: Any, time: Any, every: str | None, day_first: bool | None, timezone: str | None) -> "Cut":
@@ -62,42 +67,66 @@ class Cut:
         given = "" if every is None else f", not {every!r}"
         raise InputError(f"`every` (--every) must be one of {', '.join(UNITS)}, or several as in '2 weeks'{given}.")
 
-    def slices(self, table: Table) -> list[Slice]:
-        """In order, with the rows that have no value last. Every row is in one slice."""
-        values = table.column(self.column, "to cut the target by")
-        return self._by_value(values) if self.unit is None else self._by_calendar(values, self.unit)
+    def slices(self, table: Table) -> dict[Place, Ints]:
+        """Each period's rows, in order. Every row is in one period."""
+        return self._by_value(self.values(table)) if self.unit is None else self._by_calendar(table, self.unit)
 
-    def _by_value(self, values: Values) -> list[Slice]:
+    def values(self, table: Table) -> Values:
+        return table.column(self.column, "to cut the target by")
+
+    def times(self, table: Table) -> pd.DatetimeIndex:
+        return table.once(
+            ("times", self.column, self.day_first, self.timezone),
+            lambda: read_times(self.values(table), self.day_first, self.timezone),
+        )
+
+    def anchored(self, table: Table) -> "Cut":
+        """With the origin fixed, so that later tables are cut at the same dates."""
+        if self.unit is None or self.origin is not None:
+            return self
+        return replace(self, origin=int(self.times(table).min().to_period(UNITS[self.unit][0]).ordinal))
+
+    def in_order(self, places: Iterable[Place]) -> list[Place]:
+        """The rows without a date or value come last. Values are numbered if they form a sequence."""
+        places = list(places)
+        known, missing = ([place for place in places if place.missing == last] for last in (False, True))
+        if self.unit:
+            return sorted(known, key=lambda place: place.number or 0) + missing
+        names = tuple(sorted((place.name for place in known), key=natural))
+        order, in_sequence = _order(names)
+        return [Place(names[k], number=at if in_sequence else None) for at, k in enumerate(order)] + missing
+
+    def _by_value(self, values: Values) -> dict[Place, Ints]:
         # Spellings can merge, so the exact count comes later; this spares the work on a column of ids.
         self._check_count(len(values.texts), 10 * MAX_PERIODS)
         column = values.categories(values.spellings(np.ones(len(values.series))))
         self._check_count(len(column.names))
+        names = [*column.names, NO_VALUE if NO_VALUE not in column.names else "(missing value)"]
         members = pd.Series(column.codes).groupby(column.codes).indices
-        order, in_sequence = _order(column.names)
-        slices = [Slice(column.names[k], members[k], None, in_sequence and at > 0) for at, k in enumerate(order)]
-        name = NO_VALUE if NO_VALUE not in column.names else "(missing value)"
-        return slices + ([Slice(name, members[-1])] if -1 in members else [])
+        rows = {names[code]: found for code, found in members.items()}
+        places = self.in_order(Place(names[code], missing=bool(code < 0)) for code in members)
+        return {place: rows[place.name] for place in places}
 
-    def _by_calendar(self, values: Values, unit: str) -> list[Slice]:
-        times, (frequency, pattern) = read_times(values, self.day_first, self.timezone), UNITS[unit]
+    def _by_calendar(self, table: Table, unit: str) -> dict[Place, Ints]:
+        times, (frequency, pattern) = self.times(table), UNITS[unit]
         dated = np.flatnonzero(times.notna())
         if not len(dated):
-            raise InputError(f"Column {values.name!r} of {values.table.name} has no dates. Name another in `time`.")
-        periods = times[dated].to_period(frequency)
-        first = periods.min()
-        numbers = (periods.asi8 - first.ordinal) // self.length
+            raise InputError(f"Column {self.column!r} of {table.name} has no dates. Name another in `time`.")
+        first = pd.Period(ordinal=self.anchored(table).origin, freq=frequency)
+        numbers = (times[dated].to_period(frequency).asi8 - first.ordinal) // self.length
         self._check_count(len(np.unique(numbers)))
-        members, slices = pd.Series(numbers).groupby(numbers).indices, []
-        for number in sorted(members):
-            ends = [(first + (int(number) * self.length + step)).start_time for step in (0, self.length - 1)]
+        members, slices = pd.Series(numbers).groupby(numbers).indices, {}
+        for number in sorted(map(int, members)):
+            ends = [(first + (number * self.length + step)).start_time for step in (0, self.length - 1)]
             name = " to ".join(dict.fromkeys(map(pattern.format, ends)))
-            slices.append(Slice(name, dated[members[number]], ends[0].isoformat(), number - 1 in members))
-        return slices + ([Slice(NO_DATE, np.flatnonzero(times.isna()))] if times.hasnans else [])
+            slices[Place(name, ends[0].isoformat(), number)] = dated[members[number]]
+        return slices | ({Place(NO_DATE, missing=True): np.flatnonzero(times.isna())} if times.hasnans else {})
 
     def _check_count(self, count: int, most: int = MAX_PERIODS) -> None:
         if count > most:
             remedy = "Choose a longer `every`" if self.unit else "Choose a coarser column, or `time` and `every`"
-            raise InputError(f"{self.column!r} gives {count:,} periods, and the limit is {MAX_PERIODS:,}. {remedy}.")
+            parts = "periods" if self.unit else "values"
+            raise InputError(f"{self.column!r} gives {count:,} {parts}, and the limit is {MAX_PERIODS:,}. {remedy}.")
 
 
 def _order(names: tuple[str, ...]) -> tuple[Ints, bool]:

@@ -1,0 +1,73 @@
+"""Labelled periods inform the later ones. docs/late-labels.md has the model and its measurements."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, lru_cache
+
+import numpy as np
+
+from sjs_opt.monitor.batch import Batch
+from sjs_opt.monitor.cut import Place
+from sjs_opt.monitor.estimation import Estimator, Piece
+from sjs_opt.monitor.forecast import LESSONS, MISSES, Past, forecast, lesson_weights
+from sjs_opt.monitor.lessons import Lesson
+from sjs_opt.monitor.period import Part, Period, mark
+
+
+def informed(periods: Sequence[Period], estimator: Estimator, batch_of: Callable[[Place], Batch]) -> Iterator[Period]:
+    """The periods in order, each with what the earlier ones show. One whose past is as before stays as it is."""
+
+    @lru_cache(maxsize=1)
+    def pieces(place: Place) -> dict[str | None, Piece]:
+        return estimator.pieces(place, batch_of(place))
+
+    @cache
+    def lessons(at: int) -> dict[str | None, Lesson]:
+        period = periods[at]
+        labelled = {name: part for name, part in period.parts.items() if _teaches(part)}
+        return {name: _lesson(pieces(period.place)[name], part) for name, part in labelled.items()}
+
+    def revised(period: Period, name: str | None, window: list[int]) -> Part:
+        part, earlier = period.parts[name], [k for k in window[-MISSES:] if _teaches(past[k].parts.get(name))]
+        if not (recent := [k for k in earlier if k in window[-LESSONS:]]):
+            return replace(part, ahead=part.blind, figures=part.alone, foreseen=None)
+        weights, piece = lesson_weights([past[k].parts[name] for k in recent]), pieces(period.place)[name]
+        scorecard = piece.reference.judge.scorecard
+        values, most = Lesson.mean([lessons(k)[name] for k in recent], weights).values(piece.rows, scorecard, part.rows)
+        known = Past(
+            [past[k].parts[name] for k in earlier], weights, _since(past[recent[-1]], period), values, most - values
+        )
+        return forecast(part, known, scorecard, estimator.reference.options.level)
+
+    past: dict[int, Period] = {}
+    for at, period in enumerate(periods):
+        if not estimator.reference.options.use_target_labels or not in_stream(period):
+            yield period
+            continue
+        # A miss rests on the lessons before it, so no period beyond these has any say.
+        window = list(past)[-MISSES - LESSONS :]
+        learnt_from = mark([(past[k].name, past[k].made_from, _since(past[k], period)) for k in window])
+        if learnt_from != period.learnt_from:
+            parts = {name: revised(period, name, window) for name in period.parts}
+            period = replace(period.with_parts(parts), learnt_from=learnt_from)
+        if _teaches(period.whole):
+            past[at] = period
+        yield period
+
+
+def in_stream(period: Period) -> bool:
+    """A value of `by` that the source has too marks a segment, not a time."""
+    return period.whole is not None and period.whole.basis is None and period.place.number is not None
+
+
+def _since(earlier: Period, later: Period) -> int:
+    return (later.place.number or 0) - (earlier.place.number or 0)
+
+
+def _teaches(part: Part | None) -> bool:
+    return part is not None and part.observed is not None
+
+
+def _lesson(piece: Piece, part: Part) -> Lesson:
+    scorecard = piece.reference.judge.scorecard
+    return Lesson.of(piece.rows, piece.labelled, part.labelled_rows, np.asarray(part.observed), scorecard, part.rows)

@@ -1,0 +1,106 @@
+"""What is known of one period, as plain data. Arrays have an entry for each subject."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from sjs_opt.arrays import Floats
+from sjs_opt.errors import Note
+from sjs_opt.inference.answer import Estimates
+from sjs_opt.inference.labels.planning import Cost
+from sjs_opt.monitor.cut import Place
+from sjs_opt.report.findings import ROW
+
+# The rows of an array of figures.
+SOURCE, ESTIMATE, LOWER, UPPER, IDENTIFIED = range(len(ROW))
+POWER = 1.4
+FEW_LABELS = 30
+
+
+@dataclass(frozen=True)
+class Part:
+    """All of a period's rows, or those of one segment."""
+
+    rows: float
+    basis: str | None  # what a segment was compared with; None for the whole source
+    shift: dict[str, Any]
+    diagnostics: dict[str, Any]
+    warnings: tuple[Note, ...]
+    trust: float  # the chance that a sparse shift explains these rows
+    # Figures, of shape (ROW, subjects):
+    blind: Floats  # without any target label
+    alone: Floats  # with its own labels
+    ahead: Floats  # with those of earlier periods
+    figures: Floats  # with both
+    labelled_rows: float = 0
+    realised: Floats | None = None  # on the labelled rows
+    observed: Floats | None = None  # the labels' own estimate for all rows, if they may be used
+    noise: Floats | None = None  # its variance
+    label_variances: Floats | None = None  # of one random label, allowing for posteriors that are off
+    foreseen: Floats | None = None  # the variance of `ahead` that was known beforehand; None if no past informed it
+
+    def labels_to_settle(self, subject: int, threshold: float, level: float) -> int | None:
+        """Further random labels that move the interval off the threshold 4 times in 5, if the estimate is right."""
+        distance, left = abs(self.figures[ESTIMATE, subject] - threshold), round(self.rows - self.labelled_rows)
+        if self.label_variances is None or np.isnan(distance) or not left:
+            return None
+        variance = float(self.label_variances[subject])
+        needed = Cost(variance, variance / self.rows, self.rows).labels_for(distance / POWER, level)
+        # Those at hand have not settled it, so at least half as many again.
+        return min(round(max(needed - self.labelled_rows, self.labelled_rows / 2, FEW_LABELS)), left)
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> "Part":
+        stored["warnings"] = tuple(Note(**note) for note in stored["warnings"])
+        arrays: dict[str, Any] = {name: np.array(item) for name, item in stored.items() if isinstance(item, list)}
+        return Part(**stored | arrays)
+
+
+@dataclass(frozen=True)
+class Period:
+    place: Place
+    rows: float
+    whole: Part | None = None
+    error: str | None = None  # why there is no `whole`
+    segments: dict[str, Part] = field(default_factory=dict)
+    made_from: str = ""  # a mark of the rows behind it
+    learnt_from: str = ""  # a mark of the earlier periods that informed it
+
+    @property
+    def name(self) -> str:
+        return self.place.name
+
+    @property
+    def parts(self) -> dict[str | None, Part]:
+        """By segment; None is the whole."""
+        return {} if self.whole is None else {None: self.whole, **self.segments}  # type: ignore[dict-item]
+
+    def with_parts(self, parts: dict[str | None, Part]) -> "Period":
+        segments = {name: part for name, part in parts.items() if name is not None}
+        return replace(self, whole=parts.get(None), segments=segments)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), default=lambda array: array.tolist())
+
+    @staticmethod
+    def from_json(text: str) -> "Period":
+        stored = json.loads(text)
+        stored["place"] = Place(**stored["place"])
+        stored["whole"] = stored["whole"] and Part.from_json(stored["whole"])
+        stored["segments"] = {name: Part.from_json(part) for name, part in stored["segments"].items()}
+        return Period(**stored)
+
+
+def figures_of(estimates: Estimates) -> Floats:
+    return np.array([getattr(estimates, column) for column in ROW], dtype=float)
+
+
+def mark(*contents: Any) -> str:
+    """Equal for equal arrays and plain values."""
+    digest = hashlib.sha256()
+    for content in contents:
+        digest.update(content.tobytes() if isinstance(content, np.ndarray) else json.dumps(content).encode())
+    return digest.hexdigest()[:32]

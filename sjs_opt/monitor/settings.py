@@ -1,0 +1,118 @@
+"""What a history was started with. A run that differs in any of it is refused."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sjs_opt.errors import InputError, listing
+from sjs_opt.inference.reference import Reference
+from sjs_opt.monitor.batch import Batch
+from sjs_opt.monitor.cut import Cut
+from sjs_opt.monitor.period import mark
+from sjs_opt.monitor.sheets import to_sheet
+from sjs_opt.options import Options
+from sjs_opt.tables import Table, extract, plan
+from sjs_opt.tables.spelling import column_key, text_of
+
+# These say how files are read, or which columns are features, which is compared by itself.
+_FREE = ("delimiter", "decimal", "encoding", "sheet", "scheduler", "features", "ignore")
+_REMEDY = "Run it as before, or start a new history at another path."
+
+
+def settings_of(source: Table, reference: Reference, cut: Cut, id: str | None) -> dict[str, Any]:
+    defaults = vars(Options(""))
+    options = {name: _plain(value) for name, value in vars(reference.options).items() if name not in _FREE}
+    options = {name: value for name, value in options.items() if value != _plain(defaults[name])}
+    options |= {
+        "time" if cut.unit else "by": column_key(cut.column),
+        "every": cut.unit and f"{cut.length} {cut.unit}",
+        "timezone": cut.timezone,
+        "id": id and column_key(id),
+    }
+    return {
+        "options": {name: value for name, value in options.items() if value is not None},
+        "features": {spec.name: spec.kind for spec in reference.layout.fields},
+        "classes": list(reference.layout.classes),
+        "origin": cut.origin,
+        **_source_marks(source, reference, cut),
+    }
+
+
+def check_same(stored: dict[str, Any], now: dict[str, Any], history: str) -> None:
+    def shown(value: Any) -> str:
+        return "not set" if value is None else repr(value)
+
+    before, after = stored["options"], now["options"]
+    if changed := [name for name in before | after if before.get(name) != after.get(name)]:
+        changes = (f"`{name}` was {shown(before.get(name))} and is now {shown(after.get(name))}" for name in changed)
+        raise InputError(f"The options differ from those of {history}: {'; '.join(changes)}. {_REMEDY}")
+    for one, other, how in ((stored, now, "lacks"), (now, stored, "adds")):
+        if names := [repr(name) for name in one["features"] if name not in other["features"]]:
+            raise InputError(
+                f"The features differ from those of {history}: this run {how} {listing(names)}. Check the columns of "
+                f"both tables, `features` and `ignore`. {_REMEDY}"
+            )
+    if (stored["source"], stored["classes"]) != (now["source"], now["classes"]):
+        raise InputError(f"The source's rows or labels differ from those that {history} was started with. {_REMEDY}")
+    if stored["model"] != now["model"]:
+        raise InputError(
+            f"The model has changed: its scores on the source differ from those that {history} was started with. "
+            "Start a new history at another path for the new model."
+        )
+
+
+def read_alike(stored: dict[str, Any], source: Table, reference: Reference) -> Reference:
+    """A feature that some earlier file made a category stays one, as it would in one table of all files."""
+    layout, records = reference.layout, reference.records
+    specs = tuple(
+        replace(spec, kind="category", known=_spellings(records.features[spec.name], records.counts))
+        if spec.kind == "number" and stored["features"][spec.name] == "category"
+        else spec
+        for spec in layout.fields
+    )
+    if specs == layout.fields:
+        return reference
+    layout = replace(layout, fields=specs)
+    return Reference.fit(extract(source, layout, labelled=True), layout, reference.options)
+
+
+def _spellings(numbers: Any, counts: np.ndarray) -> tuple[str, ...]:
+    return Table("the source", pd.DataFrame({"numbers": numbers})).column("numbers").spellings(counts)
+
+
+def _source_marks(source: Table, reference: Reference, cut: Cut) -> dict[str, str]:
+    """The same whatever the file's format, the order of its rows and columns, and the target."""
+    options = reference.options
+    layout = plan(source, None, options)
+    layout = replace(layout, fields=tuple(spec for spec in layout.fields if spec.name in reference.layout.features))
+    records = extract(source, layout, labelled=True)
+    cutting = [name for name in (*options.segments, *([] if cut.unit else [cut.column])) if source.find(name)]
+    values = {name: source.column(name) for name in cutting}
+    codes = {name: column.categories(()).codes[records.positions] for name, column in values.items()}
+    sheet = to_sheet(Batch(replace(records, clusters=None), pd.DataFrame(codes)))
+    numbers = {name: (column.cat.codes if column.dtype == "category" else column) for name, column in sheet.items()}
+    rows = pd.DataFrame(numbers).sort_index(axis=1).astype("<f4").fillna(np.inf) + 0
+    of_model = rows.columns.str.match("(rival_)?(scores|predictions)")
+    return {"source": _unordered_mark(rows.loc[:, ~of_model]), "model": _unordered_mark(rows)}
+
+
+def _unordered_mark(rows: pd.DataFrame) -> str:
+    array = np.ascontiguousarray(rows.to_numpy("<f4"))
+    return mark(np.sort(array.view(f"S{4 * array.shape[1]}").ravel()))
+
+
+def _plain(value: Any) -> Any:
+    """As JSON, and the same whether an option came from Python or from a flag."""
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, Mapping):
+        return {str(_plain(key)): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if hasattr(value, "get_params"):
+        return {type(value).__name__: _plain(value.get_params(deep=False))}
+    return "a function" if callable(value) else re.sub(r" at 0x\w+", "", text_of(value))

@@ -1,0 +1,207 @@
+import json
+import shlex
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from sjs_opt import InputError, ShiftEstimator
+from sjs_opt.cli import main
+from sjs_opt.monitor import estimation, job
+
+WEEKLY = {"time": "day", "every": "week"}
+FIXTURE = Path(__file__).parent / "format-1"
+
+
+@pytest.fixture
+def run(learner, tmp_path):
+    def once(rows, estimator=learner, **options):
+        return estimator.monitor(rows, **{**WEEKLY, "id": "id", "history": tmp_path / "history.db", **options})
+
+    return once
+
+
+def blind(rows):
+    return rows.drop(columns="y")
+
+
+def assert_same(first, second):
+    pd.testing.assert_frame_equal(first.table, second.table, rtol=1e-6)
+
+
+def dump(path):
+    with closing(sqlite3.connect(path)) as connection:
+        return list(connection.iterdump())
+
+
+def test_files_in_any_order_end_where_one_run_does(run, learner, week, tmp_path):
+    weeks = [week(k, drift=0.15) for k in range(4)]
+    wrong = weeks[0][["id", "y"]].assign(y=lambda rows: rows["y"].where(rows.index >= 40, 1 - rows["y"]))
+    first = run(blind(weeks[1][:150]))
+    run(blind(weeks[3]), labels=wrong)  # before their rows
+    run(blind(weeks[0]), labels=weeks[1][["id", "y"]].astype(float))
+    run(blind(weeks[1][100:]), labels=weeks[2][["id", "y"]][:120].astype(str))
+    last = run(blind(weeks[2]), labels=weeks[0][["id", "y"]][:40])
+
+    everything = pd.concat([*weeks[:2], weeks[2].assign(y=weeks[2]["y"][:120]), blind(weeks[3])])
+    whole = learner.monitor(everything, **WEEKLY, id="id")
+    assert_same(last, whole)
+    assert (
+        last.to_dict()["periods"][1]["first_estimate"]["priors"]
+        == first.to_dict()["periods"][0]["first_estimate"]["priors"]
+    )
+    assert last.first_estimates["estimate"][11] == first.table["estimate"][0] != last.table["estimate"][11]
+    pd.testing.assert_frame_equal(last.findings("2024-W04").priors, whole.findings("2024-W04").priors)
+
+    before = dump(tmp_path / "history.db")
+    again = run(blind(weeks[3]), labels=wrong)  # neither adds rows nor undoes the correction
+    assert (again.changed, again.to_dict()["periods"]) == ([], last.to_dict()["periods"])
+    assert dump(tmp_path / "history.db") == before
+
+
+def test_without_ids_overlapping_exports_count_once(run, learner, week):
+    rows = week(0).drop(columns="id").sort_values("day")
+    rows = pd.concat([rows[:1], rows])  # two cases that look alike
+    run(blind(rows[rows["day"] < "2024-01-05"]), id=None)
+    monitoring = run(rows[rows["day"] > "2024-01-02"], id=None)
+    expected = rows.assign(y=rows["y"].where(rows["day"] > "2024-01-02"))
+    assert_same(monitoring, learner.monitor(expected, **WEEKLY))
+
+
+def test_a_run_estimates_only_what_changed(run, week, monkeypatch):
+    run(pd.concat([week(k, 60) for k in range(9)]))
+    estimated, read = [], []
+    estimate, rows = estimation.Estimator.estimate, job.Store.rows
+    monkeypatch.setattr(
+        estimation.Estimator, "estimate", lambda *given: estimated.append(given[1][0].name) or estimate(*given)
+    )
+    monkeypatch.setattr(job.Store, "rows", lambda store, name: read.append(name) or rows(store, name))
+    assert run(blind(week(9, 60))).changed == estimated == ["2024-W10"]
+    assert min(read) == "2024-W04"  # the six that it learns from
+
+
+def test_only_new_or_changed_periods_fire(run, source, week):
+    options = {"estimator": ShiftEstimator("y", proba="p").fit(source), "alerts": "prior>0.5"}
+    high = week(0, share=0.8)
+    assert run(high[:300], **options).fired
+    assert not run(high[:300], **options).fired
+    calm = run(week(1), labels=high[["id", "y"]], **options)
+    assert (calm.fired, list(calm.alerts["state"])) == (False, ["fired", "clear"])
+    assert calm.to_text().startswith("No new alert")
+    assert run(high[300:], **options).fired
+
+
+def test_changes_are_refused_and_leave_the_history_alone(run, source, week, tmp_path):
+    def other(table=source, **options):
+        return {"estimator": ShiftEstimator("y", proba="p", use_target_labels=True, **options).fit(table)}
+
+    run(week(0))
+    before, rows = dump(tmp_path / "history.db"), week(1)
+    for given, options, message in [
+        (rows, other(source[1:]), "source's rows"),
+        (rows, other(source.assign(p=source["p"] ** 2)), "model has changed"),
+        (rows, other(threshold=0.3), "`threshold` was not set and is now '0.3'"),
+        (rows, {"every": "day"}, "`every` was '1 week'"),
+        (rows.drop(columns="kind"), {}, "lacks 'kind'"),
+        (rows.assign(id=1), {}, "stands twice"),
+        (rows.assign(p=rows["p"].where(rows.index > 0)), {}, "'p'"),
+        (rows, {"labels": pd.DataFrame({"id": [1, 1], "y": [0, 1]})}, "two different labels"),
+        (rows.assign(id=rows.index), {"labels": week(0)[["id", "y"]]}, "Add the column 'day'"),
+        (rows, {"labels": rows, "id": None}, "--id"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            run(given, **options)
+    assert dump(tmp_path / "history.db") == before
+    source.sample(frac=1, random_state=0).iloc[:, ::-1].to_csv(tmp_path / "source.csv", index=False)
+    assert run(rows, **other(tmp_path / "source.csv")).changed == ["2024-W02"]
+
+
+def test_other_files_are_not_taken_for_a_history(run, week, tmp_path):
+    path = tmp_path / "history.db"
+    path.write_text("notes that matter\n" * 20)
+    with pytest.raises(InputError, match="not a database"):
+        run(week(0))
+    assert path.read_text() == "notes that matter\n" * 20
+    path.unlink()
+    run(week(0))
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("PRAGMA user_version = 2")
+    with pytest.raises(InputError, match="format 2"):
+        run(week(1))
+
+
+def test_a_word_among_codes_changes_every_period_as_in_one_run(run, source, week):
+    def coded(rows):
+        return rows.assign(kind=(rows["kind"] == "a") + 2)
+
+    estimator = ShiftEstimator("y", proba="p").fit(coded(source))
+    weeks = [coded(blind(week(k))) for k in range(3)]
+    weeks[1]["kind"] = weeks[1]["kind"].astype(str).where(weeks[1].index > 20, "other")
+    for rows in weeks:
+        monitoring = run(rows, estimator)
+    assert_same(monitoring, estimator.monitor(pd.concat(weeks), **WEEKLY, id="id"))
+
+
+def test_chances_may_come_with_the_labels(run, source, week):
+    estimator = ShiftEstimator("y", proba="p", use_target_labels=True, label_chance="chance").fit(source)
+    rows = week(0, 2000).assign(chance=lambda table: np.where(table["p"] > 0.5, 0.9, 0.2))
+    chosen = rows[np.random.default_rng(0).random(len(rows)) < rows["chance"]]
+    run(rows.drop(columns=["y", "chance"]), estimator)
+    table = run(week(1).drop(columns="y"), estimator, labels=chosen[["id", "y", "chance"]]).table
+    for row in table[table["name"] == "1"].itertuples():
+        assert row.estimate == pytest.approx(rows["y"].mean(), abs=0.04)
+    assert table["realised"][1] == pytest.approx(np.average(chosen["y"], weights=1 / chosen["chance"]))
+    assert chosen["y"].mean() > 0.45
+
+
+def test_two_runs_at_once(run, learner, week):
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(run, [week(0), week(1)]))
+    assert_same(run(week(0)), learner.monitor(pd.concat([week(0), week(1)]), **WEEKLY, id="id"))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+@pytest.mark.parametrize("moment", ["monitor.store.Store.set_estimates", "cli.output.show"])
+def test_a_killed_run_loses_neither_rows_nor_its_alert(moment, source, week, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, rows in {"source": source, "high": week(0, share=0.8), "calm": week(1)}.items():
+        rows.to_csv(f"{name}.csv", index=False)
+
+    def command(name):
+        flags = "--label y --proba p --time day --every week --history h --id id --alert prior>0.5 --json"
+        return shlex.split(f"monitor source.csv {name}.csv {flags}")
+
+    assert main(command("calm")) == 0
+    code = "import os, sys, sjs_opt.cli.output, sjs_opt.monitor.store\n"
+    code += f"sjs_opt.{moment} = lambda *given: os.kill(os.getpid(), 9)\nsjs_opt.cli.main(sys.argv[1:])"
+    assert subprocess.run([sys.executable, "-c", code, *command("high")], check=False).returncode == -signal.SIGKILL
+    stored = moment.endswith("show")
+    assert main(command("calm")) == (3 if stored else 0)
+    assert main(command("high")) == (0 if stored else 3)
+    capsys.readouterr()
+    assert main(command("high")) == 0
+    assert [period["rows"] for period in json.loads(capsys.readouterr().out)["periods"]] == [400, 400]
+
+
+def test_a_history_of_format_1_opens(tmp_path):
+    """It was made by two runs: the first week, then the second with the first's labels and one of the third's."""
+    path = shutil.copy(FIXTURE / "history.db", tmp_path)
+    rows = pd.read_csv(FIXTURE / "target.csv")
+    estimator = ShiftEstimator("y", proba="p", use_target_labels=True).fit(FIXTURE / "source.csv")
+    first, second, third = (part for _, part in rows.groupby(rows["id"] // 10_000))
+    with closing(sqlite3.connect(path)) as connection, connection:
+        stored = [json.loads(text) for (text,) in connection.execute("SELECT first FROM periods ORDER BY name")]
+        connection.execute("UPDATE estimates SET version = 'an earlier release'")
+    monitoring = estimator.monitor(blind(third), **WEEKLY, id="id", history=path, labels=second[["id", "y"]])
+    assert [period["first_estimate"] for period in monitoring.to_dict()["periods"][:2]] == stored
+    assert_same(
+        monitoring, estimator.monitor(pd.concat([first, second, third.assign(y=third["y"][:1])]), **WEEKLY, id="id")
+    )

@@ -1,0 +1,71 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from sjs_opt.monitor import workers
+
+WEEKLY = {"time": "day", "every": "week", "id": "id"}
+
+
+def stream(weeks, labelled):
+    """`labelled` gives each week's number of labels."""
+    return pd.concat([rows.assign(y=rows["y"][:count]) for rows, count in zip(weeks, labelled, strict=True)])
+
+
+def last(monitoring):
+    return monitoring.table.groupby("name").tail(1).set_index("name")
+
+
+@pytest.mark.parametrize("labelled", [[1500] * 3, [400] * 3, [1500, 1500, 0]], ids=["all", "sampled", "later"])
+def test_a_change_that_no_feature_shows_is_learnt(learner, week, labelled):
+    weeks = [week(k, 1500, drift=0.3) for k in range(4)]
+    truth = {"1": weeks[3]["y"].mean(), "accuracy": ((weeks[3]["p"] > 0.5) == weeks[3]["y"]).mean()}
+    table = last(learner.monitor(stream(weeks, [*labelled, 0]), **WEEKLY))
+    alone = last(learner.monitor(weeks[3].drop(columns="y"), **WEEKLY))
+    for name, value in truth.items():
+        assert abs(alone.loc[name, "estimate"] - value) > 0.1
+        assert table.loc[name, "estimate"] == pytest.approx(value, abs=0.04)
+        assert table.loc[name, "lower"] < value < table.loc[name, "upper"]
+    assert table.loc[["0", "1"], "estimate"].sum() == pytest.approx(1)
+
+
+def test_a_calm_past_does_not_hide_a_label_shift(learner, week):
+    weeks = [*(week(k, 1500) for k in range(3)), week(3, 1500, share=0.6)]
+    row = last(learner.monitor(stream(weeks, [1500] * 3 + [0]), **WEEKLY)).loc["1"]
+    assert 0.5 < row["lower"] < weeks[3]["y"].mean() < row["upper"] < 0.7
+
+
+def test_misses_and_delay_widen_the_intervals(learner, week):
+    def width(drifts, labelled):
+        weeks = [week(k, 800, drift=drift) for k, drift in enumerate(drifts)]
+        row = last(learner.monitor(stream(weeks, labelled), **WEEKLY)).loc["1"]
+        return row["upper"] - row["lower"]
+
+    steady, erratic = [0.2] * 5, [0.0, 0.4, 0.0, 0.4, 0.2]
+    assert width(erratic, [800] * 4 + [0]) > 2 * width(steady, [800] * 4 + [0])
+    assert width([*erratic, 0.2], [800] * 4 + [0, 0]) > width(erratic, [800] * 4 + [0])
+
+
+def test_no_period_uses_a_later_one_and_its_own_labels_count(learner, week):
+    weeks = [week(0, drift=0.2), week(1, drift=0.2), week(2, 2000, drift=0.6), week(3)]
+    short, long = (learner.monitor(stream(weeks[:n], [400, 0, 300, 400][:n]), **WEEKLY) for n in (3, 4))
+    pd.testing.assert_frame_equal(long.table[: len(short.table)], short.table)
+    assert last(short).loc["1", "estimate"] == pytest.approx(weeks[2]["y"].mean(), abs=0.05)
+    assert short.first_estimates.query("name == '1'")["estimate"].iloc[-1] < weeks[2]["y"].mean() - 0.15
+    assert last(long).loc["1", "estimate"] == pytest.approx(weeks[3]["y"].mean())
+
+
+def test_labels_of_one_kind_of_row_are_left_out_with_a_note(learner, week):
+    rows = week(0, 1500)
+    monitoring = learner.monitor(rows.assign(y=rows["y"].where(rows["p"] > 0.6)), **WEEKLY)
+    assert "labels-unused" in {note.code for note in monitoring.warnings}
+    assert last(monitoring).loc["1", "estimate"] == pytest.approx(rows["y"].mean(), abs=0.05)
+
+
+def test_the_number_of_workers_changes_nothing(learner, week, monkeypatch):
+    rows, found = stream([week(k, 100) for k in range(8)], [100, 50, 0, 0] * 2), []
+    for cores in (1, 2):
+        monkeypatch.setattr(workers, "cores", lambda cores=cores: cores)
+        found.append(learner.monitor(rows, **WEEKLY).to_dict())
+    assert found[0] == found[1]
+    assert np.isfinite(found[0]["periods"][-1]["metrics"]["roc_auc"]["lower"])
