@@ -173,6 +173,7 @@ def _prepared(frame: pd.DataFrame) -> pd.DataFrame:
             columns = frame.columns.intersection([f"{quantity}_{measure}" for measure in INTERVALS])
             frame[columns] = frame[columns].where(frame[f"{quantity}_error"].notna(), axis=0)
     case = frame.groupby(["scenario", "repeat"], sort=False).ngroup()
-    table = pd.factorize(frame["table"])[0] if "table" in frame else np.full(len(frame), -1)
+    # By case, since of two compared runs only one may name its table.
+    table = pd.factorize(frame.reindex(columns=["table"])["table"].groupby(case).transform("first"))[0]
     levels = [np.where(table < 0, -1 - case, table), case, np.arange(len(frame))]
     return frame.set_axis(pd.MultiIndex.from_arrays(levels, names=["cluster", "case", None]))

@@ -26,7 +26,9 @@ def test_a_stored_config_gives_the_same_cases_and_labels(tmp_path):
     assert outcome.failed == 0
     # Only a set that is larger than the true one is named here, and that is no longer judged.
     assert set(pd.read_csv(STORED / "mixed/runs.csv")) - set(outcome.runs) == {"regret", "missed"}
-    differences = compare(STORED / "mixed", tmp_path).differences.query("measure == 'prior_error'")
+    (tmp_path / "untagged").mkdir()
+    pd.read_csv(STORED / "mixed/runs.csv").drop(columns="table").to_csv(tmp_path / "untagged/runs.csv", index=False)
+    differences = compare(tmp_path / "untagged", tmp_path).differences.query("measure == 'prior_error'")
     assert differences["method"].tolist() == ["no shift", "50 labels alone"]
     assert differences["cases"].tolist() == [6, 6]
     assert differences["difference"].tolist() == pytest.approx([0, 0], abs=1e-3)
