@@ -9,23 +9,28 @@ if TYPE_CHECKING:
     from sjs_opt.adapt import ShiftAdaptedClassifier
     from sjs_opt.estimator import ShiftEstimator, estimate
     from sjs_opt.monitor.monitoring import Monitoring
+    from sjs_opt.program import Program, formulate
     from sjs_opt.result import Result
 
 __all__ = [
     "InputError",
     "Monitoring",
+    "Program",
     "Result",
     "SJSError",
     "ShiftAdaptedClassifier",
     "ShiftEstimator",
     "SolverError",
     "estimate",
+    "formulate",
 ]
 
 # Imported on first use, so that the command line starts quickly.
 _HOMES = {
     "estimate": "estimator",
     "ShiftEstimator": "estimator",
+    "formulate": "program",
+    "Program": "program",
     "Result": "result",
     "Monitoring": "monitor.monitoring",
     "ShiftAdaptedClassifier": "adapt",

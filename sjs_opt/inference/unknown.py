@@ -1,5 +1,7 @@
 """Target rows whose labels the data cannot tell: how far they could move each quantity."""
 
+from typing import Any
+
 import numpy as np
 
 from sjs_opt.arrays import Bools, Floats, group_sums, ratio
@@ -53,17 +55,26 @@ def _with_any_labels(
 
     # Most metrics are not linear, so with many such rows the labels are tried out.
     rest = sums - scorecard.add(readings, mass)
-    for side, sign in enumerate((-1, 1)):
-        for metric, slope in enumerate(slopes):
-            quantity, reached = scorecard.classes + metric, []
+    for metric, first in enumerate(slopes):
+        alone, base, reading = _alone(scorecard, metric, rest, readings)
+        for side, sign in enumerate((-1, 1)):
+            quantity, slope, reached = scorecard.classes + metric, first, []
             for _ in range(2):
                 # Tied labels share a row, so that the classes' order does not matter.
                 best = sign * slope >= (sign * slope).max(axis=1, keepdims=True) - 1e-12
-                trial = rest + scorecard.add(readings, best * (shares / best.sum(axis=1))[:, None])
-                reached.append(sign * (scorecard.evaluate(trial, target.size)[quantity] - values[quantity]))
-                slope = scorecard.influence(trial, target.size, readings)[metric]
+                trial = base + alone.add(reading, best * (shares / best.sum(axis=1))[:, None])
+                reached.append(sign * (alone.evaluate(trial, target.size)[-1] - values[quantity]))
+                (slope,) = alone.influence(trial, target.size, reading)
+                if np.array_equal(slope, first):
+                    break
             slack[side, quantity] = np.fmax.reduce([slack[side, quantity], *reached])
     return slack
+
+
+def _alone(scorecard: Scorecard, metric: int, sums: Floats, readings: list[Any]) -> tuple[Scorecard, Floats, list[Any]]:
+    """One quantity's scorecard, sums and readings."""
+    alone, part = scorecard.only([metric], sums)
+    return alone, part, [readings[scorecard.tallies.index(alone.tallies[0])]]
 
 
 def _with_open_rates(
@@ -85,20 +96,22 @@ def _with_open_rates(
     per_row = ratio(group_sums(cell, shares, cells.size)[:, None], cells.source_rows)[cells.source_cell]
     per_rate = source.indicators * source.counts[:, None] * per_row
 
-    def at(rates: Floats) -> Floats:
-        # Just inside the set, where no class has vanished and every metric exists.
-        return rest + scorecard.add(readings, per_rate * (rates + 1e-9)[cells.source_cell])
+    def at(quantity: int, rates: Floats) -> tuple[float, Floats]:
+        """Its value and slopes just inside the set, where no class has vanished and every metric exists."""
+        mass = per_rate * (rates[:, :, quantity] + 1e-9)[cells.source_cell]
+        if quantity < classes:
+            return rest[quantity] + mass[:, quantity].sum(), source.indicators[:, quantity]
+        alone, base, reading = _alone(scorecard, quantity - classes, rest, readings)
+        trial = base + alone.add(reading, mass)
+        return alone.evaluate(trial, MANY_ROWS)[-1], source.at_label(alone.influence(trial, MANY_ROWS, reading)[0])
 
-    def slopes_at(trial: Floats) -> list[Floats]:
-        return [*source.indicators.T, *map(source.at_label, scorecard.influence(trial, MANY_ROWS, readings))]
-
-    slack, slopes = np.zeros((2, len(values))), np.column_stack(slopes_at(sums))
+    slopes = np.column_stack([source.indicators, *map(source.at_label, scorecard.influence(sums, MANY_ROWS, readings))])
+    slack, quantities = np.zeros((2, len(values))), range(len(values))
     for side, sign in enumerate((-1, 1)):
         ends, margins = open_rates.highest(sign * slopes)
         # Most metrics are not linear, so each is followed once more, from its slopes at the end that was found.
-        again = [slopes_at(at(ends[:, :, quantity]))[quantity] for quantity in range(classes, len(values))]
-        further, _ = open_rates.highest(sign * np.column_stack([*slopes.T[:classes], *again]))
-        for quantity, margin in enumerate(margins):
-            reached = [scorecard.evaluate(at(rates[:, :, quantity]), MANY_ROWS)[quantity] for rates in (ends, further)]
-            slack[side, quantity] = np.fmax.reduce([0, *(sign * (reached - values[quantity]) + margin)])
+        reached, again = zip(*(at(quantity, ends) for quantity in quantities), strict=True)
+        further, _ = open_rates.highest(sign * np.column_stack(again))
+        moves = sign * (np.array([reached, [at(quantity, further)[0] for quantity in quantities]]) - values)
+        slack[side] = np.fmax(np.fmax(*moves) + margins, 0)
     return slack

@@ -21,7 +21,7 @@ Densities = Callable[[Rows, bool], Floats]
 # Variances are taken at rates this far towards the source's, since a rate of zero would hide its class's noise.
 INWARDS = 0.1
 # A function is dropped if this share of its variance comes from leaving labels out, which makes it a copy of them.
-MOST_LABEL_SHARE = 0.25
+MOST_LABEL_SHARE = 0.5
 # An equation that moves by fewer standard errors than this across the whole simplex says nothing.
 LEAST_STRENGTH = 1e-3
 
@@ -41,20 +41,31 @@ class Equations:
     cells: Cells
     shares: Floats  # (cells,) of the target
     rates: Floats  # (cells, classes) at which the variances are taken
-    matrix: Floats  # (cells, equations, classes) with orthogonal rows; zero where a cell has fewer equations
+    matrix: Floats  # (cells, equations, classes) zero where a cell has fewer equations
     observed: Floats  # (cells, equations)
     row_errors: Floats  # (source rows, equations) each row's part in the errors, per unit of its weight
     target_size: float
     of_law: bool  # whether the rates are those of the law behind the target, or those of its own rows
+
+    def row_variances(self, target_size: float) -> Floats:
+        """What a source row's squared value adds to the variance of a target's mean, at given rates."""
+        weights = row_weights(self.source, self.cells, self.shares, self.rates)
+        return sampling_terms(self.source, weights, target_size)
+
+    def share_errors(self, values: Floats) -> Floats:
+        """(cells, values): like `Terms.errors`, for the noise in the cells' shares of the target."""
+        means = np.einsum("cy,cyv->cv", self.rates, class_means(self.source, self.cells, values))
+        return np.sqrt(self.of_law * self.shares / self.target_size)[:, None] * (means - self.shares @ means)
 
     def terms(self, values: Floats) -> Terms:
         """For `values` (source rows, any). What their errors share with the equations' is moved into the slopes."""
         source, cell, size = self.source, self.cells.source_cell, self.cells.size
         means = class_means(source, self.cells, values)
         centred = values - means[cell, source.labels]
-        weights = row_weights(source, self.cells, self.shares, self.rates)
-        noise = sampling_terms(source, weights, np.inf if self.of_law else self.target_size)[:, None]
-        shared = group_products(cell, self.row_errors * noise, centred, size)
+        noise = self.row_variances(self.target_size)[:, None]
+        # A mean under the law shares only the source's noise. Its error still gets the target's, to hold for both.
+        common = self.row_variances(np.inf)[:, None] if self.of_law else noise
+        shared = group_products(cell, self.row_errors * common, centred, size)
         # The residuals' parts are scaled so that they add up to exactly what the equations leave over.
         whole, rest = group_sums(cell, noise * centred**2, size), centred.copy()
         slopes = np.linalg.pinv(group_products(cell, self.row_errors * noise, self.row_errors, size), 1e-12) @ shared
@@ -142,6 +153,17 @@ def equations_of(
     return Equations(
         source, cells, shares, rates, turn.mT @ matrix, times(turn.mT, observed), row_errors, target.total, of_law
     )
+
+
+def assumed_equations(source: Rows, target: Rows, cells: Cells, of_law: bool) -> Equations:
+    """Covariate shift: the rates are the source's, up to the noise of counting them."""
+    present, rates = simplex_faces(cells)
+    target_rows = group_sums(cells.assign(target.codes), target.counts, cells.size)
+    variances = ratio(1.0, row_sums(cells.source_rows)) + (not of_law) * ratio(1.0, target_rows)
+    variances[cells.unseen] = 0
+    matrix = ratio(present, np.sqrt(rates * variances[:, None]))[:, :, None] * np.eye(source.classes)
+    no_errors, shares = np.zeros(source.posteriors.shape), target_rows / target.total
+    return Equations(source, cells, shares, rates, matrix, times(matrix, rates), no_errors, target.total, of_law)
 
 
 def _whitening(covariance: Floats) -> Floats:

@@ -32,6 +32,8 @@ def posterior_singular_values(source: Rows, cells: Cells) -> Floats:
 
 def inseparable_classes(source: Rows, cells: Cells, among: Bools) -> tuple[Bools, bool]:
     """Classes that the posteriors do not tell from others inside the cells `among`; and whether they tell none."""
+    if source.vouched is not None:  # a few rows of that source cannot show it again
+        return np.zeros(source.classes, dtype=bool), False
     assert source.held_out is not None
     cell = cells.source_cell
     root = np.sqrt(source.counts * among[cell])[:, None]

@@ -70,14 +70,20 @@ def minimise(
     )
 
 
-def careful(problem: cp.Problem, solver: str = "clarabel", options: Mapping[str, Any] | None = None) -> Run:
+def careful(
+    problem: cp.Problem, solver: str = "clarabel", options: Mapping[str, Any] | None = None, tolerance: float = 1e-6
+) -> Run:
     """Ask for many digits, and for fewer if the solver then gives up."""
-    first = run(problem, solver, 1e-6, options)
+    first = run(problem, solver, tolerance, options)
     return run(problem, solver, 1e-4, options) if first.status == "solver_error" else first
 
 
+def is_feasible(constraints: Constraints) -> bool:
+    return careful(cp.Problem(cp.Minimize(0), list(constraints)), tolerance=1e-4).answered
+
+
 def check_feasible(constraints: Constraints) -> None:
-    if careful(cp.Problem(cp.Minimize(0), list(constraints))).status in cp.settings.INF_OR_UNB:
+    if not is_feasible(constraints):
         raise InputError(
             "The constraints are infeasible: no class rates meet them all. In each cell the rates are at least zero "
             "and sum to one, and a class that the source lacks there stays at zero. Loosen or drop a constraint."

@@ -39,10 +39,14 @@ def _least_squares(batch: Batch) -> Floats:
     stacked = np.insert(batch.columns.T, batch.starts, batch.allowed, axis=0)
     first = np.zeros(batch.sizes.max() + 1)
     first[0] = 1.0
-    rates = np.empty(batch.allowed.shape)
-    for cell, span in enumerate(batch.spans()):
-        matrix = stacked[span.start + cell : span.stop + cell + 1]
-        rates[cell] = non_negative_fit(matrix, first[: len(matrix)])
+    matrices = [stacked[span.start + cell : span.stop + cell + 1] for cell, span in enumerate(batch.spans())]
+    # Cells whose normal equations keep enough digits are solved together, which spares a slow import too.
+    squares = np.array([matrix.T @ matrix for matrix in matrices])
+    sizes, rates = np.linalg.eigvalsh(squares), np.zeros(batch.allowed.shape)
+    easy = sizes[:, 0] > 1e-4 * sizes[:, -1]
+    rates[easy] = _direction(squares[easy], 1.0 * batch.allowed[easy], rates[easy]).clip(0)
+    for cell in np.flatnonzero(~easy):
+        rates[cell] = non_negative_fit(matrices[cell], first[: len(matrices[cell])])
     return normalised(rates * batch.allowed)
 
 

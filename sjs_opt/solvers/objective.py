@@ -25,7 +25,7 @@ class Objective:
     @staticmethod
     def of(problems: Problems | Distances, weights: Floats) -> "Objective":
         """`weights` has one entry per cell; a cell of weight zero is left out. Equal likelihood rows are merged."""
-        kept = weights[problems.cell] > 0
+        kept = np.isin(problems.cell, np.flatnonzero(weights))
         if isinstance(problems, Likelihood):
             ratios = problems.ratios * problems.allowed[problems.cell]
             kept &= (problems.counts > 0) & (row_sums(ratios) > 0)

@@ -1,0 +1,106 @@
+"""A stress test: inside each cell and class, the sub-cells' shares may differ from the source's by a factor."""
+
+from dataclasses import replace
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse, special
+
+from sjs_opt.arrays import Floats, group_sums, ratio
+from sjs_opt.methods.equations import class_means
+from sjs_opt.methods.subcells import SubCells
+from sjs_opt.program.region import Errors, Region, least, region
+from sjs_opt.program.sampled import Ball, weight_deviations
+from sjs_opt.program.setting import Mean, Setting
+from sjs_opt.solvers.conic import loss
+from sjs_opt.solvers.joint import Constraints, flat
+
+
+class Masses:
+    """The unknowns m(r, y) = Q(r, y | c) on the sub-cells r. Sparse joint shift is m(r, y) = q_y P(r | c, y)."""
+
+    def __init__(self, setting: Setting, subcells: SubCells, factor: float, means: list[Mean]) -> None:
+        self.setting, self.subcells, self.factor, self.means = setting, subcells, factor, means
+        self.masses, count = cp.Variable(subcells.source_rows.shape), len(subcells.cell)
+        self.members = sparse.csr_array(
+            (np.ones(count), (subcells.cell, np.arange(count))), (setting.cells.unseen, count)
+        )
+        (target_rows,) = setting.target.total(subcells.count)
+        self.in_cell = (self.members @ target_rows)[subcells.cell]
+        self.filled, self.observed = np.flatnonzero(self.in_cell), ratio(target_rows, self.in_cell)
+        self.fitted = cp.sum(self.masses, axis=1)
+        self.place = subcells.assign(setting.sides.source) * setting.allowed.shape[1] + setting.sides.source.labels
+
+    def exact(self, constraints: Constraints, distance: str) -> Region:
+        """All masses that fit the target's sub-cells as well as any do."""
+        errors = {mean.error: self._departure(mean) for mean in self.means}
+        open_set = self._region(errors, constraints, 0.0)
+        if not len(self.filled):
+            return open_set
+        fitted, observed = self.fitted[self.filled], self.observed[self.filled]
+        weights = self.setting.all_shares[self.subcells.cell[self.filled]]
+        best, slack = observed, 1e-9
+        if (gap := least(cp.Problem(cp.Minimize(cp.norm(fitted - observed)), open_set.constraints))) > 1e-8:
+            name = {"squares": "norm", "kl": "likelihood"}.get(distance, distance)
+            lowest = least(
+                cp.Problem(cp.Minimize(misfit := loss(name, fitted, observed, weights)), open_set.constraints)
+            )
+            if distance == "absolute":  # the only distance whose best fits differ in their fitted values
+                return replace(open_set, constraints=[*open_set.constraints, misfit <= lowest + 1e-9])
+            best, gap = fitted.value, 1e-8
+        return replace(open_set, constraints=[*open_set.constraints, cp.abs(fitted - best) <= gap + slack])
+
+    def sampled(self, ball: Ball, level: float) -> Region:
+        """Each count of either table may be off, within one ball of standard errors. `ball` is that at factor one."""
+        subcells, equations = self.subcells, ball.equations
+        rates, class_rows = equations.rates[subcells.cell], self.setting.cells.source_rows[subcells.cell]
+        # Half a row more, since a class that a sub-cell did not show may still occur there.
+        deviations = ratio(rates * np.sqrt(subcells.source_rows + 0.5), class_rows)
+        of_source, of_weights = cp.Variable(self.masses.shape), cp.Variable(self.setting.allowed.shape)
+        errors: Errors = {
+            self.setting.weight_error: cp.multiply(weight_deviations(self.setting, equations), of_weights)
+        }
+        misfits = [flat(of_source), flat(of_weights)]
+        if len(self.filled):
+            scale = self.in_cell / np.sqrt(self.observed * self.in_cell + 0.5)
+            misfits.append(cp.multiply(scale, self.fitted - self.observed)[self.filled])
+        if self.means:
+            values = np.hstack([mean.values for mean in self.means])
+            centred = values - self._means(values)[self.place]
+            by_row = np.sqrt(equations.row_variances(equations.target_size) * self.factor)[:, None] * centred
+            root = np.linalg.qr(np.vstack([by_row, equations.share_errors(values)]), mode="r")
+            misfits.append(noise := cp.Variable(len(root)))
+            ends = np.cumsum([mean.error.size for mean in self.means])
+            for mean, part in zip(self.means, np.split(root, ends[:-1], axis=1), strict=True):
+                errors[mean.error] = self._departure(mean) + noise @ part
+        moved = cp.multiply(deviations, of_source)
+        open_set = self._region(errors, ball.constraints, moved)
+        constraints, distance = [*open_set.constraints, self.members @ moved == 0], cp.norm(cp.hstack(misfits))
+        best = least(cp.Problem(cp.Minimize(distance), constraints))
+        radius = np.sqrt(best**2 + special.chdtri(1, 1 - level))
+        return replace(open_set, constraints=[*constraints, distance <= radius])
+
+    def _region(self, errors: Errors, constraints: Constraints, noise: cp.Expression | float) -> Region:
+        rates = self.setting.rates[: self.setting.cells.unseen]
+        shifted = cp.multiply(self.members.T @ rates, self.subcells.matrix) + noise
+        box = [
+            self.members @ self.masses == rates,
+            self.masses >= shifted / self.factor,
+            self.masses <= shifted * self.factor,
+        ]
+        open_set = region(self.setting, errors, self.means, constraints)
+        return replace(open_set, constraints=[*open_set.constraints, *box])
+
+    def _means(self, values: Floats) -> Floats:
+        """(sub-cells * classes, means) the source's. Where it has no row, those of the class in the whole cell."""
+        source, rows = self.setting.sides.source, self.subcells.source_rows.reshape(-1, 1)
+        sums = group_sums(self.place, values * source.counts[:, None], len(rows))
+        in_cells = class_means(source, self.setting.cells, values)[self.subcells.cell].reshape(sums.shape)
+        return np.where(rows > 0, ratio(sums, rows), in_cells)
+
+    def _departure(self, mean: Mean) -> cp.Expression:
+        """A mean under the masses, less that under sparse joint shift."""
+        classes, seen = self.setting.allowed.shape[1], self.setting.cells.unseen
+        shares = np.repeat(self.setting.all_shares[self.subcells.cell], classes)[:, None]
+        shifted = flat(self.setting.rates[:seen]) @ mean.slopes[: seen * classes]
+        return flat(self.masses) @ (shares * self._means(mean.values)) - shifted

@@ -1,0 +1,189 @@
+"""`formulate()`, and the `Program` that it returns."""
+
+from dataclasses import replace
+from functools import cached_property, partial
+from numbers import Integral
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+
+from sjs_opt.arrays import Floats
+from sjs_opt.errors import InputError, listing
+from sjs_opt.inference.source import Origin, Source
+from sjs_opt.methods import METHODS, method_named, published
+from sjs_opt.methods.auto.diagnosis import diagnose
+from sjs_opt.methods.identification import RANK_TOLERANCE
+from sjs_opt.options import parse_options
+from sjs_opt.program.checks import check_level, checked_constraints, checked_expression, checked_factor
+from sjs_opt.program.constrained import constrained_fit
+from sjs_opt.program.hidden import Masses
+from sjs_opt.program.region import Region, region
+from sjs_opt.program.sampled import Ball
+from sjs_opt.program.setting import Mean, Setting
+from sjs_opt.result import Result, source_values
+from sjs_opt.rows.naming import Names
+from sjs_opt.solvers import Solution, check_solver, joint
+from sjs_opt.solvers.dispatch import check_size
+
+
+def formulate(source: Any, target: Any, label: Any = None, *, hidden: float = 1.0, **options: Any) -> "Program":
+    """The convex program of a named method on these tables, to constrain, solve or bound. See docs/program.md.
+
+    It takes the options of `estimate()`, with `method="sees-c"` by default. With `method="sees-d"` or `"confusion"`,
+    `hidden` lets sparse joint shift fail by that factor in `bounds`.
+    """
+    chosen, factor = parse_options(label, {"method": "sees-c", **options}), checked_factor(hidden)
+    if method_named(chosen.method).rates is None:
+        named = listing(repr(name) for name, method in METHODS.items() if method.rates)
+        raise InputError(f"method={chosen.method!r} is not one convex program. Name one of {named}.")
+    check_solver(chosen.solver)
+    return Program(Source(source, chosen).meet(target), factor)
+
+
+class Program:
+    """The class rates Q(y | cell) as a cvxpy variable, with a method's objective. `formulate()` makes one."""
+
+    def __init__(self, origin: Origin, hidden: float) -> None:
+        reference = origin.reference
+        target, estimator = reference.target(origin.target_data), method_named(reference.options.method).rates
+        assert estimator is not None
+        self._origin, self._options, self._hidden = origin, reference.options, hidden
+        sides = reference.beside(target)
+        self._diagnosis = diagnose(sides, target, self._options)
+        cells = sides.cells(self._diagnosis.choice.best)
+        method = estimator(sides, target, cells, replace(self._options, solver="auto", solver_options=None))
+        if hidden > 1 and method.subcells is None:
+            raise InputError('`hidden` is defined on sub-cells, so it needs method="sees-d" or method="confusion".')
+        (target_rows,) = target.total(partial(published.count_cells, cells))
+        self._setting = Setting(sides, target, cells, method, target_rows / target_rows.sum())
+
+    @property
+    def cells(self) -> pd.DataFrame:
+        """A row for each row of `rates`: the shifted features' values, as in `result.cells`."""
+        reference, setting = self._origin.reference, self._setting
+        names = Names(reference.layout.classes, None, reference.encoder.levels, setting.target.new_values)
+        return pd.DataFrame(names.all_values(setting.cells)[: setting.size], index=pd.RangeIndex(setting.size))
+
+    @property
+    def classes(self) -> list[str]:
+        """One for each column of `rates`, as text."""
+        return list(self._origin.reference.layout.classes)
+
+    @property
+    def rates(self) -> cp.Variable:
+        """Q(y | cell): (cells, classes)."""
+        return self._setting.rates
+
+    @cached_property
+    def weights(self) -> cp.Expression:
+        """The importance weight of a source row, by its cell and class: (cells, classes)."""
+        return cp.multiply(self._setting.weight_per_rate, self.rates) + self._setting.weight_error
+
+    @cached_property
+    def priors(self) -> cp.Expression:
+        """Q(y): (classes,). Tasche (2024), eq. (42a)."""
+        return self._setting.mean(self._setting.sides.source.indicators, None)
+
+    @cached_property
+    def accuracy(self) -> cp.Expression:
+        """The monitored model's, on the target."""
+        source = self._setting.sides.source
+        if source.predictions is None:
+            raise InputError("There is no monitored model, so no accuracy. Name its `proba` or its `prediction`.")
+        return self._mean((source.predictions == source.labels).astype(float))
+
+    def mean(self, values: Any) -> cp.Expression:
+        """The target's mean of a quantity known for each source row. `values` is as in `result.expect`."""
+        return self._mean(source_values(self._origin.source, self._origin.reference.records, values))
+
+    def _mean(self, values: Floats) -> cp.Expression:
+        limits = (0, 1) if 0 <= values.min() <= values.max() <= 1 else (values.min(), values.max())
+        return self._setting.mean(values[:, None], np.array(limits, dtype=float)[:, None])[0]
+
+    def problem(self, cell: int | None = None) -> cp.Problem:
+        """The problem of the cell at that position, or of all: their objectives weighted by their target shares."""
+        setting = self._setting
+        if cell is not None and not (isinstance(cell, Integral) and -setting.size <= cell < setting.size):
+            raise InputError(
+                f"`cell` must be a position in `program.cells`, from 0 to {setting.size - 1}, not {cell!r}."
+            )
+        objective = (
+            setting.joint if cell is None else setting.objective(np.eye(1, setting.size, cell % setting.size)[0])
+        )
+        if objective.loss == "likelihood":
+            check_size(len(objective.cell))
+        return cp.Problem(
+            cp.Minimize(joint.misfit(objective, self.rates)), joint.on_simplex(self.rates, setting.allowed)
+        )
+
+    def solve(self, constraints: Any = (), solver: str = "auto", **solver_options: Any) -> Result:
+        """The estimate under these cvxpy constraints. It sets their `dual_value`, and every expression's `value`."""
+        constraints, setting, options = checked_constraints(constraints, self.rates), self._setting, self._options
+        if (solver := check_solver(solver)) == "auto":
+            solver, solver_options = check_solver(options.solver), {**(options.solver_options or {}), **solver_options}
+        if solver_options and solver in ("auto", "newton"):
+            solver = "clarabel"
+        sides, target = setting.sides, setting.target
+        if constraints:
+            solution = self._minimise(constraints, solver, solver_options)
+            fit = constrained_fit(setting, self._diagnosis, solution, constraints, options.level)
+        else:
+            options = replace(options, solver=solver, solver_options=solver_options)
+            fit = method_named(options.method).fit(sides, target, self._diagnosis, options)
+            assert fit.explanations[0].solution is not None
+            self.rates.value = fit.explanations[0].solution.rates[: setting.size]
+        return Result.of(self._origin, self._origin.reference.answer_from(fit, sides, target))
+
+    def bounds(self, expression: Any, constraints: Any = (), level: float | None = 0.95) -> tuple[Any, Any]:
+        """The least and the most that an affine expression can be: two numbers, or two arrays of its shape.
+
+        On samples this is a confidence range at `level`. With `level=None` the tables are taken as exact laws, and it
+        is the identified set: the range over all rates that meet the constraints and fit as well as any that do.
+        """
+        expression, constraints = (
+            checked_expression(expression, self.rates),
+            checked_constraints(constraints, self.rates),
+        )
+        check_level(level)
+        means, vector = self._setting.means_in([expression, *constraints]), joint.flat(expression)
+        with joint.restoring([self.rates, *expression.variables(), *joint.variables_of(constraints)]):
+            regions = self._exact(means, constraints) if level is None else self._sampled(means, constraints, level)
+            ends = np.vstack([each.extremes(vector, np.eye(vector.size)) for each in regions])
+        lower, upper = (side.reshape(expression.shape) for side in (ends.min(axis=0), ends.max(axis=0)))
+        return (lower, upper) if expression.shape else (float(lower), float(upper))
+
+    def _minimise(self, constraints: joint.Constraints, solver: str, options: dict[str, Any] | None) -> Solution:
+        return joint.minimise(
+            self._setting.joint, self.rates, constraints, solver, options, self._setting.unconstrained
+        )
+
+    def _exact(self, means: list[Mean], constraints: joint.Constraints) -> list[Region]:
+        setting = self._setting
+        if self._hidden > 1:
+            return [self._masses(means).exact(constraints, self._options.distance)]
+        open_set = region(setting, {}, means, constraints)
+
+        def around(best: Floats) -> list[cp.Constraint]:
+            return [*open_set.constraints, *joint.fits_as_well(setting.joint, self.rates, best, RANK_TOLERANCE)]
+
+        # Newton's answer has more digits than a constrained one, so it is kept wherever the constraints allow.
+        kept = around(setting.unconstrained)
+        if constraints and not joint.is_feasible(kept):
+            kept = around(self._minimise(open_set.constraints, "auto", None).rates)
+        return [replace(open_set, constraints=kept)]
+
+    def _sampled(self, means: list[Mean], constraints: joint.Constraints, level: float) -> list[Region]:
+        ball = Ball.of(self._setting, self._setting.unconstrained, means, constraints, of_law=True)
+        regions = [ball.within(level)]
+        return [*regions, self._masses(means).sampled(ball, level)] if self._hidden > 1 else regions
+
+    def _masses(self, means: list[Mean]) -> Masses:
+        assert self._setting.method.subcells is not None
+        return Masses(self._setting, self._setting.method.subcells, self._hidden, means)
+
+    def __repr__(self) -> str:
+        cells, classes = self.rates.shape
+        features = ", ".join(self.cells.columns) or "no feature"
+        return f"<Program: {self._options.method} on {cells:,} cells of {features}, {classes} classes>"
