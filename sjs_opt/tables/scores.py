@@ -1,9 +1,10 @@
 """The monitored model's probabilities: matched to the classes by name, checked and renormalised."""
 
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -24,9 +25,7 @@ class ScoreColumns:
     absent: tuple[tuple[str, str], ...] = ()  # (class, column) for classes that the source's labels lack
 
 
-def match_columns(
-    proba: str | Mapping[Hashable, str], classes: tuple[str, ...], positive: int | None, option: str = "`proba`"
-) -> ScoreColumns:
+def match_columns(proba: Any, classes: tuple[str, ...], positive: int | None, option: str = "`proba`") -> ScoreColumns:
     choices = listing(map(repr, classes), 10)
     if not isinstance(proba, Mapping):
         if len(classes) > 2:
