@@ -88,7 +88,7 @@ class Estimator:
 
     def __init__(self, reference: Reference, source: Table, cut: Cut, with_costs: bool) -> None:
         """`with_costs`: whether an alert may ask how many labels would settle it."""
-        self._with_costs = with_costs or reference.options.use_target_labels
+        self._with_costs = with_costs
         self.reference, self.cut, self._source = reference, cut, source
         self._cut_by: dict[tuple[str, ...], Segments] = {}
         self.subjects: tuple[Subject, ...] = subjects_named(reference.layout.classes, reference.judge.scorecard.names)
@@ -153,11 +153,9 @@ class Estimator:
 
 def _part(piece: Piece, with_costs: bool) -> Part:
     reference, (answer, notes) = piece.reference, piece.answer()
-    fit, update, blind = answer.fit, answer.update, answer
-    if update:
-        blind = reference.answer_from(fit, answer.sides, replace(answer.target, labelled=None))
-        blind = replace(blind, estimates=replace(blind.estimates, source=answer.estimates.source))
-    identified = blind.estimates.identified[: reference.rows.classes].all()
+    fit, update = answer.fit, answer.update
+    blind = replace(answer.without_labels(), source=answer.estimates.source)
+    identified = blind.identified[: reference.rows.classes].all()
     return Part(
         rows=float(piece.records.counts.sum()),
         basis=piece.segments.basis(piece.key) if piece.key else None,
@@ -165,9 +163,9 @@ def _part(piece: Piece, with_costs: bool) -> Part:
         diagnostics=asdict(diagnostics_of(reference, answer)),
         warnings=(*notes_of(reference, answer), *notes),
         trust=float(identified * (1 - fit.diagnosis.diffuse_probability)),
-        blind=figures_of(blind.estimates),
+        blind=figures_of(blind),
         alone=figures_of(answer.estimates),
-        ahead=figures_of(blind.estimates),
+        ahead=figures_of(blind),
         figures=figures_of(answer.estimates),
         labelled_rows=piece.labelled_count,
         realised=piece.realised(),

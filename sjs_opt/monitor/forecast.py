@@ -8,17 +8,19 @@ from scipy import special
 
 from sjs_opt.arrays import Floats, normalised, ratio
 from sjs_opt.inference.belief import Belief
-from sjs_opt.inference.labels.update import posterior_means
+from sjs_opt.inference.labels.update import labels_share
 from sjs_opt.inference.quantities import Scorecard
 from sjs_opt.monitor.period import ESTIMATE, FEW_LABELS, IDENTIFIED, LOWER, UPPER, Part
+from sjs_opt.report.sentences import FAULTS
 
 LESSONS, MISSES = 6, 12  # how many labelled periods are looked back on
 GAIN = 0.6  # the weight of the last period, if it has many labels
 HALF_GAIN_LABELS = 100
-# Before any miss is known, outcomes are taken to drift by this much a period, in deviations of one row's label.
-DRIFT = 0.12
-MOVE = 1.0
-PRIOR_PERIODS = 2.0
+# Before any miss is known, outcomes drift by this much a period, in deviations of one row: in a stream that no sparse
+# shift explains, and in one that it does. That guess is worth so many periods.
+DRIFT, SPARSE_DRIFT, PRIOR_PERIODS = 0.08, 0.03, 4
+MEMORY = 0.6  # of a miss, from one labelled period to the next
+MOVE = 0.3  # the variance that comes with a forecast move, over its square
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Past:
     weights: Floats  # of the last few
     delay: int  # periods since the latest
     values: Floats  # what their lessons give for this period's rows
-    doubt: Floats  # how far those would move if all of the scores' move were credited
+    spreads: Floats  # each subject's variance over one such row
 
 
 def lesson_weights(parts: Sequence[Part]) -> Floats:
@@ -40,60 +42,75 @@ def lesson_weights(parts: Sequence[Part]) -> Floats:
 
 
 def forecast(part: Part, past: Past, scorecard: Scorecard, level: float) -> Part:
-    z, trust = special.ndtri((1 + level) / 2), part.trust
-    recent = past.parts[-len(past.weights) :]
-    noise = past.weights**2 @ _stack(recent, "noise")
-    blind_variance = ((part.blind[UPPER] - part.blind[LOWER]) / (2 * z)) ** 2
-    weights = past.weights * [each.trust for each in recent]
-    bias = weights @ np.nan_to_num([np.asarray(each.observed) - each.blind[ESTIMATE] for each in recent])
-    sparse = part.blind[ESTIMATE] + bias
-    values = np.where(
-        np.isnan(past.values), part.blind[ESTIMATE], past.values + trust * np.nan_to_num(sparse - past.values)
-    )
-    foreseen = (
-        trust * blind_variance
-        + (1 - trust) * (np.asarray(part.label_variances) / part.rows + MOVE * past.doubt**2)
-        + noise
-    )
-    hidden, periods = _hidden(past.parts, DRIFT**2 * np.asarray(part.label_variances))
-    hidden *= 1 + (past.delay - 1) * GAIN**2
+    """A sparse explanation of the period counts as far as the recent periods had one too, less its recent misses."""
+    z, recent = special.ndtri((1 + level) / 2), past.parts[-len(past.weights) :]
+    observed, earned = _stack(recent, "observed"), past.weights * [each.trust for each in recent]
+    trust, values = part.trust * earned.sum(), np.where(np.isnan(past.values), part.blind[ESTIMATE], past.values)
+    bias = normalised(earned) @ np.nan_to_num(observed - _stack(recent, "blind")[:, ESTIMATE])
+
+    main = slice(scorecard.classes + 1)  # the priors and accuracy
+    move = ratio(np.nansum((values - past.weights @ observed)[main] ** 2), past.spreads[main].sum())
+    of_sparse = np.nan_to_num((part.blind[UPPER] - part.blind[LOWER]) / (2 * z)) ** 2
+    foreseen = trust * of_sparse + (1 - trust) * (1 / part.rows + MOVE * move) * past.spreads
+    foreseen += past.weights**2 @ _stack(recent, "noise")
+    hidden, periods = _hidden(past.parts, (DRIFT + trust * (SPARSE_DRIFT - DRIFT)) ** 2 * past.spreads, main)
+    hidden *= 1 + (past.delay - 1) * GAIN**2  # as for any exponential smoothing
     half_width = np.sqrt(z**2 * foreseen + special.stdtrit(periods, (1 + level) / 2) ** 2 * hidden)
+
+    values = values + trust * np.nan_to_num(part.blind[ESTIMATE] + bias - values)
     ahead = part.blind.copy()
     ahead[ESTIMATE : UPPER + 1] = np.clip([values, values - half_width, values + half_width], *scorecard.limits)
-    ahead[IDENTIFIED] = np.isfinite(half_width)
-    figures = ahead if part.observed is None else _with_labels(part, ahead, (half_width / z) ** 2, scorecard)
-    return replace(part, ahead=ahead, figures=figures, foreseen=foreseen)
+    ahead[ESTIMATE, : scorecard.classes] = normalised(ahead[ESTIMATE, : scorecard.classes])
+    if _faults(part) <= _faults(recent[-1]):
+        ahead[IDENTIFIED] = np.isfinite(ahead[LOWER])
+    else:  # the labelled past knows nothing of a new fault in the data
+        ahead[LOWER], ahead[UPPER] = np.fmin(ahead[LOWER], part.blind[LOWER]), np.fmax(ahead[UPPER], part.blind[UPPER])
+    figures = ahead if part.observed is None else _with_labels(part, ahead, (half_width / z) ** 2, main)
+    return replace(part, ahead=_holding_estimates(ahead), figures=_holding_estimates(figures), foreseen=foreseen)
 
 
-def _hidden(parts: Sequence[Part], expected: Floats) -> tuple[Floats, Floats]:
-    """The variance that earlier forecasts did not foresee, and the degrees of freedom behind it."""
-    tried = [part for part in parts if part.foreseen is not None]
-    if not tried:
+def _hidden(parts: Sequence[Part], expected: Floats, main: slice) -> tuple[Floats, Floats]:
+    """The variance that earlier forecasts did not foresee, and the degrees of freedom behind it.
+
+    It is half each subject's own, and half in the proportion that the `main` ones show together.
+    """
+    if not (tried := [part for part in parts if part.foreseen is not None]):
         return expected, np.full(len(expected), PRIOR_PERIODS)
-    misses = _stack(tried, "observed") - [part.ahead[ESTIMATE] for part in tried]
-    noise = _stack(tried, "noise")
-    weights = ratio(expected, expected + noise, 1.0) ** 2 * np.isfinite(misses)
+    misses, noise = _stack(tried, "observed") - _stack(tried, "ahead")[:, ESTIMATE], _stack(tried, "noise")
+    # A miss that a few labels measure says less, and makes less forgotten.
+    clarity = ratio(expected, expected + noise, 1.0) * np.isfinite(misses)
+    weights = clarity * MEMORY ** (np.cumsum(clarity[::-1], axis=0)[::-1] - clarity)
     excess = (weights * np.nan_to_num(misses**2 - noise - _stack(tried, "foreseen"))).sum(axis=0).clip(0)
-    return (expected + excess) / (1 + weights.sum(axis=0)), PRIOR_PERIODS + weights.sum(axis=0)
+    excess = (excess + expected * ratio(excess[main].sum(), expected[main].sum())) / 2
+    periods = PRIOR_PERIODS + weights.sum(axis=0)
+    return (PRIOR_PERIODS * expected + excess) / periods, periods
 
 
-def _with_labels(part: Part, ahead: Floats, variances: Floats, scorecard: Scorecard) -> Floats:
+def _faults(part: Part) -> set[str]:
+    return {note.code for note in part.warnings if note.code in FAULTS}
+
+
+def _with_labels(part: Part, ahead: Floats, variances: Floats, main: slice) -> Floats:
     """As in one estimate, the labels set the interval and share the point estimate, by one number for all subjects."""
-    classes, nothing = scorecard.classes, np.zeros((1, scorecard.classes))
-    gaps, noise = np.asarray(part.observed) - ahead[ESTIMATE], np.asarray(part.noise)[:classes]
-    if not noise.any():
+    assert part.observed is not None
+    assert part.noise is not None
+    if not part.noise[main].any():
         return part.alone
-    belief = Belief(nothing + 1, nothing, variances[None, :classes], nothing, nothing)
-    share = np.clip(
-        ratio(posterior_means(belief, gaps[:classes], noise) @ gaps[:classes], gaps[:classes] @ gaps[:classes]), 0, 1
-    )
-    figures = part.alone.copy()
+    expected = ahead[None, ESTIMATE, main]
+    belief = Belief(np.ones_like(expected), expected, variances[None, main], 0 * expected, 0 * expected)
+    share = labels_share(belief, expected[0], part.observed[main], part.noise[main] + 1e-24)
+    figures, gaps = part.alone.copy(), part.observed - ahead[ESTIMATE]
     figures[ESTIMATE] = np.where(np.isnan(gaps), part.alone[ESTIMATE], ahead[ESTIMATE] + share * gaps)
     if part.labelled_rows < FEW_LABELS:
         # So few labels leave a wider interval than the past does, unless they speak against it.
         agree = (figures[LOWER] <= ahead[ESTIMATE]) & (ahead[ESTIMATE] <= figures[UPPER])
         narrower = agree & (ahead[UPPER] - ahead[LOWER] < figures[UPPER] - figures[LOWER])
         figures[LOWER:] = np.where(narrower, ahead[LOWER:], figures[LOWER:])
+    return figures
+
+
+def _holding_estimates(figures: Floats) -> Floats:
+    figures = figures.copy()
     figures[LOWER], figures[UPPER] = np.minimum(*figures[[LOWER, ESTIMATE]]), np.maximum(*figures[[UPPER, ESTIMATE]])
     return figures
 

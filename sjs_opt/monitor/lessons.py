@@ -12,8 +12,9 @@ from sjs_opt.rows.tilt import corrected, matching_factors
 
 # The share of the move in the recalibrated scores that is credited to the classes' shares. The rest is drift.
 CREDIT = 0.5
-RIDGE = 0.003
+RIDGE = 0.01
 SMALLEST_SHARE = 1e-4
+SURPRISE = 0.02  # of the labels, so that a class or an error not seen lately may still come
 
 
 @dataclass(frozen=True)
@@ -43,17 +44,19 @@ class Lesson:
         return replace(Lesson(**means), noise=float(weights**2 @ [each.noise for each in lessons]))  # type: ignore[arg-type]
 
     def values(self, rows: Rows, scorecard: Scorecard, size: float) -> tuple[Floats, Floats]:
-        """The subjects on these rows if only `CREDIT` of the move counts, and if all of it does."""
+        """The subjects on these rows, and each one's variance over a single row and its label."""
         ridge = (RIDGE + self.noise) * np.eye(len(self.centre))
         slopes = np.linalg.solve(self.squares + ridge, self.products) + np.eye(len(self.centre), rows.classes)
         fitted = self.priors + (_inputs(rows) - self.centre) @ slopes
-        move, posteriors = rows.shares @ fitted - self.priors, normalised(fitted.clip(SMALLEST_SHARE))
-        readings, whole, values = scorecard.read(rows), np.zeros(len(rows), dtype=np.intp), []
-        for credit in (CREDIT, 1):
-            priors = (self.priors + credit * move).clip(SMALLEST_SHARE)
-            tilted = corrected(posteriors, matching_factors(posteriors, rows.counts, whole, priors[None]))
-            values.append(scorecard.evaluate(scorecard.add(readings, tilted * rows.shares[:, None]), size) + self.gaps)
-        return values[0], values[1]
+        priors = (self.priors + CREDIT * (rows.shares @ fitted - self.priors)).clip(SMALLEST_SHARE)
+        posteriors, whole = normalised(fitted.clip(SMALLEST_SHARE)), np.zeros(len(rows), dtype=np.intp)
+        posteriors = corrected(posteriors, matching_factors(posteriors, rows.counts, whole, priors[None]))
+        readings, mass = scorecard.read(rows), posteriors * rows.shares[:, None]
+        sums = scorecard.add(readings, mass)
+        mass = (1 - SURPRISE) * mass + SURPRISE * rows.shares[:, None] / rows.classes
+        shares, influences = mass.sum(axis=0), scorecard.influence(sums, size, readings)
+        spreads = [*shares * (1 - shares), *(np.vdot(mass, each**2) - np.vdot(mass, each) ** 2 for each in influences)]
+        return scorecard.evaluate(sums, size) + self.gaps, np.maximum(spreads, 0)
 
 
 def _inputs(rows: Rows) -> Floats:
