@@ -33,10 +33,9 @@ def informed(periods: Sequence[Period], estimator: Estimator, batch_of: Callable
             return replace(part, ahead=part.blind, figures=part.alone, foreseen=None)
         weights, piece = lesson_weights([past[k].parts[name] for k in recent]), pieces(period.place)[name]
         scorecard = piece.reference.judge.scorecard
-        values, spreads = Lesson.mean([lessons(k)[name] for k in recent], weights).values(
-            piece.rows, scorecard, part.rows
-        )
-        known = Past([past[k].parts[name] for k in earlier], weights, _since(past[recent[-1]], period), values, spreads)
+        lesson, delay = Lesson.mean([lessons(k)[name] for k in recent], weights), _since(past[recent[-1]], period)
+        teachers = [past[k].parts[name] for k in earlier]
+        known = Past(teachers, weights, delay, *lesson.values(piece.rows, scorecard, part.rows))
         return forecast(part, known, scorecard, estimator.reference.options.level)
 
     past: dict[int, Period] = {}
