@@ -34,7 +34,8 @@ def read_text(path: Path, name: str, options: Options, expected: set[str]) -> Ta
     text = UnicodeDammit(_unpacked(path, name), user_encodings=_encodings(options.encoding)).unicode_markup or ""
     body = text.encode()
     del text
-    top = [line[0] for line in islice(_LINE.finditer(body), HEADER_WITHIN)]
+    # Titles are short, so in a wide table the first few rows are enough.
+    top = [line[0] for line in islice(_LINE.finditer(body), HEADER_WITHIN) if line.start() < 100_000]
     candidates = [
         (number, mark, _cells(line[:100_000], mark))
         for number, line in enumerate(top)
