@@ -23,7 +23,7 @@ def trials(kind: str, seed: int) -> pd.DataFrame:
         accuracy, prior = ((table["p_1"] > 0.5) == table["y"]).mean(), table["y"].mean()
         for position, distance in DISTANCES.items():
             alerts = {"accuracy": f"accuracy<{accuracy + distance:.6f}", "prior": f"prior:1>{prior - distance:.6f}"}
-            cases += [(str(number), kind if number > 1 else "none", position, *own) for own in alerts.items()]
+            cases += [(str(number), kind if number > 1 else "none", position, *rule) for rule in alerts.items()]
     wanted = pd.DataFrame(cases, columns=["period", "shift", "position", "quantity", "alert"])
     target = pd.concat([table.drop(columns="y").assign(period=number) for number, table in enumerate(periods)])
     monitoring = ShiftEstimator(**first.options).fit(first.source).monitor(target, by="period", alerts=wanted["alert"])

@@ -7,56 +7,60 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from sjs_opt.monitor.rules import parse_alerts
+from sjs_opt.monitor.subjects import Subject
 from sjs_opt.report.drawing import BAND, INK, SOURCE, TARGET
 
 PAGE = Path(__file__).parents[1] / "docs" / "example-flights.md"
-RUNS = {"unlabelled": "No labels", "few_labels": "300 labels a month"}
+END = "2013-12-30"
 
 
-def run_example() -> dict[str, Any]:
+def run_example(end: str = END) -> dict[str, Any]:
     names: dict[str, Any] = {}
-    exec(re.findall(r"(?s)```python\n(.*?)```", PAGE.read_text())[0], names)
+    exec(re.findall(r"(?s)```python\n(.*?)```", PAGE.read_text())[0].replace(END, end), names)
     return names
 
 
 def compare(names: dict[str, Any], quantity: str) -> dict[str, pd.DataFrame]:
-    """Each run's estimates beside the value that all of the month's labels give."""
-    tables = {title: names[run].table.query(f"name == {quantity!r}").set_index("period") for run, title in RUNS.items()}
-    tables = {title: table.assign(realised=tables["No labels"]["realised"]) for title, table in tables.items()}
+    """What was said of each week before its labels came, beside what they showed. The first week has no past."""
+    tables = {"No labels": names["unlabelled"].table, "Labels a week late": names["job"].first_estimates}
+    tables = {title: table[table["name"] == quantity].set_index("period") for title, table in tables.items()}
+    realised = tables["No labels"]["realised"]
     return {
-        title: own.assign(held=own["realised"].between(own["lower"], own["upper"])) for title, own in tables.items()
+        title: table.assign(
+            realised=realised, last=realised.shift(), held=realised.between(table["lower"], table["upper"])
+        )[1:]
+        for title, table in tables.items()
     }
 
 
 def results(names: dict[str, Any]) -> str:
-    accuracy = compare(names, "accuracy")
-    realised = accuracy["No labels"]["realised"]
-    kinds = [names["unlabelled"].findings(month).shift.kind for month in realised.index]
-    months = {"Month": realised.index, "Shift": kinds, "Realised": realised.map("{:.3f}".format)}
-    for run, title in RUNS.items():
-        months[title] = [
-            f"{row.estimate:.3f} ({row.lower:.3f} to {row.upper:.3f}){'' if row.held else ' **miss**'}"
-            for row in accuracy[title].itertuples()
-        ]
-        months[f"Alert, {title.lower()}"] = names[run].alerts["state"]
-    summary = []
+    summary, decided = [], []
     for quantity, name in (("accuracy", "Accuracy"), ("yes", "Share of late flights")):
         tables = compare(names, quantity)
-        error = (tables["No labels"]["source"] - tables["No labels"]["realised"]).abs().mean()
-        summary.append([name, "The source's figure", f"{100 * error:.1f}", "", ""])
-        for title, own in tables.items():
-            error, width = (own["estimate"] - own["realised"]).abs().mean(), (own["upper"] - own["lower"]).mean()
-            summary.append(
-                [name, title, f"{100 * error:.1f}", f"{100 * width:.1f}", f"{own['held'].sum()} of {len(own)}"]
-            )
-    columns = ["Quantity", "Estimate", "Mean error, points", "Mean interval width, points", "Intervals that held"]
-    source = accuracy["No labels"]["source"].iloc[0]
+        known = tables["No labels"]
+        for title, column in (("The source's figure", "source"), ("Last week's figure", "last")):
+            summary.append([name, title, f"{100 * (known[column] - known['realised']).abs().mean():.1f}", "", ""])
+        for title, table in tables.items():
+            error, width = (table["estimate"] - table["realised"]).abs(), table["upper"] - table["lower"]
+            held = f"{table['held'].sum()} of {len(table)}"
+            summary.append([name, title, f"{100 * error.mean():.1f}", f"{100 * width.mean():.1f}", held])
+    subjects = [Subject("prior", ("yes",)), Subject("metric", ("accuracy",))]
+    (alert,) = parse_alerts(names["weekly"]["alerts"], subjects, "yes", segmented=False)
+    accuracy = compare(names, "accuracy")
+    for title, table in accuracy.items():
+        states = [alert.state(row.lower, row.upper) for row in table.itertuples()]
+        decided.append([title, *(str(states.count(state)) for state in ("fired", "undecided", "clear"))])
+    below = (accuracy["No labels"]["realised"] < alert.threshold).sum()
     return "\n\n".join(
         [
-            "![Estimated and realised accuracy by month, without labels and with 300 a month](images/flights.png)",
-            f"Accuracy, with 95% intervals; it was {source:.3f} in the source. The alert is `accuracy<0.75`.",
-            markdown(list(months), list(zip(*months.values(), strict=True))),
-            markdown(columns, summary),
+            "![Estimated and realised accuracy by week, without labels and with last week's](images/flights.png)",
+            "Each week's first estimate, made before its own labels came, with 95% intervals:",
+            markdown(
+                ["Quantity", "Estimate", "Mean error, points", "Mean width, points", "Intervals that held"], summary
+            ),
+            f"The alert `{alert.text}` on those estimates. The labels later put {below} of the weeks past it.",
+            markdown(["Estimate", "Fired", "Undecided", "Clear"], decided),
         ]
     )
 
@@ -67,14 +71,16 @@ def markdown(columns: list[str], rows: list[Any]) -> str:
 
 def picture(names: dict[str, Any]) -> Figure:
     figure = Figure(figsize=(9, 3.4), dpi=130, layout="constrained")
-    for axes, (title, own) in zip(figure.subplots(1, 2, sharey=True), compare(names, "accuracy").items(), strict=True):
-        months = pd.to_datetime(own.index).strftime("%b")
+    panels = zip(figure.subplots(1, 2, sharey=True), compare(names, "accuracy").items(), strict=True)
+    for axes, (title, table) in panels:
+        weeks = table.index.str[-2:].astype(int)
         axes.use_sticky_edges = False
-        axes.bar(months, own["upper"] - own["lower"], 1, own["lower"], color=BAND, label="95% interval")
-        axes.plot(months, own["estimate"], "o-", color=TARGET, label="estimated accuracy")
-        axes.plot(months, own["realised"], "x", color=INK, markeredgewidth=2, label="realised")
-        axes.axhline(own["source"].iloc[0], color=SOURCE, linestyle=":", label="source")
+        axes.bar(weeks, table["upper"] - table["lower"], 1, table["lower"], color=BAND, label="95% interval")
+        axes.plot(weeks, table["estimate"], ".-", color=TARGET, label="estimated accuracy")
+        axes.plot(weeks, table["realised"], "x", color=INK, markersize=5, label="realised")
+        axes.axhline(table["source"].iloc[0], color=SOURCE, linestyle=":", label="source")
         axes.set_title(title, loc="left")
+        axes.set_xlabel("week of 2013")
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     return figure

@@ -45,7 +45,7 @@ def charted(history: History) -> list[Subject]:
 
 
 def charted_segments(history: History) -> list[str]:
-    return history.worst_segments[history.latest.name][: text.MOST_NAMED_SEGMENTS]
+    return list(history.latest.segments)[: text.MOST_NAMED_SEGMENTS]
 
 
 def segments_subject(history: History) -> Subject:
@@ -62,6 +62,11 @@ def chart(history: History, subject: Subject, segment: str | None = None) -> Fig
     if not history.in_sequence:
         series = series.iloc[text.shown_order(history)[:MOST_NAMED_SEGMENTS]]
     points = [(series["first_estimate"], "first estimate", FIRST)]
+    # Where all labels are in, the estimate is the realised value, and one mark will do.
+    series.loc[
+        (series["mark"] == "estimate") & ((series["estimate"] - series["realised"]).abs() < 1e-4) & history.uses_labels,
+        "mark",
+    ] = None
     points += [(series["estimate"].where(series["mark"] == name), name, mark) for name, mark in MARKS.items()]
     points += [(series["realised"], "realised", CROSS)]
     thresholds = [alert.threshold for alert in alerts]
@@ -113,7 +118,7 @@ def _limits(series: pd.DataFrame, thresholds: list[float], subject: Subject) -> 
     series = series.dropna(subset="estimate")
     ends = pd.DataFrame({end: series[f"first_{end}"].fillna(series[end]) for end in ("lower", "upper")})
     widths = ends["upper"] - ends["lower"]
-    usual = ends[(widths <= 4 * widths.median()) & (series["identified"] | (widths < 0.5))]
+    usual = ends[(widths <= 4 * widths[widths > 1e-3].median()) & (series["identified"] | (widths < 0.5))]
     points = series[["source", "estimate", "first_estimate", "realised"]]
     values = np.concatenate([thresholds, points.to_numpy().ravel(), usual.to_numpy().ravel()])
     values = values[np.isfinite(values)]

@@ -17,6 +17,7 @@ from sjs_opt.monitor.batch import Batch, Fault
 from sjs_opt.monitor.cut import Cut, Place
 from sjs_opt.monitor.period import Part, Period, figures_of
 from sjs_opt.monitor.subjects import Subject, subjects_named
+from sjs_opt.monitor.tabulation import with_parts
 from sjs_opt.report.describe import describe, diagnostics_of, notes_of, shift_of
 from sjs_opt.report.findings import Findings
 from sjs_opt.rows.rows import Rows
@@ -110,9 +111,8 @@ class Estimator:
             return Period(place, batch.rows, error=str(batch.error))
         period = Period(place, float(batch.records.counts.sum()))
         try:
-            return period.with_parts(
-                {name: _part(piece, self._with_costs) for name, piece in self.pieces(place, batch).items()}
-            )
+            parts = {name: _part(piece, self._with_costs) for name, piece in self.pieces(place, batch).items()}
+            return with_parts(period, parts, self.subjects)
         except SJSError as error:
             return replace(period, error=str(error))
 

@@ -18,7 +18,8 @@ GAIN = 0.6  # the weight of the last period, if it has many labels
 HALF_GAIN_LABELS = 100
 # Before any miss is known, outcomes drift by this much a period, in deviations of one row: in a stream that no sparse
 # shift explains, and in one that it does. That guess is worth so many periods.
-DRIFT, SPARSE_DRIFT, PRIOR_PERIODS = 0.08, 0.03, 4
+DRIFT, SPARSE_DRIFT, PRIOR_PERIODS = 0.08, 0.025, 4
+FLOOR = 0.02  # a share at 0 or 1 can still drift
 MEMORY = 0.6  # of a miss, from one labelled period to the next
 MOVE = 0.3  # the variance that comes with a forecast move, over its square
 
@@ -49,11 +50,16 @@ def forecast(part: Part, past: Past, scorecard: Scorecard, level: float) -> Part
     bias = normalised(earned) @ np.nan_to_num(observed - _stack(recent, "blind")[:, ESTIMATE])
 
     main = slice(scorecard.classes + 1)  # the priors and accuracy
-    move = ratio(np.nansum((values - past.weights @ observed)[main] ** 2), past.spreads[main].sum())
+    # A rate within a rare class varies much from row to row, but drifts no more than any other share.
+    least, most = scorecard.limits
+    scales = np.fmin(
+        past.spreads, (np.clip(values, least, most) - least + FLOOR) * (most - np.clip(values, least, most) + FLOOR)
+    )
+    move = ratio(np.nansum((values - past.weights @ observed)[main] ** 2), scales[main].sum())
     of_sparse = np.nan_to_num((part.blind[UPPER] - part.blind[LOWER]) / (2 * z)) ** 2
-    foreseen = trust * of_sparse + (1 - trust) * (1 / part.rows + MOVE * move) * past.spreads
+    foreseen = trust * of_sparse + (1 - trust) * (past.spreads / part.rows + MOVE * move * scales)
     foreseen += past.weights**2 @ _stack(recent, "noise")
-    hidden, periods = _hidden(past.parts, (DRIFT + trust * (SPARSE_DRIFT - DRIFT)) ** 2 * past.spreads, main)
+    hidden, periods = _hidden(past.parts, (DRIFT + trust * (SPARSE_DRIFT - DRIFT)) ** 2 * scales, main)
     hidden *= 1 + (past.delay - 1) * GAIN**2  # as for any exponential smoothing
     half_width = np.sqrt(z**2 * foreseen + special.stdtrit(periods, (1 + level) / 2) ** 2 * hidden)
 

@@ -13,8 +13,8 @@ from sjs_opt.monitor.notes import period_notes
 from sjs_opt.monitor.period import ESTIMATE, IDENTIFIED, SOURCE, UPPER, Part, Period, mark
 from sjs_opt.monitor.rules import FIRED, STATE_COLUMNS, UNDECIDED, Alert
 from sjs_opt.monitor.subjects import Subject, by_name, from_names
+from sjs_opt.monitor.tabulation import COLUMNS, columns_of, tabulate
 from sjs_opt.report.findings import ROW, plain
-from sjs_opt.report.segments import worst_first
 
 FORMAT = 1
 
@@ -71,26 +71,15 @@ class History:
     @cached_property
     def segments(self) -> pd.DataFrame:
         """Within a period, the worst segment comes first."""
-        found = [(each, name, each.segments[name]) for each in self.periods for name in self.worst_segments[each.name]]
+        found = [(period, name, part) for period in self.periods for name, part in period.segments.items()]
         names = [(period.name, name, part.rows) for period, name, part in found]
         return self._table(pd.DataFrame(names, columns=["period", "segment", "rows"]), [part for *_, part in found])
-
-    @cached_property
-    def worst_segments(self) -> dict[str, list[str]]:
-        return {period.name: self.worst_first(period.segments) for period in self.periods}
-
-    def worst_first(self, parts: dict[str, Part]) -> list[str]:
-        if len(parts) < 2:
-            return list(parts)
-        names = pd.DataFrame({"segment": list(parts), "rows": [part.rows for part in parts.values()]})
-        table = self._table(names, list(parts.values()))
-        return list(worst_first(table[table["quantity"].isin(["prior", "metric"])])["segment"].unique())
 
     def series(self, subject: Subject, segment: str | None = None) -> pd.DataFrame:
         """One subject, with a row for each period. Without a `segment`, `first_...` are the first estimate's."""
         at, parts = self.subjects.index(subject), [period.parts.get(segment) for period in self.periods]
         figures = np.array([self._figures(part)[:, at] for part in parts])
-        series = pd.DataFrame(figures, columns=[*ROW, "realised"]).astype({"identified": bool})
+        series = pd.DataFrame(figures, columns=COLUMNS).astype({"identified": bool})
         for name in ROW[1:4]:
             first = self.first_table[name].to_numpy()[at :: len(self.subjects)]
             series[f"first_{name}"] = first if segment is None else np.nan
@@ -164,8 +153,7 @@ class History:
 
     def _period_dict(self, period: Period, states: pd.DataFrame | None) -> dict[str, Any]:
         segments = [
-            {"segment": name, "rows": period.segments[name].rows, **self._part_dict(period.segments[name])}
-            for name in self.worst_segments[period.name]
+            {"segment": name, "rows": part.rows, **self._part_dict(part)} for name, part in period.segments.items()
         ]
         return {
             "period": period.name,
@@ -190,24 +178,15 @@ class History:
         }
 
     def _figures(self, part: Part | None) -> Floats:
-        """With a last row for the realised values."""
-        figures = np.full((len(ROW) + 1, len(self.subjects)), np.nan)
-        if part is None:
-            figures[IDENTIFIED] = 0
-            if self.in_sequence and self.latest.whole:
-                figures[SOURCE] = self.latest.whole.figures[SOURCE]
-            return figures
-        figures[:-1] = part.figures
-        if part.realised is not None:
-            figures[-1] = part.realised
-        return figures
+        """With a last row for the realised values. A period without an estimate still has the source's figures."""
+        columns = columns_of(part, len(self.subjects))
+        if part is None and self.in_sequence and self.latest.whole:
+            columns[SOURCE] = self.latest.whole.figures[SOURCE]
+        return columns
 
     def _table(self, names: pd.DataFrame, parts: list[Part | None]) -> pd.DataFrame:
-        table = names.loc[names.index.repeat(len(self.subjects))].reset_index(drop=True)
-        table["quantity"] = [subject.quantity for subject in self.subjects] * len(parts)
-        table["name"] = [subject.name for subject in self.subjects] * len(parts)
-        table[[*ROW, "realised"]] = np.hstack([np.empty((len(ROW) + 1, 0)), *map(self._figures, parts)]).T
-        return table.astype({"identified": bool}).drop(columns=[] if self.realised else "realised")
+        table = tabulate(names, list(map(self._figures, parts)), self.subjects)
+        return table if self.realised else table.drop(columns="realised")
 
     def _judged(self, alert: Alert, period: Period) -> tuple:
         parts: dict[Any, Part] = {

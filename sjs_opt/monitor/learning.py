@@ -12,6 +12,7 @@ from sjs_opt.monitor.estimation import Estimator, Piece
 from sjs_opt.monitor.forecast import LESSONS, MISSES, Past, forecast, lesson_weights
 from sjs_opt.monitor.lessons import Lesson
 from sjs_opt.monitor.period import Part, Period, mark
+from sjs_opt.monitor.tabulation import with_parts
 
 
 def informed(periods: Sequence[Period], estimator: Estimator, batch_of: Callable[[Place], Batch]) -> Iterator[Period]:
@@ -48,7 +49,7 @@ def informed(periods: Sequence[Period], estimator: Estimator, batch_of: Callable
         learnt_from = mark([(past[k].name, past[k].made_from, _since(past[k], period)) for k in window])
         if learnt_from != period.learnt_from:
             parts = {name: revised(period, name, window) for name in period.parts}
-            period = replace(period.with_parts(parts), learnt_from=learnt_from)
+            period = replace(with_parts(period, parts, estimator.subjects), learnt_from=learnt_from)
         if _teaches(period.whole):
             past[at] = period
         yield period

@@ -81,7 +81,7 @@ def _all_figures(history: History) -> pd.DataFrame:
     columns = {
         "figure": [text.title(history, subject) for subject in history.subjects],
         "source": list(rows["source"].map(number)),
-        "estimate": [text.interval_text(row) for _, row in rows.iterrows()],
+        "estimate": text.interval_texts(rows),
     }
     labelled = history.realised and rows["realised"].notna().any()
     return pd.DataFrame(columns | ({"realised": list(rows["realised"].map(number))} if labelled else {}))
@@ -92,8 +92,8 @@ def _crossed(history: History, subject: Subject) -> pd.DataFrame:
     rows = history.segments.query("quantity == @subject.quantity and name == @subject.name")
     names = [period.name for period in history.periods if period.segments][::-1][:MOST_CROSSED_PERIODS]
     rows = rows[rows["period"].isin(names)]
-    rows = rows.assign(text=[text.interval_text(row) for _, row in rows.iterrows()])
-    order = dict.fromkeys([*history.worst_segments[history.latest.name], *rows["segment"]])
+    rows = rows.assign(text=text.interval_texts(rows))
+    order = dict.fromkeys([*history.latest.segments, *rows["segment"]])
     table = rows.pivot(index="segment", columns="period", values="text").reindex(index=order, columns=names).fillna("-")
     if history.in_sequence:
         table.insert(0, "source", rows.groupby("segment")["source"].last().map(number), allow_duplicates=True)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,7 @@ class Period:
     rows: float
     whole: Part | None = None
     error: str | None = None  # why there is no `whole`
-    segments: dict[str, Part] = field(default_factory=dict)
+    segments: dict[str, Part] = field(default_factory=dict)  # the worst first
     made_from: str = ""  # a mark of the rows behind it
     learnt_from: str = ""  # a mark of the earlier periods that informed it
 
@@ -77,10 +77,6 @@ class Period:
     def parts(self) -> dict[str | None, Part]:
         """By segment; None is the whole."""
         return {} if self.whole is None else {None: self.whole, **self.segments}  # type: ignore[dict-item]
-
-    def with_parts(self, parts: dict[str | None, Part]) -> "Period":
-        segments = {name: part for name, part in parts.items() if name is not None}
-        return replace(self, whole=parts.get(None), segments=segments)
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), default=lambda array: array.tolist())

@@ -8,6 +8,7 @@ from sjs_opt.monitor.history import History
 from sjs_opt.monitor.period import Period
 from sjs_opt.monitor.rules import FIRED, UNDECIDED, Alert
 from sjs_opt.monitor.subjects import Subject
+from sjs_opt.monitor.tabulation import worst_first
 from sjs_opt.report.segments import RARE
 from sjs_opt.report.sentences import amounts, class_text, differences, metric_name, shortened, span
 from sjs_opt.report.text import number, text_table, wrapped
@@ -28,7 +29,7 @@ def shown_order(history: History) -> list[int]:
     names = [period.name for period in history.periods]
     if history.in_sequence:
         return list(range(len(names)))
-    worst = history.worst_first({period.name: period.whole for period in history.periods if period.whole})
+    worst = worst_first({period.name: period.whole for period in history.periods if period.whole}, history.subjects)
     return [*map(names.index, worst), *(at for at, period in enumerate(history.periods) if not period.whole)]
 
 
@@ -129,8 +130,8 @@ def segments_sentence(history: History) -> str:
     return f"{title(history, subject)} in the worst segments of {shortened(latest.name)}: {'; '.join(worst)}."
 
 
-def overview(history: History, subjects: list[Subject]) -> pd.DataFrame:
-    """A row of texts for each period."""
+def overview(history: History, subjects: list[Subject], detailed: int | None = None) -> pd.DataFrame:
+    """A row of texts for each period. The `detailed` first subjects come with what the labels then showed."""
     periods = history.periods
     columns = [
         (history.column, [shortened(period.name) for period in periods]),
@@ -141,7 +142,9 @@ def overview(history: History, subjects: list[Subject]) -> pd.DataFrame:
         series = history.series(subject)
         if not history.in_sequence:
             columns.append(("source", list(series["source"].map(number))))
-        columns.append((shortened(subject.text, 26), [interval_text(row) for _, row in series.iterrows()]))
+        columns.append((shortened(subject.text, 26), interval_texts(series)))
+        if subject not in subjects[:detailed]:
+            continue
         if revised(series).any():
             columns.append(("first", list(series["first_estimate"].map(number))))
         if history.realised:
@@ -156,27 +159,29 @@ def revised(series: pd.DataFrame) -> pd.Series:
     return (series["first_estimate"] - series["estimate"]).abs() > 1e-9
 
 
-def interval_text(row: pd.Series) -> str:
-    if pd.isna(row["lower"]):
-        return "-"
-    estimate, lower, upper = map(number, row[["estimate", "lower", "upper"]])
-    return (estimate if lower == upper else f"{estimate} ({lower} to {upper})") + "?" * (not row["identified"])
+def interval_texts(table: pd.DataFrame) -> list[str]:
+    texts = []
+    for row in table.itertuples():
+        estimate, lower, upper = map(number, (row.estimate, row.lower, row.upper))
+        known = estimate if lower == upper else f"{estimate} ({lower} to {upper})"
+        texts.append("-" if np.isnan(row.lower) else known + "?" * (not row.identified))
+    return texts
 
 
 def as_text(history: History, warnings: bool = True) -> str:
     subjects = leading(history)[: 1 if history.realised or history.alerts else 2]
-    subjects = list(dict.fromkeys([*subjects, *(alert.subject for alert in history.alerts)]))
+    subjects = list(dict.fromkeys([*subjects, *(alert.subject for alert in history.alerts if not alert.of_segments)]))
     lines = [headline(history), *(f"{alert.text}: {alert_sentence(history, alert)}" for alert in history.alerts)]
     lines += [segments_sentence(history)] if history.latest.segments else []
     series = {subject: history.series(subject) for subject in subjects}
     sources = (f"{title(history, subject)} {number(rows['source'][0])}" for subject, rows in series.items())
     footer = f"In the source: {'; '.join(sources)}. " if history.in_sequence else "The worst come first. "
     footer += f"In brackets: {100 * history.about['level']:g}% intervals."
-    if any(revised(rows).any() for rows in series.values()):
+    if revised(series[subjects[0]]).any():
         footer += f" The first estimate is {first_meaning(history)}."
     if any((~rows["identified"] & rows["lower"].notna()).any() for rows in series.values()):
         footer += " ? marks what the data do not identify."
-    parts = ["\n".join(map(wrapped, lines)), text_table(overview(history, subjects)), wrapped(footer)]
+    parts = ["\n".join(map(wrapped, lines)), text_table(overview(history, subjects, detailed=1)), wrapped(footer)]
     return "\n\n".join(parts + [wrapped(f"Note: {note.message}") for note in history.warnings if warnings])
 
 

@@ -140,12 +140,12 @@ def test_alert_rates():
 
 def test_the_flights_example():
     script = runpy.run_path(str(BENCHMARKS / "flights.py"))
-    names = script["run_example"]()
-    blind, checked = script["compare"](names, "accuracy").values()
+    names = script["run_example"](end="2013-04-22")
+    blind, informed = script["compare"](names, "accuracy").values()
     target = names["target"]
     right = (target["p_late"] > 0.5) == (target["late"] == "yes")
-    np.testing.assert_allclose(blind["realised"], right.groupby(target["date"].dt.month).mean())
-    assert blind["held"].sum() >= 6
-    assert checked["held"].sum() >= 7
-    assert (checked["upper"] - checked["lower"]).mean() < (blind["upper"] - blind["lower"]).mean()
-    assert "| 2013-12 |" in script["results"](names)
+    by_week = right.groupby(target["date"].dt.to_period("W")).mean()
+    np.testing.assert_allclose(blind["realised"], by_week[1:])
+    np.testing.assert_allclose(names["job"].table.query("name == 'accuracy'")["estimate"][:2], by_week[:2])
+    assert (informed["estimate"] != blind["estimate"]).all()
+    assert "| Accuracy | Labels a week late |" in script["results"](names)
