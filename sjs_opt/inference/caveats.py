@@ -73,8 +73,10 @@ def find_caveats(
     lead = assessment.accounts[int(np.argmax(fit.shares)) if kind == "diffuse" else 0]
     caveats = Caveats(lead.unsupported_share, max(lead.unknown_share - lead.unsupported_share, 0.0))
     reasons = [*fit.voids, *fit.doubts]
-    if lead.unknown_share > MOST_UNKNOWN_SHARE:
-        reasons = _unknown_rows(caveats, fit.cells, in_cells, names, labelled) + reasons
+    if max(lead.unknown_share, lead.unsupported_share) > MOST_UNKNOWN_SHARE:
+        reasons = (
+            _unknown_rows(caveats, fit.cells, in_cells, names, labelled, lead.explanation.features is None) + reasons
+        )
     caveats.notes.extend(reasons)
     if labelled:
         return caveats
@@ -89,12 +91,15 @@ def find_caveats(
     return caveats
 
 
-def _unknown_rows(caveats: Caveats, cells: Cells, in_cells: CellRates, names: Names, labelled: bool) -> list[Note]:
+def _unknown_rows(
+    caveats: Caveats, cells: Cells, in_cells: CellRates, names: Names, labelled: bool, drift: bool
+) -> list[Note]:
     features, found = cells.features, []
-    effect = (
-        "Only the target's labels speak for those rows." if labelled else "The intervals allow for any labels there."
-    )
+    by_labels = "Only the target's labels speak for those rows." * labelled
     if caveats.unsupported_share > 0:
+        effect = by_labels or "The intervals allow for " + (
+            "what real drifts do there." if drift else "any labels there."
+        )
         new = [f"{names.feature(j)} = {names.new_value(j)}" for j in features if names.new_values[j]]
         where = listing(new) or f"new combinations of {names.features_text(features)}"
         message = (
@@ -103,6 +108,7 @@ def _unknown_rows(caveats: Caveats, cells: Cells, in_cells: CellRates, names: Na
         )
         found.append(Note("unsupported", message))
     if caveats.blind_share > 1e-9:
+        effect = by_labels or "The intervals span all class rates that fit there, with their sampling error."
         blind = np.flatnonzero(in_cells.blind[:-1] & (in_cells.shares[:-1] > 0)).tolist()
         where = f" ({listing((names.cell(cells, cell) for cell in blind), most=3)})" if features and len(blind) else ""
         message = (
@@ -119,7 +125,7 @@ def _rival_sets(caveats: Caveats, sides: Sides, accounts: list[Account], names: 
     lead, remedy = accounts[0], "If you know which one shifted, name it in `shifted`."
     best = lead.explanation.correction.cells.features
     for place, rival in enumerate(accounts[1:], 1):
-        if (features := rival.explanation.features) is None:
+        if (features := rival.explanation.features) in (None, best):
             continue
         sets = f"{{{names.features_text(best)}}} and {{{names.features_text(features)}}}"
         tie = f"Two sets of features fit about equally well, {sets}, and"

@@ -6,6 +6,7 @@ from sjs_opt.arrays import Floats, ratio
 from sjs_opt.inference.answer import Answer
 from sjs_opt.inference.assessment import UNSEEN_EVENTS
 from sjs_opt.inference.belief import Belief
+from sjs_opt.inference.design import spread_of
 
 
 def expectation(answer: Answer, values: Floats, bounds: tuple[float, float] | None) -> dict[str, float | bool]:
@@ -23,7 +24,7 @@ def expectation(answer: Answer, values: Floats, bounds: tuple[float, float] | No
         means.append(mean := float(ratio(mass @ values, mass.sum(), estimate)))
         floor = (UNSEEN_EVENTS * np.ptp(values) / max(source.effective_size(weights), 1)) ** 2
         slack = account.unknown_share * np.array([[mean - least], [most - mean]])
-        spread = explanation.spread((values - mean)[:, None])
+        spread = spread_of(explanation, source, answer.target.size, answer.target.design, (values - mean)[:, None])
         beliefs.append(Belief.around(np.array([mean]), spread, explanation.probability, floor, slack))
     (lower,), (upper,) = Belief.mixture(beliefs).interval(answer.level)
     # The interval follows the final weights. Target labels move those but hold no values, so it then spans both.

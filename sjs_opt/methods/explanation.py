@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from sjs_opt.rows.rows import Rows
 from sjs_opt.rows.tilt import corrected
 from sjs_opt.solvers import Solution
 
+if TYPE_CHECKING:
+    from sjs_opt.methods.open_rates import OpenRates
+
 
 @dataclass(frozen=True)
 class Correction:
@@ -19,7 +23,7 @@ class Correction:
     cells: Cells
     factors: Floats  # (cells, classes)
     blind: Bools  # (cells,) where the data say nothing of the class rates
-    new_codes: tuple[tuple[int, int], ...] = ()  # (feature, code): rows with such a value have no support either
+    new_codes: tuple[tuple[int, int], ...] = ()  # (feature, code): rows with such a value are reported as unsupported
     reading: Callable[[Rows], Floats] | None = None  # source posteriors to use in place of the rows' own
     blur: Floats | None = None  # (classes,) the part of every posterior that is the same for all rows
 
@@ -30,17 +34,15 @@ class Correction:
         return corrected(posteriors, self.factors[self.cells.assign(rows.codes)])
 
     def unsupported(self, codes: Ints) -> Bools:
-        return self._with_new_values(self.cells.assign(codes) == self.cells.unseen, codes)
+        lacking = self.cells.assign(codes) == self.cells.unseen
+        for feature, code in self.new_codes:
+            lacking |= codes[:, feature] == code
+        return lacking
 
     def unknown(self, codes: Ints) -> Bools:
         """Rows whose labels could be anything."""
         cell = self.cells.assign(codes)
-        return self._with_new_values(self.blind[cell] | (cell == self.cells.unseen), codes)
-
-    def _with_new_values(self, lacking: Bools, codes: Ints) -> Bools:
-        for feature, code in self.new_codes:
-            lacking |= codes[:, feature] == code
-        return lacking
+        return self.blind[cell] | (cell == self.cells.unseen)
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,10 @@ class Explanation:
     probability: float = 1.0  # among the method's explanations, for the intervals
     share: float = 1.0  # of the point estimate
     source: Rows | None = None  # the rows it was fitted to, which may have other posteriors than the reference's
+    open_rates: "OpenRates | None" = None  # the blind cells' identified set; without it, their rows take any label
+
+    def weighed(self, probability: float) -> "Explanation":
+        return replace(self, probability=self.probability * probability, share=self.share * probability)
 
     def reread(self, source: Rows) -> Rows:
         """`source` with the posteriors that this explanation rests on."""

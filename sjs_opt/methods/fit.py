@@ -23,11 +23,13 @@ class Diagnosis:
     fit_p_value: float
     diffuse_probability: float
     faults: tuple[Note, ...] = ()  # columns that do not mean in the target what they meant in the source
+    broken: tuple[int, ...] = ()  # the features among them; the rest of the diagnosis does without these
+    scores_changed: bool = False  # whether it does without the scores too
 
 
 @dataclass(frozen=True)
 class Corrector:
-    """Target posteriors for any rows: the explanations' own, averaged, then tilted cell by cell."""
+    """Target posteriors for any rows: those of the explanations, averaged, then tilted cell by cell."""
 
     parts: tuple[tuple[float, Correction], ...]
     cells: Cells

@@ -9,7 +9,8 @@ from scipy import special
 from sjs_opt.arrays import Floats, Ints, group_sums, normalised, ratio
 from sjs_opt.rows.columns import OneHot, batches, one_hot
 from sjs_opt.rows.levels import Levels
-from sjs_opt.rows.ridge import Design, Hierarchy, ascend, learn_variances, posterior
+from sjs_opt.rows.logistic import Logistic, Round
+from sjs_opt.rows.ridge import Design, Hierarchy
 
 # The curve from a score's logit to the calibrated logit is linear between these.
 KNOTS = np.array([-20, -7, -4.5, -3, -2, -1, 0, 1, 2, 3, 4.5, 7, 20])
@@ -26,110 +27,77 @@ class Calibration:
     effects: Floats  # (design columns, models)
 
     def posteriors(self, codes: Ints, scores: Floats) -> Floats:
-        own = _own_logits(scores)
+        before = _score_logits(scores)
         logits = self.design.apply(codes, self.effects) + _crossed(scores) @ self.crossed
         for model, curve in enumerate(self.curves):
-            logits[:, model] += np.interp(own[:, model], KNOTS, curve)
+            logits[:, model] += np.interp(before[:, model], KNOTS, curve)
         return _to_posteriors(logits)
 
 
 def calibrate(
-    codes: Ints, scores: Floats, indicators: Floats, counts: Floats, levels: Sequence[Levels]
+    codes: Ints, scores: Floats, indicators: Floats, counts: Floats, levels: Sequence[Levels], features: Sequence[int]
 ) -> tuple[Calibration, Floats]:
     """Returns the calibration, and the source's leave-one-out posteriors. Exact scores come back unchanged."""
-    own, crossed = _own_logits(scores), _crossed(scores)
-    outcomes = indicators[:, -own.shape[1] :]
+    logits, crossed = _score_logits(scores), _crossed(scores)
+    outcomes = indicators[:, -logits.shape[1] :]
 
-    def curve_model(model: int) -> _Logistic:
-        basis = Design.build(len(own), lambda rows: [_curve_basis(own[rows, model])])
-        return _Logistic(basis, own[:, model], outcomes[:, model], counts)
+    def curve_model(model: int) -> Logistic:
+        basis = Design.build(len(logits), lambda rows: [_curve_basis(logits[rows, model])])
+        return Logistic(basis, logits[:, model], outcomes[:, model], counts)
 
-    starts = [curve_model(model).fit_curve() for model in range(own.shape[1])]
-    fitted = np.column_stack([curve_model(model).fitted(start) for model, (start, _) in enumerate(starts)])
-    design = one_hot(levels, _useful_features(codes, outcomes, fitted, counts, levels))
+    starts = [_fit_curve(curve_model(model)) for model in range(logits.shape[1])]
+    fitted = np.column_stack([curve_model(model).fitted(start.point) for model, start in enumerate(starts)])
+    design = one_hot(levels, _useful_features(codes, outcomes, fitted, counts, levels, features))
 
     curve_width, shared_width = len(KNOTS) + 1, crossed.shape[1] + design.width
     groups = np.concatenate([[-1, -1], np.zeros(len(KNOTS) - 1), np.ones(crossed.shape[1]), design.owner + 2])
     hierarchy = Hierarchy(groups.astype(np.intp), np.array([0, 1] + [2] * len(design.features)), tail=4.0)
     coefficients, held_out = [], []
-    for model, (start, variances) in enumerate(starts):
+    for model, start in enumerate(starts):
         curve = curve_model(model)
         full = replace(curve, design=curve.design.beside(lambda rows: [crossed[rows], design.matrix(codes[rows])]))
-        point, covariance = full.fit(
-            np.pad(start, (0, shared_width)), np.pad(variances, (0, shared_width), constant_values=0.02), hierarchy
-        )
-        coefficients.append(point)
-        held_out.append(full.held_out_logits(point, covariance))
+        variances = np.pad(start.variances, (0, shared_width), constant_values=0.02)
+        fit = _fit_all(full, np.pad(start.point, (0, shared_width)), variances, hierarchy)
+        coefficients.append(fit.point)
+        held_out.append(full.held_out_logits(fit))
     table = np.column_stack(coefficients)
     curves = (_curve_basis(KNOTS) @ table[:curve_width]).T + KNOTS
     across, effects = np.split(table[curve_width:], [crossed.shape[1]])
     return Calibration(curves, across, design, effects), _to_posteriors(np.column_stack(held_out))
 
 
-@dataclass(frozen=True)
-class _Logistic:
-    design: Design
-    offset: Floats
-    outcomes: Floats
-    counts: Floats
-
-    def fitted(self, point: Floats) -> Floats:
-        return special.expit(self.offset + self.design.times(point))
-
-    def fit_curve(self) -> tuple[Floats, Floats]:
-        """From a flat curve, since the scores may be wildly overconfident."""
-        variances = np.concatenate([[25.0, 1.0], np.full(len(KNOTS) - 1, 0.02)])
-        point = np.zeros(len(variances))
-        point[:2] = special.logit(np.average(self.outcomes, weights=self.counts).clip(1e-6, 1 - 1e-6)), -1
-        for _ in range(30):
-            point, gain = self._step(point, variances, posterior(self._information(point), variances))
-            if gain < 1e-6:
-                break
-        return point, variances
-
-    def fit(self, point: Floats, variances: Floats, hierarchy: Hierarchy) -> tuple[Floats, Floats]:
-        for _ in range(8):
-            information, before = self._information(point), self.fitted(point)
-            score = self._score(point) + information @ point
-            variances = learn_variances(score, information, variances, hierarchy, rounds=8)
-            covariance = posterior(information, variances)
-            for _ in range(4):
-                point, gain = self._step(point, variances, covariance)
-                if gain < 1e-3:
-                    break
-            # Once the fit hardly moves, the information is still right and another round is wasted.
-            if np.average(np.abs(self.fitted(point) - before), weights=self.counts) < 0.02:
-                break
-        return point, covariance
-
-    def held_out_logits(self, point: Floats, covariance: Floats) -> Floats:
-        """One Newton step away from each row's own label."""
-        reach = self.design.quadratic_forms(covariance)
-        fitted = self.fitted(point)
-        leverage = np.minimum(reach * fitted * (1 - fitted), 0.8)
-        # One step overshoots for a row that alone decides a coefficient.
-        return (
-            self.offset + self.design.times(point) - np.clip(reach * (self.outcomes - fitted) / (1 - leverage), -3, 3)
-        )
-
-    def _score(self, point: Floats) -> Floats:
-        return self.design.column_sums(self.counts * (self.outcomes - self.fitted(point)))
-
-    def _information(self, point: Floats) -> Floats:
-        fitted = self.fitted(point)
-        return self.design.gram(self.counts * fitted * (1 - fitted))
-
-    def _step(self, point: Floats, variances: Floats, covariance: Floats) -> tuple[Floats, float]:
-        def objective(trial: Floats) -> float:
-            logits = self.offset + self.design.times(trial)
-            return float(
-                self.counts @ special.log_expit((2 * self.outcomes - 1) * logits) - trial**2 @ (0.5 / variances)
-            )
-
-        return ascend(objective, point, covariance @ (self._score(point) - point / variances))
+def stand_in_scores(predictions: Ints | None, rows: int, classes: int) -> Floats:
+    """What the calibration starts from where a table has no scores."""
+    if predictions is None:
+        return np.full((rows, classes), 1 / classes)
+    return 0.5 * np.eye(classes)[predictions] + 0.5 / classes
 
 
-def _own_logits(scores: Floats) -> Floats:
+def _fit_curve(model: Logistic) -> Round:
+    """From a flat curve, since the scores may be wildly overconfident."""
+    variances = np.concatenate([[25.0, 1.0], np.full(len(KNOTS) - 1, 0.02)])
+    point = np.zeros(len(variances))
+    point[:2] = special.logit(np.average(model.outcomes, weights=model.counts).clip(1e-6, 1 - 1e-6)), -1
+    for _ in range(30):
+        fit = model.improve(point, variances)
+        step, point = fit.point - point, fit.point
+        if step @ fit.information @ step < 2e-6:
+            break
+    return fit
+
+
+def _fit_all(model: Logistic, point: Floats, variances: Floats, hierarchy: Hierarchy) -> Round:
+    for _ in range(8):
+        fit = model.improve(point, variances, 4, hierarchy)
+        moved = np.average(np.abs(model.fitted(fit.point) - model.fitted(point)), weights=model.counts)
+        point, variances = fit.point, fit.variances
+        # Once the fit hardly moves, the information is still right and another round is wasted.
+        if moved < 0.02:
+            break
+    return fit
+
+
+def _score_logits(scores: Floats) -> Floats:
     modelled = scores[:, 1:] if scores.shape[1] == 2 else scores
     return np.clip(special.logit(np.clip(modelled, 0, 1)), KNOTS[0], KNOTS[-1])
 
@@ -153,10 +121,10 @@ def _to_posteriors(logits: Floats) -> Floats:
 
 
 def _useful_features(
-    codes: Ints, outcomes: Floats, fitted: Floats, counts: Floats, levels: Sequence[Levels]
+    codes: Ints, outcomes: Floats, fitted: Floats, counts: Floats, levels: Sequence[Levels], features: Sequence[int]
 ) -> list[int]:
     """All features if they fit in one model; else those that plainly explain what the scores miss."""
-    varying = [feature for feature, own in enumerate(levels) if own.size > 1]
+    varying = [feature for feature in features if levels[feature].size > 1]
     if len(batches(levels, varying)) == 1:
         return varying
     moments = np.hstack([outcomes - fitted, fitted * (1 - fitted)]) * counts[:, None]

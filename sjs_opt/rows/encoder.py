@@ -1,6 +1,6 @@
 """What is learnt from the source to turn any table into rows: the features' levels and the posteriors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,8 @@ import numpy as np
 from sjs_opt.arrays import Floats, Ints, normalised
 from sjs_opt.errors import InputError, Note, suggestion
 from sjs_opt.options import Options
-from sjs_opt.rows.calibration import SMALLEST_POSTERIOR, Calibration, calibrate
+from sjs_opt.rows.calibration import SMALLEST_POSTERIOR, Calibration, calibrate, stand_in_scores
+from sjs_opt.rows.cells import cut
 from sjs_opt.rows.frequencies import Frequencies, tabulate
 from sjs_opt.rows.leaks import revealing_features
 from sjs_opt.rows.levels import Levels, default_bins, default_min_rows, learn_levels
@@ -46,11 +47,16 @@ class Encoder:
             posteriors = self.frequencies.override(posteriors, _pattern_keys(records, codes))
         return _rows(records, codes, posteriors)
 
+    def named(self, names: Sequence[object]) -> tuple[int, ...]:
+        """The features that an option lists."""
+        position = {levels.name: feature for feature, levels in enumerate(self.levels)}
+        return tuple(dict.fromkeys(position[column_name(name)] for name in names))
+
     def codes(self, records: Records) -> Ints:
-        narrow = all(own.size < 2**15 - 1 for own in self.levels)
+        narrow = all(levels.size < 2**15 - 1 for levels in self.levels)
         codes = np.empty((len(records.counts), len(self.levels)), np.int16 if narrow else np.int32, order="F")
-        for feature, own in enumerate(self.levels):
-            codes[:, feature] = own.encode(records.features[own.name])
+        for feature, levels in enumerate(self.levels):
+            codes[:, feature] = levels.encode(records.features[levels.name])
         return codes
 
     def raw_scores(self, records: Records, codes: Ints) -> Floats:
@@ -58,9 +64,7 @@ class Encoder:
             return records.scores
         if self.classifier:
             return self.classifier.scores(records, codes)
-        if records.predictions is not None:
-            return 0.5 * np.eye(self.classes)[records.predictions] + 0.5 / self.classes
-        return np.full((len(codes), self.classes), 1 / self.classes)
+        return stand_in_scores(records.predictions, len(codes), self.classes)
 
 
 def learn_encoder(source: Records, classes: int, options: Options) -> tuple[Encoder, Rows]:
@@ -70,10 +74,12 @@ def learn_encoder(source: Records, classes: int, options: Options) -> tuple[Enco
     encoder = Encoder(_learn_all_levels(source, options, min_rows), classes, min_rows)
     encoder, codes = _check_for_leaks(encoder, source, options)
     indicators = np.eye(classes)[source.labels]
+    if options.fixed_features:  # too many cells are refused now, not after the calibration
+        cut(_rows(source, codes, indicators), encoder.levels, encoder.named(options.fixed_features), min_rows)
     recalibrate = "recalibration" not in options.without
 
     keys = frequencies = None
-    if recalibrate and not any(own.binned for own in encoder.levels):
+    if recalibrate and not any(levels.binned for levels in encoder.levels):
         keys = _pattern_keys(source, codes)
         frequencies = tabulate(keys, indicators, source.counts)
     wanted = options.classifier is not None or not recalibrate or (not frequencies and total >= FEWEST_CLASSIFIER_ROWS)
@@ -87,7 +93,9 @@ def learn_encoder(source: Records, classes: int, options: Options) -> tuple[Enco
         return encoder, replace(rows, held_out=rows.posteriors)
 
     scores = encoder.raw_scores(source, codes)
-    calibration, held_out = calibrate(codes, scores, indicators, source.counts, encoder.levels)
+    calibration, held_out = calibrate(
+        codes, scores, indicators, source.counts, encoder.levels, range(len(encoder.levels))
+    )
     posteriors = calibration.posteriors(codes, scores)
     if frequencies and keys is not None:
         posteriors = frequencies.override(posteriors, keys)
@@ -118,26 +126,26 @@ def _check_for_leaks(encoder: Encoder, source: Records, options: Options) -> tup
         else "It beats the model by far, as an outcome would, so it was set aside. To keep it, list it in `features`."
     )
     notes = tuple(
-        Note("label-copy", f"The feature {levels[own].name!r} nearly settles the source's label. {outcome}")
-        for own in found
+        Note("label-copy", f"The feature {levels[feature].name!r} nearly settles the source's label. {outcome}")
+        for feature in found
     )
     if source.predictions is None:
         return replace(encoder, revealing=tuple(found), notes=notes), codes
     encoder = replace(
-        encoder, levels=tuple(own for feature, own in enumerate(levels) if feature not in found), notes=notes
+        encoder, levels=tuple(kept for feature, kept in enumerate(levels) if feature not in found), notes=notes
     )
     return encoder, encoder.codes(source)
 
 
 def _learn_all_levels(source: Records, options: Options, min_rows: float) -> tuple[Levels, ...]:
     given = options.bins if isinstance(options.bins, Mapping) else {}
-    own_bins = {column_name(name): own for name, own in given.items()}
-    for name in own_bins:
+    by_name = {column_name(name): wanted for name, wanted in given.items()}
+    for name in by_name:
         if name not in source.features:
             raise InputError(f"`bins` names {name!r}, which is not a feature. {suggestion(name, source.features)}")
     bins = options.bins if isinstance(options.bins, int) else default_bins(source.counts.sum())
     return tuple(
-        learn_levels(name, column, source.counts, own_bins.get(name, bins), min_rows, always_bin=name in own_bins)
+        learn_levels(name, column, source.counts, by_name.get(name, bins), min_rows, always_bin=name in by_name)
         for name, column in source.features.items()
     )
 

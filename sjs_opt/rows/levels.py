@@ -13,6 +13,7 @@ MISSING = "(missing)"
 MOST_NUMERIC_CATEGORIES = 20
 MOST_UNSEEN_SHARE = 0.003
 FEWEST_COMPARABLE_ROWS = 5
+MOST_NEAR_MISSES = 30
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Levels:
     counts: Floats  # (size,) source rows
     ranks: Floats | None  # (size + 1,) standardised mean rank of each level of a numeric feature
     pooled: int  # how many rare categories or bins share the last level
+    comparable_rows: float = FEWEST_COMPARABLE_ROWS  # a level with fewer may owe its place to chance
 
     @property
     def size(self) -> int:
@@ -43,7 +45,7 @@ class Levels:
 
         Apart, they would differ by construction: the source's rarest values are in the source, and new ones are not.
         """
-        rare = np.append(self.counts < FEWEST_COMPARABLE_ROWS, True)
+        rare = np.append(self.counts < self.comparable_rows, True)
         rare[-2] |= self.pooled > 0
         return np.where(rare & (not self.binned), self.size, np.arange(self.size + 1))
 
@@ -108,16 +110,33 @@ def learn_levels(
     slot_rows = group_sums(_slots(column, known, edges, reach), counts, len(names))
     rare = (slot_rows > 0) & (slot_rows < min_rows)
     rare &= rare.sum() > 1
-    own = (slot_rows > 0) & ~rare
-    labels = [names[slot] for slot in np.flatnonzero(own)]
-    level_of = np.full(len(names) + 1, own.sum() + rare.any(), dtype=np.int32)
-    level_of[:-1][own] = np.arange(own.sum())
+    apart = (slot_rows > 0) & ~rare
+    labels = [names[slot] for slot in np.flatnonzero(apart)]
+    level_of = np.full(len(names) + 1, apart.sum() + rare.any(), dtype=np.int32)
+    level_of[:-1][apart] = np.arange(apart.sum())
     if rare.any():
-        level_of[:-1][rare] = own.sum()
+        level_of[:-1][rare] = apart.sum()
         labels.append(f"(pooled: {listing((names[slot] for slot in np.flatnonzero(rare)), most=3)})")
     level_rows = group_sums(level_of[:-1], slot_rows, len(labels) + 1)
     ranks = None if isinstance(column, Categories) else _level_ranks(slot_rows, level_of[:-1], level_rows)
-    return Levels(name, known, edges, reach, level_of, tuple(labels), level_rows[:-1], ranks, int(rare.sum()))
+    least = _comparable_rows(slot_rows, min_rows)
+    return Levels(name, known, edges, reach, level_of, tuple(labels), level_rows[:-1], ranks, int(rare.sum()), least)
+
+
+def _comparable_rows(rows: Floats, min_rows: float) -> float:
+    """Where many levels just miss a limit, those just over it were lucky, and would all seem to shrink in a target."""
+
+    def crowded(limit: float) -> bool:
+        return (
+            np.count_nonzero((rows < limit) & (rows >= max(limit / 2, limit - 4 * np.sqrt(limit)))) > MOST_NEAR_MISSES
+        )
+
+    limit = max(min_rows, FEWEST_COMPARABLE_ROWS)
+    if not crowded(limit):
+        return FEWEST_COMPARABLE_ROWS
+    while crowded(limit):
+        limit *= 1.25
+    return limit
 
 
 def _slots(column: Column, known: tuple[str, ...] | Floats | None, edges: Floats, reach: tuple[float, float]) -> Ints:

@@ -1,6 +1,7 @@
 """A source and a target side by side, with the work that several steps share done once."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,10 +10,10 @@ from sjs_opt.arrays import Floats
 from sjs_opt.rows.cells import Cells, FeatureSet, cut
 from sjs_opt.rows.columns import one_hot
 from sjs_opt.rows.encoder import Encoder
+from sjs_opt.rows.reading import Reading, learn_reading
 from sjs_opt.rows.ridge import Design
 from sjs_opt.rows.rows import Rows
 from sjs_opt.tables import Records
-from sjs_opt.tables.table import column_name
 
 T = TypeVar("T")
 
@@ -34,6 +35,7 @@ class Sides:
         self.widths = [of_feature.size + 1 for of_feature in levels]
         # In the order of their names, so that exact ties do not depend on the order of the columns.
         self.features = sorted(range(len(levels)), key=lambda feature: levels[feature].name)
+        self.reading: Reading | None = None  # what gave the posteriors, if not the encoder
         self._kept: dict[Hashable, Any] = {}
 
     def once(self, what: Hashable, work: Callable[[], T]) -> T:
@@ -41,10 +43,21 @@ class Sides:
             self._kept[what] = work()
         return self._kept[what]
 
+    def without(self, broken: tuple[int, ...], scores: bool) -> "Sides":
+        """The same tables, with these features and perhaps the scores neither compared nor read for the posteriors."""
+
+        def reread() -> Sides:
+            features = [feature for feature in self.features if feature not in broken]
+            reading, source = learn_reading(self.source, self.levels, features, not scores)
+            target = replace(self.target, posteriors=reading(self.target))
+            sides = Sides(source, self.records, target, self.encoder, self.changes)
+            sides.features, sides.reading = features, reading
+            return sides
+
+        return self.once(("without", broken, scores), reread) if broken or scores else self
+
     def named(self, names: Sequence[object]) -> FeatureSet:
-        """The features that an option lists."""
-        position = {levels.name: feature for feature, levels in enumerate(self.levels)}
-        return tuple(dict.fromkeys(position[column_name(name)] for name in names))
+        return self.encoder.named(names)
 
     def ordered(self, features: Sequence[int]) -> list[int]:
         """The numeric ones with enough levels to show a trend."""

@@ -1,4 +1,12 @@
-"""The default method: the sparse shifts that fit and a diffuse one, each by its probability."""
+"""The default method: every explanation of the target that the data allow, each by its probability.
+
+diagnosis   sets aside what broke (broken), chooses features (search), and tests their fit (fit_test)
+sparse      explains the target by those features' cells (moments, pilot, hierarchy)
+diffuse     explains it by a drift of all features (drift, margins)
+rescored    spans what the scores may mean, where they changed on their own
+adjustment  makes rates, weights and posteriors agree with the estimate
+tuning      holds the constants
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -6,32 +14,46 @@ from functools import partial
 import numpy as np
 
 from sjs_opt.methods.auto.adjustment import adjust
+from sjs_opt.methods.auto.diagnosis import contenders
 from sjs_opt.methods.auto.diffuse import explain_diffuse
-from sjs_opt.methods.auto.sparse import evidence_of, explain_sparse
+from sjs_opt.methods.auto.rescored import explain_rescored
+from sjs_opt.methods.auto.sparse import explain_sparse
+from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.methods.fit import Diagnosis, Fit
 from sjs_opt.options import Options
 from sjs_opt.rows.sides import Sides
 from sjs_opt.rows.target import Target
 
-# An explanation less likely than this is not fitted; above it, it fades in.
-LEAST_PROBABILITY = 0.04
-
 
 def fit(sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) -> Fit:
-    choice, without = diagnosis.choice, options.without
-    diffuse = float(np.clip((diagnosis.diffuse_probability - LEAST_PROBABILITY) / (1 - 2 * LEAST_PROBABILITY), 0, 1))
-    diffuse = 0.0 if "diffuse" in without else float(round(diffuse)) if "averaging" in without else diffuse
-    contenders = {choice.best: 1.0} if "averaging" in without or diffuse == 1 else choice.contenders()
-    explanations = []
-    for features, probability in contenders.items():
-        evidence = evidence_of(sides, target, features, "shrinkage" not in without)
-        sparse = explain_sparse(sides.source, target.size, evidence, options.solver, "residuals" not in without)
-        explanations.append(replace(sparse, probability=probability * (1 - diffuse), share=probability * (1 - diffuse)))
+    trusted = sides.without(diagnosis.broken, diagnosis.scores_changed)
+    best, diffuse = diagnosis.choice.best, _diffuse_share(diagnosis, options)
+
+    sets = {best: 1.0} if diffuse == 1 else contenders(diagnosis.choice, options)
+    explanations = [
+        explain_sparse(trusted, target, features, options).weighed(probability * (1 - diffuse))
+        for features, probability in sets.items()
+    ]
     if diffuse > 0:
-        leading = choice.best
-        if choice.log_odds and leading:
-            leading = max(((feature,) for feature in leading), key=choice.scores.__getitem__)
-        drift = explain_diffuse(sides, target.size, leading, choice.best, "residuals" not in without)
-        explanations.append(replace(drift, probability=diffuse, share=diffuse))
-    finish = partial(adjust, sides, target, explanations)
-    return Fit(diagnosis, sides.cells(choice.best), tuple(explanations), finish, voids=diagnosis.faults)
+        explanations += [part.weighed(diffuse) for part in explain_diffuse(trusted, target.size, best)]
+    if "residuals" in options.without:
+        explanations = [replace(part, residual_share=0.0) for part in explanations]
+    if diagnosis.scores_changed:
+        explanations = explain_rescored(sides.without(diagnosis.broken, False), trusted, explanations)
+
+    faults = diagnosis.faults
+    return Fit(
+        diagnosis,
+        trusted.cells(best),
+        tuple(explanations),
+        partial(adjust, trusted, target, explanations),
+        voids=tuple(note for note in faults if note.code == "outcome-feature"),
+        doubts=tuple(note for note in faults if note.code == "scores-changed"),
+        notes=tuple(note for note in faults if note.code == "broken-feature"),
+    )
+
+
+def _diffuse_share(diagnosis: Diagnosis, options: Options) -> float:
+    least = TUNING.least_probability
+    share = float(np.clip((diagnosis.diffuse_probability - least) / (1 - 2 * least), 0, 1))
+    return 0.0 if "diffuse" in options.without else float(round(share)) if "averaging" in options.without else share

@@ -6,15 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from sjs_opt.arrays import Floats, group_sums, normalised, ratio, row_sums
+from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.methods.explanation import Explanation
 from sjs_opt.methods.fit import Adjustment, Corrector, Totals
 from sjs_opt.methods.within_bins import follow_within_bins
 from sjs_opt.rows.sides import Sides
 from sjs_opt.rows.target import Target
 from sjs_opt.rows.tilt import corrected, matching_factors
-
-# A cell's posteriors move half-way to its estimated rates once both tables have this many rows there.
-TILT_ROWS = 20
 
 
 def adjust(
@@ -28,7 +26,7 @@ def adjust(
 
     rates = towards_priors(totals.rates)
     rows = np.minimum(row_sums(cells.source_rows), totals.shares * target.size)[:, None]
-    wanted = towards_priors((rows * rates + TILT_ROWS * totals.mean_posteriors) / (rows + TILT_ROWS))
+    wanted = towards_priors((rows * rates + TUNING.cell_rows * totals.mean_posteriors) / (rows + TUNING.cell_rows))
     cell, posteriors = cells.assign(sample.codes), corrector(sample)
     in_sample = normalised(group_sums(cell, posteriors * sample.counts[:, None], cells.size))
     tilt = matching_factors(posteriors, sample.counts, cell, in_sample * ratio(wanted, totals.mean_posteriors))

@@ -1,16 +1,17 @@
-"""What shifted: choose the features, test their fit, and name the kind of shift."""
-
-from collections.abc import Callable
-from functools import cache, partial
+"""What shifted: set aside what broke, choose the features, test their fit, and name the kind of shift."""
 
 import numpy as np
 
-from sjs_opt.methods.auto.faults import broken_columns
+from sjs_opt.arrays import group_sums
+from sjs_opt.errors import Note
+from sjs_opt.methods.auto.broken import broken_features
 from sjs_opt.methods.auto.fit_test import FitTest, check_fit
 from sjs_opt.methods.auto.hierarchy import grid
+from sjs_opt.methods.auto.pilot import pilot_of
 from sjs_opt.methods.auto.refinements import Refinements
-from sjs_opt.methods.auto.search import BINNING_SLACK, choose_by_evidence
+from sjs_opt.methods.auto.search import DEFAULT_MOST_FEATURES, choose_by_evidence
 from sjs_opt.methods.auto.sparse import Evidence, evidence_of
+from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.methods.fit import Diagnosis
 from sjs_opt.methods.selection.baselines import choose_by_baseline
 from sjs_opt.methods.selection.choice import Choice
@@ -19,27 +20,43 @@ from sjs_opt.rows.cells import FeatureSet
 from sjs_opt.rows.sides import Sides
 from sjs_opt.rows.target import Target
 
-# Log prior odds of a diffuse shift. Each chosen feature raises them, having taken the clearest drift out of the test.
-DIFFUSE_LOG_ODDS = -2.5
-DIFFUSE_LOG_ODDS_PER_FEATURE = 1.0
-DECISIVE_EVIDENCE = 20.0
 # The verdict names a kind of change once the data raise its odds by this factor.
 CLEAR_EVIDENCE = 3.0
+SCORES_CHANGED = Note(
+    "scores-changed",
+    "The target's scores moved in a way that its features do not bear out. The model may have been retrained or "
+    "recalibrated, may use an input that the tables lack, or may have scored its own training rows as the source. "
+    "The data cannot tell which. Score both tables with one model, on rows it was not trained on, and include its "
+    "inputs.",
+)
 
 
 def diagnose(sides: Sides, target: Target, options: Options) -> Diagnosis:
-    choice = _choose(sides, options)
-    contenders = {choice.best: 1.0} if "averaging" in options.without else choice.contenders()
-    fit_of = cache(partial(check_fit, sides))
-    fit, diffuse = fit_of(choice.best), _diffuse_probability(sides, choice, choice.best, fit_of)
-    if fit.log_bayes_factor < DECISIVE_EVIDENCE:
+    faults = broken_features(sides, target, sides.named([*(options.fixed_features or ()), *options.subcells]))
+    broken, notes = tuple(faults), tuple(faults.values())
+    trusted = sides.without(broken, False)
+    choice = _choose(trusted, options)
+    if scores_changed := _scores_changed(trusted, choice):
+        trusted, notes = sides.without(broken, True), (*notes, SCORES_CHANGED)
+        choice = _choose(trusted, options)
+
+    diffuse = _diffuse_probability(trusted, choice, choice.best)
+    if diffuse < 1 - 1e-6:
         # Averaged, so that nothing jumps when one set overtakes another. A larger set fits wherever the best does.
-        open_sets = [features for features in contenders if diffuse > 0 or not set(features) > set(choice.best)]
-        diffuse = sum(contenders[own] * _diffuse_probability(sides, choice, own, fit_of) for own in open_sets)
+        diffuse = sum(
+            probability * _diffuse_probability(trusted, choice, features)
+            for features, probability in contenders(choice, options).items()
+            if diffuse > TUNING.least_probability / 4 or not set(features) > set(choice.best)
+        )
     kind = "diffuse"
     if diffuse <= 0.5:
-        kind = _sparse_kind(sides, evidence_of(sides, target, choice.best, shrink=True), choice.log_odds)
-    return Diagnosis(choice, kind, fit.p_value, diffuse, tuple(broken_columns(sides, sides.encoder.revealing)))
+        kind = _sparse_kind(trusted, evidence_of(trusted, target, choice.best, shrink=True), choice.log_odds)
+    p_value = _fit(trusted, choice, choice.best).p_value
+    return Diagnosis(choice, kind, p_value, diffuse, notes, broken, scores_changed)
+
+
+def contenders(choice: Choice, options: Options) -> dict[FeatureSet, float]:
+    return {choice.best: 1.0} if "averaging" in options.without else choice.contenders()
 
 
 def _choose(sides: Sides, options: Options) -> Choice:
@@ -51,22 +68,48 @@ def _choose(sides: Sides, options: Options) -> Choice:
     return choose_by_baseline(sides, options)
 
 
-def _diffuse_probability(
-    sides: Sides, choice: Choice, features: FeatureSet, fit_of: Callable[[FeatureSet], FitTest]
-) -> float:
-    """A drift may show on top of the chosen features, or explain the target better than they do."""
-    evidence = fit_of(features).log_bayes_factor
-    if len(features) < 3 and any(sides.levels[feature].binned for feature in features) and evidence > 0:
-        explained = choice.scores[features] if choice.log_odds else fit_of(()).log_bayes_factor
-        evidence = max(evidence - BINNING_SLACK * max(explained, 0), 0)
-    if choice.log_odds and len(features) > 1 and evidence < DECISIVE_EVIDENCE:
+def _fit(sides: Sides, choice: Choice, features: FeatureSet) -> FitTest:
+    """The test of fit, less what bins miss of a smooth shift."""
+    test = check_fit(sides, features)
+    if len(features) >= DEFAULT_MOST_FEATURES or not any(sides.levels[feature].binned for feature in features):
+        return test
+    explained = choice.scores[features] if choice.log_odds else check_fit(sides, ()).log_bayes_factor
+    return test.less(TUNING.binning_slack * max(explained, 0))
+
+
+def _scores_changed(sides: Sides, choice: Choice) -> bool:
+    """A shift moves rows and not the model, so it takes the features along with the scores."""
+    if sides.source.predictions is None or _fit(sides, choice, choice.best).scores_p_value > TUNING.rejection**2:
+        return False
+    return check_fit(sides, ()).scores_lead > TUNING.score_lead
+
+
+def _diffuse_probability(sides: Sides, choice: Choice, features: FeatureSet) -> float:
+    """A set fails if a drift shows on top of it or explains the target better, or if it cannot be tested."""
+    test = _fit(sides, choice, features)
+    evidence = test.log_bayes_factor
+    if choice.log_odds and len(features) > 1 and test.p_value > 1e-9:
         # Both are score tests from label shift, which compare well only while the shift is small.
         explained = choice.scores[features]
-        evidence = max(evidence, fit_of(()).log_bayes_factor - explained - (explained / 100) ** 2)
-    prior = DIFFUSE_LOG_ODDS + DIFFUSE_LOG_ODDS_PER_FEATURE * min(len(features), 3) * choice.log_odds
+        evidence = max(evidence, check_fit(sides, ()).log_bayes_factor - explained - (explained / 100) ** 2)
     # Only evidence for a drift counts: a test without power must not leave the prior odds standing.
-    odds = np.exp(prior) * np.expm1(np.clip(evidence, 0, 50))
-    return float(odds / (1 + odds))
+    odds = np.exp(TUNING.drift_log_odds + len(features) * choice.log_odds) * np.expm1(np.clip(evidence, 0, 50))
+    odds = max(odds, (TUNING.rejection / max(test.p_value, 1e-12)) ** 3)
+    untested = _untested_share(sides, features) if choice.log_odds else 0.0
+    return float(max(odds / (1 + odds), np.clip(4 * (untested - 0.45), 0, 1)))
+
+
+def _untested_share(sides: Sides, features: FeatureSet) -> float:
+    """The share of the target in cells that the source lacks or pools, or that a handful of its rows must carry."""
+    if not features:
+        return 0.0
+    pilot, source = pilot_of(sides, features), sides.source
+    cells = pilot.cells
+    apart = np.bincount(cells.cell_of, minlength=cells.size) == 1
+    apart[cells.unseen] = False
+    carried = (cells.source_rows * np.minimum(pilot.weights, cells.source_rows)).sum(axis=1) / source.total
+    in_target = group_sums(pilot.cell[len(source) :], sides.target.shares, cells.size)
+    return 1 - float(np.minimum(carried, in_target) @ apart)
 
 
 def _sparse_kind(sides: Sides, evidence: Evidence, chosen: bool) -> str:
@@ -79,7 +122,7 @@ def _sparse_kind(sides: Sides, evidence: Evidence, chosen: bool) -> str:
 
     def moved(label: bool, mix: bool, rate: bool) -> bool:
         parts = np.array([label, mix, rate])
-        still = sum(own.probability for own in evidence.hypotheses if not np.dot(own.sizes, parts))
+        still = sum(point.probability for point in evidence.hypotheses if not np.dot(point.sizes, parts))
         before = sum(
             first * second
             for size, first in prior.label.items()

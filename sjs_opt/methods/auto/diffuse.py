@@ -1,107 +1,150 @@
-"""The default method where no small set of features fits."""
+"""The default method where no small set of features fits.
 
+The target is a label shift b of the source, and then a drift. Its posteriors are
+
+    Q(y | x)  in proportion to  b_y u_y ((1 - blur) p_y(x) + blur s_y),
+
+where s are the source's priors. The further the drift takes the target from the source, the more p is blurred, and
+the more of the move that p predicts for the priors is taken back by u. docs/method.md has the reasons.
+"""
+
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from scipy import special
 
-from sjs_opt.arrays import Floats, group_products, group_sums, normalised, row_sums, times
-from sjs_opt.methods.auto.drift import LABEL_VARIANCE, RATE_VARIANCE, fit_drift, log_factors
+from sjs_opt.arrays import Floats, normalised, ratio
+from sjs_opt.methods.auto.drift import Drift, fit_drift
+from sjs_opt.methods.auto.fit_test import check_fit
 from sjs_opt.methods.auto.hierarchy import sharpened
+from sjs_opt.methods.auto.margins import margins_of
 from sjs_opt.methods.auto.moments import integrate
+from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.methods.explanation import Correction, Explanation, Spread, sampling_terms
 from sjs_opt.methods.identification import blind_cells, posterior_singular_values
-from sjs_opt.rows.cells import Cells, FeatureSet
+from sjs_opt.rows.cells import FeatureSet
 from sjs_opt.rows.rows import Rows
 from sjs_opt.rows.sides import Sides
-
-# The model is first-order in the drift. What it misses is of second order, and may mimic a change of labels: by
-# this much in log b, per squared size of the drift.
-MIMICRY = 0.45
-# Prior probabilities that the labels did not move beyond the drift, moved alike in all cells, or cell by cell.
-LABEL_PRIOR = (0.57, 0.42, 0.01)
-# The point estimate favours no change by this further factor, since a false change is the costlier error.
-CAUTION = 3.0
-MOST_RATE_PARAMETERS = 120
-# A drift can also change P(y | x) in ways that leave no trace in x: by up to this much in log odds.
-UNSEEN_CHANGE = 0.18
-# The weighted source's residuals count by half at this effective sample size.
-RESIDUAL_ROWS = 500
+from sjs_opt.rows.tilt import corrected, matching_factors
 
 
-def explain_diffuse(
-    sides: Sides, target_size: float, leading: FeatureSet, moved: FeatureSet, residuals: bool
-) -> Explanation:
-    """Class rates may move by the cells of `leading`. A new category in one of `moved` has no support."""
-    source, classes = sides.source, sides.source.classes
-    cells = sides.cells(leading)
-    if cells.size * classes > MOST_RATE_PARAMETERS:
-        cells = sides.cells(())
-    drift = fit_drift(sides, cells)
+@dataclass(frozen=True)
+class LabelShift:
+    """log b, and the truth about it as a mixture of two normal laws: the labels stayed, or they moved."""
 
-    departure = np.arange(len(drift.score)) >= classes
-    scale = np.where(departure, RATE_VARIANCE, LABEL_VARIANCE)
-    seen = integrate(drift.score, drift.information, (MIMICRY * drift.size**2) ** 2 * np.eye(len(scale)))
-    priors = np.array([np.diag(scale * free) for free in (0, ~departure, 1)])
-    fits = integrate(seen.score, seen.information, priors)
-    means, covariances = times(priors, fits.score), priors @ fits.damping
-    probabilities = sharpened(special.softmax(np.log(LABEL_PRIOR) + fits.log_evidence))
-    mean = normalised(probabilities * [CAUTION, 1, 1]) @ means
+    estimate: Floats  # (classes,)
+    probabilities: Floats  # (2,)
+    offsets: Floats  # (2, classes)
+    covariances: Floats  # (2, classes, classes)
 
-    factors = np.exp(np.clip(log_factors(mean, cells.size, classes), -30, 30))
-    # Whatever of the fitted density ratio is not credited to the labels is the features' own drift.
-    weights = factors[cells.source_cell]
-    weights = (
-        weights * (np.exp(drift.log_ratio - drift.log_ratio.max()) / row_sums(weights * source.posteriors))[:, None]
-    )
-    weights = _tamed(source, _tamed(source, weights))
+
+def explain_diffuse(sides: Sides, target_size: float, moved: FeatureSet) -> list[Explanation]:
+    """The estimate, and an explanation to each side of it. A new value of a feature in `moved` is reported."""
+    source, target = sides.source, sides.target
+    drift = fit_drift(sides)
+    shift = label_shift(drift, check_fit(sides, ()).scores_misfit * (1 / source.total + 1 / target.total))
+    source_priors = source.shares @ source.indicators
+    factors = np.exp(shift.estimate) / (source_priors @ np.exp(shift.estimate))
+    shifted_priors = source_priors * factors
+
+    # Whatever of the density ratio is not credited to the labels is the features' own drift.
+    log_drift = drift.log_ratio - np.log(sides.posteriors @ factors)
+    distance = _distance(source, target, log_drift)
+    on_source = log_drift[: len(source)]
+    weights = _tamed(source, np.exp(on_source - on_source.max())[:, None] * factors)
     effective = source.effective_size(source.at_label(weights))
+    support = effective / (effective + TUNING.residual_rows)
+
+    predicted = target.shares @ corrected(target.posteriors, factors)
+    move = predicted - shifted_priors
+    suspicion = np.abs(move).sum() / 2 * distance * margins_of(sides).unexplained()
+    trust = 1 / (1 + (suspicion / TUNING.credible_move) ** 2)
+
+    severity = distance**3 / (distance**2 + TUNING.onset**2)
 
     whole = sides.cells(())
     blind, inseparable = blind_cells(source, whole, posterior_singular_values(source, whole))
     new_codes = tuple((feature, sides.levels[feature].size) for feature in moved)
-    correction = Correction(cells, factors, np.full(cells.size, blind[0]), new_codes)
-    share = residuals * effective / (effective + RESIDUAL_ROWS)
-    unseen = (UNSEEN_CHANGE * np.tanh(drift.size**2)) ** 2
-    spread = partial(
-        _spread,
-        source,
-        target_size,
-        cells,
-        weights,
-        unseen,
-        probabilities,
-        means - mean,
-        covariances,
+    masses = support * source.at_label(weights) + 1 - support
+    spread = partial(_spread, source, target_size, masses, factors, shift, severity)
+
+    def explanation(priors: Floats, blur: float, probability: float, share: float = 0.0) -> Explanation:
+        blurred = (1 - blur) * target.posteriors + blur * source_priors
+        tilt = matching_factors(blurred, target.counts, np.zeros(len(target), dtype=np.intp), priors[None] + 1e-12)
+        correction = Correction(whole, tilt[[0, 0]], blind[[0, 0]], new_codes, sides.reading, blur * source_priors)
+        return Explanation(
+            correction,
+            weights,
+            spread,
+            residual_share=trust * support,
+            inseparable=inseparable,
+            probability=probability,
+            share=share,
+            source=source,
+        )
+
+    # The labels may have gone twice as far as the scores show, or the scores may have misled.
+    further = target.shares @ corrected(target.posteriors, factors * ratio(predicted, shifted_priors, 1.0))
+    aside = TUNING.side_probability
+    return [
+        explanation(further, 0.0, aside),
+        explanation(shifted_priors, np.sqrt(severity), aside),
+        explanation(shifted_priors + trust * move, TUNING.blur * distance**2, 1 - 2 * aside, share=1.0),
+    ]
+
+
+def label_shift(drift: Drift, misfit: float) -> LabelShift:
+    """A drift that is not additive mimics a label shift, so b is seen through noise that grows steeply with the drift.
+
+    `misfit` is the squared distance by which the scores moved otherwise than a label shift would move them.
+    """
+    identity = np.eye(len(drift.score))
+    mimicry = min((drift.size / TUNING.mimicking_drift) ** 2 + misfit / TUNING.mimicking_misfit, 16) ** 4
+    seen = integrate(drift.score, drift.information, mimicry * identity)
+    moved = integrate(seen.score, seen.information, identity)
+    probability = special.expit(special.logit(TUNING.label_probability) + moved.log_evidence)
+    # What a large drift hides is left to the allowance for unseen changes, which is measured on real tables.
+    probabilities = np.array([1 - probability, probability]) + np.array([1, -1]) * probability * mimicry / (1 + mimicry)
+    estimate = sharpened(np.array([1 - probability, probability]))[1] * moved.score
+    means = np.array([0 * moved.score, moved.score])
+    return LabelShift(
+        estimate, probabilities, means - estimate, np.array([0 * identity, moved.damping / (1 + mimicry)])
     )
-    return Explanation(correction, weights, spread, None, share, inseparable)
+
+
+def _distance(source: Rows, target: Rows, log_ratio: Floats) -> float:
+    """The total variation between two laws with this density ratio: 0 if they are one, 1 if they do not overlap."""
+    return float(np.concatenate([source.shares, target.shares]) @ np.abs(np.tanh(log_ratio / 2)) / 2)
 
 
 def _tamed(source: Rows, weights: Floats) -> Floats:
-    """Mean one, and none above the root of the source's size, so that no few rows decide (Ionides, 2008)."""
-    weights = weights / (source.shares @ source.at_label(weights))
-    weights = np.minimum(weights, np.sqrt(source.total))
+    """Mean one, and none far above the root of the source's size, so that no few rows decide (Ionides, 2008)."""
+    for _ in range(2):
+        weights = np.minimum(weights / (source.shares @ source.at_label(weights)), np.sqrt(source.total))
     return weights / (source.shares @ source.at_label(weights))
 
 
 def _spread(
     source: Rows,
     target_size: float,
-    cells: Cells,
     weights: Floats,
-    unseen: float,
-    probabilities: Floats,
-    offsets: Floats,
-    covariances: Floats,
+    factors: Floats,
+    shift: LabelShift,
+    severity: float,
     residuals: Floats,
 ) -> Spread:
-    own, cell = source.at_label(weights), cells.source_cell
-    by_cell = group_products(cell, source.indicators * (source.shares * own)[:, None], residuals, cells.size)
-    common = by_cell.sum(axis=0)
-    gradients = np.concatenate([common, by_cell.reshape(-1, residuals.shape[1])]) if cells.features else common
-    terms = sampling_terms(source, own, target_size)
-    noise = group_sums(cell, terms[:, None] * residuals**2, cells.size)
-    # The unseen change may move the classes' odds, and also each quantity in its own direction.
-    hidden = unseen * ((common**2).sum(axis=0) / 2 + ((source.shares * own) @ np.abs(residuals)) ** 2 / 4)
-    variances = (gradients * (covariances @ gradients)).sum(axis=1) + noise.sum(axis=0) + hidden
-    return Spread(probabilities, offsets @ gradients, variances, noise, variances - noise.sum(axis=0))
+    """Sampling noise, the doubt about b, and changes of P(y | x) that leave no trace in x."""
+    assert source.held_out is not None
+    mass, priors = source.shares * weights, normalised(np.sqrt(source.shares @ source.indicators * factors))
+    surprise = source.indicators - corrected(source.held_out, factors)
+    scatter, gradients = (surprise.T * mass) @ surprise, (surprise.T * mass) @ residuals  # the latter in log b
+    noise = sampling_terms(source, weights, target_size) @ residuals**2
+
+    # The priors scatter as under a Dirichlet law, but rare ones further. Each quantity follows by its regression.
+    slopes = np.linalg.lstsq(scatter, gradients, rcond=1e-9)[0]
+    by_priors = priors @ slopes**2 - (priors @ slopes) ** 2
+    unseen = TUNING.unseen_priors**2 * by_priors + TUNING.unseen_other**2 * (mass @ residuals**2)
+    assumed = (gradients * (shift.covariances @ gradients)).sum(axis=1) + severity * unseen
+    by_cell = np.array([noise, 0 * noise])
+    return Spread(shift.probabilities, shift.offsets @ gradients, noise + assumed, by_cell, assumed)

@@ -1,82 +1,143 @@
 """Does a set of features explain the target? Compare it with the reweighted source on everything else."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse, special
 
-from sjs_opt.arrays import group_products, group_sums, row_sums
+from sjs_opt.arrays import Floats, group_products, group_sums, row_sums
 from sjs_opt.methods.auto.moments import integrate
 from sjs_opt.methods.auto.pilot import pilot_of
+from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.rows.cells import FeatureSet
 from sjs_opt.rows.columns import batches, spread_by_cell
 from sjs_opt.rows.sides import Sides
 
-# Standard deviations of a level's relative change in weight, under a drift of all features.
-DRIFT_SIZES = np.array([0.04, 0.08, 0.16, 0.32, 0.64])
 DRIFT_FEATURES = 25  # in a wider table, the same drift is shared among more features
-CELL_VARIANCE = 9.0  # of the set's own weights: so wide that they are as good as free
 SCORE_BINS = 5
-MOST_BINNED_SCORES = 4
+MOST_SCORED_CLASSES = 4
 # A direction with less information than this has too few rows for a chi-squared law, or is absorbed by the cells.
 LEAST_INFORMATION = 0.3
+CELLS_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
 class FitTest:
-    p_value: float
+    # Each is a chi-squared statistic and its degrees of freedom.
+    batches: Floats  # (batches, 2) of the features; the first has the scores too
+    scores: Floats  # (2,) the part of the first that lies in what the features leave open of the scores
     log_bayes_factor: float  # for a drift of all the features, on top of the set's own shift
+
+    @property
+    def p_value(self) -> float:
+        """Bonferroni over the batches of a wide table."""
+        tested = self.batches[self.batches[:, 1] > 0]
+        return min(1.0, len(tested) * min(map(_p_value, tested))) if len(tested) else 1.0
+
+    @property
+    def scores_p_value(self) -> float:
+        return _p_value(self.scores)
+
+    @property
+    def scores_lead(self) -> float:
+        """How many times as far as the features the scores moved on their own, both beyond chance."""
+        in_scores, in_all = (part[0] - part[1] for part in (self.scores, self.batches.sum(axis=0)))
+        return in_scores / max(in_all - in_scores, 1.0)
+
+    @property
+    def scores_misfit(self) -> float:
+        """What is left of the scores' statistic after two standard deviations of chance."""
+        return max(self.scores[0] - self.scores[1] - 2 * np.sqrt(2 * self.scores[1]), 0.0)
+
+    def less(self, evidence: float) -> "FitTest":
+        """Without this much of the log-likelihood, which is half as much as of a chi-squared statistic."""
+        slack = np.array([2 * evidence, 0])
+        return replace(
+            self,
+            batches=self.batches - slack,
+            scores=self.scores - slack,
+            log_bayes_factor=self.log_bayes_factor - evidence,
+        )
 
 
 def check_fit(sides: Sides, features: FeatureSet) -> FitTest:
+    return sides.once(("fit", features), partial(_check_fit, sides, features))
+
+
+def _check_fit(sides: Sides, features: FeatureSet) -> FitTest:
     pilot = pilot_of(sides, features)
     scores, roots = pilot.comparison.relative()
     score, root = row_sums(scores), row_sums(roots)
     scores, roots = scores @ sides.changes, roots @ sides.changes
-    rank = scores.shape[1]
-    size = pilot.cells.size
+    rank, size, free = scores.shape[1], pilot.cells.size, TUNING.free_size**2
     sums = group_sums(pilot.cell, scores, size), group_products(pilot.cell, roots, roots, size)
-    cells = integrate(*sums, CELL_VARIANCE * np.eye(rank))
+    cells = integrate(*sums, free * np.eye(rank))
     shared = roots * root[:, None]
 
-    variances = DRIFT_SIZES[:, None] ** 2 * min(1, DRIFT_FEATURES / max(len(sides.features), 1))
-    p_values, evidence = [], np.zeros(len(DRIFT_SIZES))
-    for number, batch in enumerate(batches(sides.levels, [j for j in sides.features if j not in features])):
+    variances = np.square(TUNING.drift_sizes)[:, None] * min(1, DRIFT_FEATURES / max(len(sides.features), 1))
+    statistics, evidence = [], np.zeros(len(variances))
+    for batch in batches(sides.levels, [feature for feature in sides.features if feature not in features]):
         design = sides.drift_columns(batch)
-        if number == 0:
-            design = design.beside(_score_bins(sides))
-        residual, information = design.column_sums(score), design.gram(root**2)
+        width = design.width
+        if not statistics:
+            design = design.beside(_score_columns(sides))
+        residual, scatter = design.column_sums(score), design.gram(root**2)
+        # The cells' own weights are integrated out.
+        information = scatter.copy()
         cross: sparse.csr_array = sum(
-            spread_by_cell(shared[rows], pilot.cell[rows], size).T.tocsr() @ own for rows, own in design.blocks
+            spread_by_cell(shared[rows], pilot.cell[rows], size).T.tocsr() @ block for rows, block in design.blocks
         )
-        for start in range(0, size, 500):
-            block = slice(start, start + 500)
-            own = cross[start * rank : (start + 500) * rank].toarray()
-            residual -= own.T @ (CELL_VARIANCE * cells.score[block]).ravel()
-            information -= own.T @ (CELL_VARIANCE * cells.damping[block] @ own.reshape(-1, rank, own.shape[1])).reshape(
-                own.shape
+        for start in range(0, size, CELLS_AT_ONCE):
+            some = slice(start, start + CELLS_AT_ONCE)
+            part = cross[start * rank : some.stop * rank].toarray()
+            residual -= part.T @ (free * cells.score[some]).ravel()
+            damped = free * cells.damping[some] @ part.reshape(-1, rank, part.shape[1])
+            information -= part.T @ damped.reshape(part.shape)
+        if not statistics:
+            # Each score column, less its regression on the features.
+            slopes = np.linalg.solve(
+                scatter[:width, :width] + np.eye(width) * (1 + 1e-10 * scatter.max()), scatter[:width, width:]
             )
-        values, vectors = np.linalg.eigh(information)
-        values, squares = np.maximum(values, 0), (residual @ vectors) ** 2
-        if (tested := values > LEAST_INFORMATION).any():
-            p_values.append(special.chdtrc(tested.sum(), (squares[tested] / values[tested]).sum()))
+            beyond = np.vstack([-slopes, np.eye(slopes.shape[1])])
+            of_scores = _chi_squared(*_directions(residual @ beyond, beyond.T @ information @ beyond))
+        values, squares = _directions(residual, information)
+        statistics.append(_chi_squared(values, squares))
         spread = 1 + variances * values
         evidence += row_sums(variances * squares / spread - np.log(spread)) / 2
-    # Bonferroni over the batches of a wide table.
-    p_value = min(1.0, len(p_values) * min(p_values)) if p_values else 1.0
-    return FitTest(float(p_value), float(special.logsumexp(evidence) - np.log(len(DRIFT_SIZES))))
+    return FitTest(np.array(statistics), of_scores, float(special.logsumexp(evidence) - np.log(len(evidence))))
 
 
-def _score_bins(sides: Sides) -> Callable[[slice], list[sparse.csr_array]]:
-    """Columns for bins of the posteriors of the commonest classes."""
+def _directions(residual: Floats, information: Floats) -> tuple[Floats, Floats]:
+    """The residual's variance and square along each of its independent directions."""
+    values, vectors = np.linalg.eigh(information)
+    return np.maximum(values, 0), (residual @ vectors) ** 2
+
+
+def _chi_squared(values: Floats, squares: Floats) -> Floats:
+    tested = values > LEAST_INFORMATION
+    return np.array([(squares[tested] / values[tested]).sum(), tested.sum()])
+
+
+def _p_value(statistic: Floats) -> float:
+    return float(special.chdtrc(statistic[1], max(statistic[0], 0))) if statistic[1] else 1.0
+
+
+def _score_columns(sides: Sides) -> Callable[[slice], list[Any]]:
+    """For the commonest classes: the posterior, its log odds, and an indicator of each of its bins."""
     source = sides.source
     priors = (source.shares @ source.posteriors).round(9)
-    least = np.sort(priors)[-MOST_BINNED_SCORES - 1] if source.classes > MOST_BINNED_SCORES else -1
-    bins: list[Any] = []
-    for own in sides.posteriors[:, priors > least].round(9).T:
+    least = np.sort(priors)[-MOST_SCORED_CLASSES - 1] if source.classes > MOST_SCORED_CLASSES else -1
+    posteriors, bins = sides.posteriors[:, priors > least].round(9), []
+    for column in posteriors.T:
         wanted = np.arange(1, SCORE_BINS) / SCORE_BINS + 1e-9
-        edges = np.quantile(own[: len(source)], wanted, weights=source.counts, method="inverted_cdf")
-        bins.append(np.searchsorted(edges, own))
-    return lambda rows: [spread_by_cell(np.ones((len(own[rows]), 1)), own[rows], SCORE_BINS) for own in bins]
+        edges = np.quantile(column[: len(source)], wanted, weights=source.counts, method="inverted_cdf")
+        bins.append(np.searchsorted(edges, column))
+    # Scaled to vary about as much as an indicator does.
+    smooth = np.hstack([posteriors, special.logit(posteriors.clip(0.01, 0.99)) / 5])
+    return lambda rows: [
+        smooth[rows],
+        *(spread_by_cell(np.ones((len(column[rows]), 1)), column[rows], SCORE_BINS) for column in bins),
+    ]

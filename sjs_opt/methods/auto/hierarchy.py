@@ -13,18 +13,7 @@ from scipy import special
 
 from sjs_opt.arrays import Floats, ratio, times
 from sjs_opt.methods.auto.moments import Integrated, integrate
-
-# Standard deviations, as shares of the weight, with their prior probabilities.
-LABEL_SIZES = {0.0: 0.4, 0.15: 0.1, 0.35: 0.25, 0.7: 0.2, 3.0: 0.05}
-MIX_SIZES = {0.0: 0.25, 0.2: 0.25, 0.6: 0.3, 2.5: 0.2}
-RATE_SIZES = {0.0: 0.4, 0.1: 0.1, 0.25: 0.15, 0.6: 0.25, 1.5: 0.1}
-# Heavy-tailed, or intervals would miss a large change that weak scores show only dimly.
-INTERVAL_LABEL_SIZES = {0.5: 0.3, 1.5: 0.5, 5.0: 0.2}
-# A rare class multiplies more easily: below this share, its weight's variance grows as under a Dirichlet prior.
-RARE_SHARE = 0.04
-INTERVAL_RARE_SHARE = 0.2
-# Where rates move and shares stay, this part of the change in share is let through: the rates are only estimates.
-SHARE_LEAK = 0.05
+from sjs_opt.methods.auto.tuning import TUNING
 
 
 @dataclass(frozen=True)
@@ -36,14 +25,19 @@ class Grid:
 
 def grid(has_cells: bool, shrink: bool) -> Grid:
     if not shrink:
-        return Grid({3.0: 1.0}, {(3.0, 3.0) if has_cells else (0.0, 0.0): 1.0})
-    cell = {(mix, rate): MIX_SIZES[mix] * RATE_SIZES[rate] for mix, rate in product(MIX_SIZES, RATE_SIZES)}
-    return Grid(LABEL_SIZES, cell if has_cells else {(0.0, 0.0): 1.0}, RARE_SHARE)
+        free = TUNING.free_size
+        return Grid({free: 1.0}, {(free, free) if has_cells else (0.0, 0.0): 1.0})
+    cell = {(mix, rate): one * other for (mix, one), (rate, other) in product(TUNING.mix_sizes, TUNING.rate_sizes)}
+    return Grid(dict(TUNING.label_sizes), cell if has_cells else {(0.0, 0.0): 1.0}, TUNING.rare_share)
 
 
 def open_grid(has_cells: bool, shrink: bool) -> Grid:
     """For intervals. They allow no chance that the labels stayed put, or they would miss a small change."""
-    return Grid(INTERVAL_LABEL_SIZES if shrink else {8.0: 1.0}, grid(has_cells, shrink).cell, INTERVAL_RARE_SHARE)
+    return Grid(
+        dict(TUNING.interval_label_sizes) if shrink else {8.0: 1.0},
+        grid(has_cells, shrink).cell,
+        TUNING.interval_rare_share,
+    )
 
 
 def pilot_grid(has_cells: bool) -> Grid:
@@ -66,11 +60,11 @@ class Scales:
 
     def cell_covariance(self, mix: float, rate: float, label_shift: bool, information: Floats) -> Floats:
         common = self.common if label_shift else np.ones_like(self.common)
-        own = self.mix[:, None, None] * np.diag(np.maximum(common, 0.1) ** 2)
+        of_rates = self.mix[:, None, None] * np.diag(np.maximum(common, 0.1) ** 2)
         if not mix:
             keep = share_keeping(common, information)
-            own = keep @ own @ keep.swapaxes(1, 2)
-        return mix**2 * np.outer(common, common) + rate**2 * own
+            of_rates = keep @ of_rates @ keep.swapaxes(1, 2)
+        return mix**2 * np.outer(common, common) + rate**2 * of_rates
 
 
 def share_keeping(growth: Floats, information: Floats) -> Floats:
@@ -80,7 +74,7 @@ def share_keeping(growth: Floats, information: Floats) -> Floats:
     """
     rates = information @ growth
     rates = ratio(rates, (rates @ growth)[:, None])
-    return np.eye(len(growth)) - (1 - SHARE_LEAK) * growth[:, None] * rates[:, None, :]
+    return np.eye(len(growth)) - (1 - TUNING.share_leak) * growth[:, None] * rates[:, None, :]
 
 
 @dataclass(frozen=True)
@@ -104,18 +98,18 @@ class Hypothesis:
     @property
     def weight_variances(self) -> Floats:
         damping = self.cells.damping
-        own = np.einsum("cij,cji->ci", self.cell_covariance, damping)
+        in_cell = np.einsum("cij,cji->ci", self.cell_covariance, damping)
         shared = (damping * (self.common_covariance @ damping)).sum(axis=1)
-        return np.maximum(own + self.growth[:, None] ** 2 * shared, 0)
+        return np.maximum(in_cell + self.growth[:, None] ** 2 * shared, 0)
 
     def variance(self, gradients: Floats, summed: bool) -> Floats:
         """Of linear functions of the weights, (cells, classes, functions): added over cells, or cell by cell."""
         damped = self.cells.damping @ gradients
-        own = (gradients * (self.cell_covariance @ damped)).sum(axis=1)
+        in_cell = (gradients * (self.cell_covariance @ damped)).sum(axis=1)
         damped = damped * self.growth[:, None, None]
         if summed:
-            own, damped = own.sum(axis=0), damped.sum(axis=0)
-        return own + (damped * (self.common_covariance @ damped)).sum(axis=-2)
+            in_cell, damped = in_cell.sum(axis=0), damped.sum(axis=0)
+        return in_cell + (damped * (self.common_covariance @ damped)).sum(axis=-2)
 
 
 def weigh(score: Floats, information: Floats, scales: Scales, prior: Grid) -> list[Hypothesis]:

@@ -77,7 +77,7 @@ def refitted(source: Rows, target: Rows, pilot: Pilot) -> Pilot:
     """
     score, information = pilot.comparison.by_cell(pilot.cell, pilot.cells.size)
     hypotheses = weigh(score + times(information, pilot.weights - 1), information, pilot.scales, open_grid(True, True))
-    mean = np.add.reduce([own.probability * own.weights for own in hypotheses])
+    mean = np.add.reduce([point.probability * point.weights for point in hypotheses])
     weights = _kept_positive(mean, pilot.weights, pilot.scales)
     unseen = np.flatnonzero(pilot.cell == pilot.cells.unseen)
     comparison = compare(source, target, weights[pilot.cell], Sizes(source.total, target.total), unseen)

@@ -10,12 +10,10 @@ from sjs_opt.arrays import Floats, Ints, group_sums, times
 from sjs_opt.methods.auto.hierarchy import share_keeping
 from sjs_opt.methods.auto.moments import integrate
 from sjs_opt.methods.auto.pilot import pilot_of
+from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.rows.cells import FeatureSet, renumber
 from sjs_opt.rows.sides import Sides
 
-# Standard deviations of a new cell's relative change in weight.
-EFFECT_SIZES = (0.15, 0.4, 1.0)
-PARENT_SIZE = 3.0
 # With more classes, only the directions in which the posteriors vary most are tested.
 MOST_DIRECTIONS = 10
 ENTRIES_AT_ONCE = 500_000
@@ -45,7 +43,7 @@ class Refinements:
         self.together = basis.sum(axis=0)
         together = np.outer(self.together, self.together)
         self.shapes = [together] if self.rank == 1 else [together, np.eye(self.rank)]
-        self.parent_effect = PARENT_SIZE**2 * self.shapes[-1]
+        self.parent_effect = TUNING.free_size**2 * self.shapes[-1]
         self.parent_sums = self._unpack(group_sums(self.cell, self.terms, self.parents))
         self.baseline = integrate(*self.parent_sums, self.parent_effect).log_evidence.sum()
 
@@ -86,7 +84,7 @@ class Refinements:
     def _free_effects(self, candidates: list[_Children]) -> Floats:
         """Log evidence (candidates, effects), if each new cell departs from its parent on its own."""
         owner, size = self._owners(candidates), len(candidates) * self.parents
-        score, information = self._unpack(np.concatenate([own.sums for own in candidates]))
+        score, information = self._unpack(np.concatenate([children.sums for children in candidates]))
         children = integrate(score, information, self._effects(information))
         score, information, evidence = (
             group_sums(owner, np.moveaxis(part, 0, 1), size)
@@ -98,8 +96,8 @@ class Refinements:
     def _trends(self, candidates: list[_Children]) -> Floats:
         """The same, if the departures follow the feature's rank: a smooth shift spends fewer parameters."""
         owner, size = self._owners(candidates), len(candidates) * self.parents
-        ranks = np.concatenate([own.ranks for own in candidates])[:, None]
-        sums = np.concatenate([own.sums for own in candidates])
+        ranks = np.concatenate([children.ranks for children in candidates])[:, None]
+        sums = np.concatenate([children.sums for children in candidates])
         score, cross = self._unpack(group_sums(owner, sums * ranks, size))
         _, information = self._unpack(group_sums(owner, sums * ranks**2, size))
         parents = integrate(*self.parent_sums, self.parent_effect)
@@ -114,10 +112,10 @@ class Refinements:
         if self.rank > 1:
             keep = share_keeping(self.together, information)
             shapes.append(keep @ keep.swapaxes(1, 2))
-        return np.array([size**2 * shape for shape in shapes for size in EFFECT_SIZES])
+        return np.array([size**2 * shape for shape in shapes for size in TUNING.effect_sizes])
 
     def _owners(self, candidates: list[_Children]) -> Ints:
-        return np.concatenate([number * self.parents + own.parent for number, own in enumerate(candidates)])
+        return np.concatenate([number * self.parents + children.parent for number, children in enumerate(candidates)])
 
     def _unpack(self, sums: Floats) -> tuple[Floats, Floats]:
         information = np.empty((len(sums), self.rank, self.rank))

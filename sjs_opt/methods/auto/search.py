@@ -12,15 +12,12 @@ import numpy as np
 
 from sjs_opt.arrays import Ints
 from sjs_opt.methods.auto.refinements import MOST_DIRECTIONS, Refinements
+from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.methods.selection.choice import Choice
 from sjs_opt.rows.cells import FeatureSet, most_cells, renumber
 from sjs_opt.rows.sides import Sides
 
 DEFAULT_MOST_FEATURES = 3
-# Log prior odds against each further feature, on top of the log of the number to choose from.
-FEATURE_COST = 1.25
-# Bins miss a little of a smooth shift. Another feature must explain more than this share of it to count.
-BINNING_SLACK = 0.03
 # All sets of several features are screened while sets times directions squared stay below this.
 EXHAUSTIVE_BUDGET = 1000
 MOST_RIVALS = 3
@@ -34,7 +31,7 @@ class _Search:
     def __init__(self, sides: Sides, most: int) -> None:
         self.sides, self.most = sides, most
         self.features = [feature for feature in sides.features if np.ptp(sides.codes[:, feature]) > 0]
-        self.cost = log(max(len(self.features), 1)) + FEATURE_COST
+        self.cost = log(max(len(self.features), 1)) + TUNING.feature_cost
         self.evidence: dict[FeatureSet, dict[FeatureSet, float]] = {}
         self._refinements: tuple[FeatureSet, Refinements] | None = None
 
@@ -84,24 +81,24 @@ class _Search:
 
     def _scores(self, best: FeatureSet, screened: dict[FeatureSet, float]) -> dict[FeatureSet, float]:
         """Every set tried. Those near the best are measured against it again, on the union of the two."""
-        own = self._path_score(best)
-        scores = {**screened, **{features: own + gain for features, gain in self._neighbours(best).items()}, best: own}
+        top = self._path_score(best)
+        scores = {**screened, **{features: top + gain for features, gain in self._neighbours(best).items()}, best: top}
         near = [
             features
             for features in sorted(scores, key=scores.__getitem__, reverse=True)
-            if scores[features] > 0.85 * own - 4 and not _nested(features, best)
+            if scores[features] > 0.85 * top - 4 and not _nested(features, best)
         ]
         for rival in near[:MOST_RIVALS]:
             if self._fits(rival):
                 union = tuple(sorted({*best, *rival}))
-                scores[rival] = own + self._gains(best, [union])[union] - self._gains(rival, [union])[union]
+                scores[rival] = top + self._gains(best, [union])[union] - self._gains(rival, [union])[union]
         for features in near[MOST_RIVALS:]:
             scores[features] = min(scores[features], *(scores[rival] for rival in near[:MOST_RIVALS]))
         for features in [
             features for features in screened if len(features) > len(best) + 1 and _nested(features, best)
         ]:
-            if scores[features] > own - 4:
-                scores[features] = own + self._gains(best, [features])[features]
+            if scores[features] > top - 4:
+                scores[features] = top + self._gains(best, [features])[features]
         return scores
 
     def _path_score(self, features: FeatureSet) -> float:
@@ -124,7 +121,7 @@ class _Search:
             added = [tuple(feature for feature in features if feature not in parent) for features in missing]
             for features, factor in zip(missing, self._refinements[1].log_bayes_factors(added), strict=True):
                 known[features] = float(factor) if factor < 0 or self._fits(features) else min(float(factor), 0.0)
-        slack = BINNING_SLACK * sum(
+        slack = TUNING.binning_slack * sum(
             max(self.evidence[()].get((feature,), 0), 0) for feature in parent if self.sides.levels[feature].binned
         )
         return {features: known[features] - self.cost * (len(features) - len(parent)) - slack for features in supersets}

@@ -11,7 +11,10 @@ from sjs_opt.methods.auto.moments import Sizes, compare
 from sjs_opt.methods.auto.pilot import pilot_of, refitted
 from sjs_opt.methods.explanation import Correction, Explanation, Spread, sampling_terms
 from sjs_opt.methods.identification import blind_cells, posterior_singular_values
+from sjs_opt.methods.open_rates import OpenRates
+from sjs_opt.options import Options
 from sjs_opt.rows.cells import Cells, FeatureSet
+from sjs_opt.rows.reading import Reading
 from sjs_opt.rows.rows import Rows
 from sjs_opt.rows.sides import Sides
 from sjs_opt.rows.target import Target
@@ -51,7 +54,7 @@ def _gather_evidence(sides: Sides, target: Target, features: FeatureSet, shrink:
         comparison = compare(sides.source, sides.target, comparison.weights, sizes, unseen)
     score, information = comparison.by_cell(pilot.cell, cells.size)
     if target.sampled:
-        (all_rows,) = target.total(partial(_target_side, cells, weights, sizes))
+        (all_rows,) = target.total(partial(_target_side, sides.reading, cells, weights, sizes))
         score = all_rows + group_sums(cells.source_cell, comparison.scores[: len(sides.source)], cells.size)
         score[cells.unseen] = 0
     score = score + times(information, weights - 1)
@@ -59,28 +62,36 @@ def _gather_evidence(sides: Sides, target: Target, features: FeatureSet, shrink:
     return Evidence(cells, pilot.scales, weights, score, information, hypotheses, shrink)
 
 
-def explain_sparse(source: Rows, target_size: float, evidence: Evidence, solver: str, residuals: bool) -> Explanation:
+def explain_sparse(sides: Sides, target: Target, features: FeatureSet, options: Options) -> Explanation:
+    source, evidence = sides.source, evidence_of(sides, target, features, "shrinkage" not in options.without)
     cells = evidence.cells
-    table, solution = _solve_cells(source, evidence, solver)
+    table, solution = _solve_cells(source, evidence, options)
     singular_values = posterior_singular_values(source, cells)
     blind, inseparable = blind_cells(source, cells, singular_values)
-    prior = open_grid(bool(cells.features), evidence.shrink)
+    prior = open_grid(bool(features), evidence.shrink)
     unshrunk = replace(evidence, hypotheses=weigh(evidence.score, evidence.information, evidence.scales, prior))
-    spread = partial(_spread, source, target_size, unshrunk, table, ~blind)
-    correction = Correction(cells, table, blind)
-    weights = table[cells.source_cell]
+    correction = Correction(cells, table, blind, reading=sides.reading)
     return Explanation(
-        correction, weights, spread, solution, float(residuals), inseparable, singular_values, cells.features
+        correction,
+        table[cells.source_cell],
+        partial(_spread, source, target.size, unshrunk, table, ~blind),
+        solution,
+        residual_share=1.0,
+        inseparable=inseparable,
+        singular_values=singular_values,
+        features=features,
+        source=source,
+        open_rates=OpenRates.of(sides, correction, options.level),
     )
 
 
-def _target_side(cells: Cells, weights: Floats, sizes: Sizes, rows: Rows) -> list[Floats]:
+def _target_side(reading: Reading | None, cells: Cells, weights: Floats, sizes: Sizes, rows: Rows) -> list[Floats]:
     cell = cells.assign(rows.codes)
-    instruments = sizes.instruments(rows.posteriors, weights[cell])
+    instruments = sizes.instruments(reading(rows) if reading else rows.posteriors, weights[cell])
     return [group_sums(cell, instruments * rows.counts[:, None], cells.size) / sizes.target]
 
 
-def _solve_cells(source: Rows, evidence: Evidence, solver: str) -> tuple[Floats, Solution]:
+def _solve_cells(source: Rows, evidence: Evidence, options: Options) -> tuple[Floats, Solution]:
     """Each cell's posterior is a quadratic in its class rates, to be minimised on the simplex."""
     cells, hypotheses = evidence.cells, evidence.hypotheses
     probabilities = sharpened(np.array([hypothesis.probability for hypothesis in hypotheses]))
@@ -94,7 +105,7 @@ def _solve_cells(source: Rows, evidence: Evidence, solver: str) -> tuple[Floats,
     unit = np.maximum(row_sums(rates * mean), 1e-6)[:, None] / rates
     everywhere = np.ones(rates.shape, dtype=bool)
     problems = as_least_squares(curvature * unit[:, :, None] * unit[:, None, :], slope * unit, everywhere, rates)
-    solution = solve(problems, solver)
+    solution = solve(problems, options.solver, options.solver_options)
     table = solution.rates * unit
     table[cells.unseen] = np.maximum(common, 0)
     # A weight of zero would claim certainty that a class is gone, and make its posteriors zero.
@@ -121,8 +132,8 @@ def _spread(
     noise = group_sums(cell, terms[:, None] * residuals**2, cells.size)
 
     def variance(hypothesis: Hypothesis, summed: bool) -> Floats:
-        own = noise.sum(axis=0) if summed else noise
-        left = np.maximum(own - hypothesis.variance(shared, summed), 0)
+        of_labels = noise.sum(axis=0) if summed else noise
+        left = np.maximum(of_labels - hypothesis.variance(shared, summed), 0)
         return hypothesis.variance(gradients + shared, summed) + left
 
     offsets, variances, by_cell = [], [], np.zeros_like(noise)
