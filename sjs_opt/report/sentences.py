@@ -1,15 +1,17 @@
 """The finding in plain sentences."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
+from sjs_opt.errors import listing
 from sjs_opt.report.findings import ROW, Findings
 from sjs_opt.report.segments import RARE, ranked_rows
 
-# Faults of the data, which are no shift.
+# Faults of the data that leave the answer open.
 FAULTS = {
     "scores-changed": "The scores changed on their own, as those of a retrained model would.",
-    "broken-feature": "A feature looks broken in the target.",
     "outcome-feature": "A feature looks like an outcome that has not yet arrived.",
 }
 CANNOT_TELL = {
@@ -38,6 +40,7 @@ def headline_sentences(findings: Findings) -> list[str]:
     """A fault of the data; what happened to the model and the classes; what shifted; the owner's other questions."""
     codes = {note.code for note in findings.warnings}
     sentences = [
+        _broken(findings),
         *(text for code, text in FAULTS.items() if code in codes),
         *(_change(subject, row, subject != MONEY) for subject, row in leading(findings).items()),
         _cause(findings),
@@ -162,6 +165,15 @@ def p_text(p_value: float) -> str:
     return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
 
 
+def _broken(findings: Findings) -> str:
+    """Each note quotes its feature first."""
+    messages = [note.message for note in findings.warnings if note.code == "broken-feature"]
+    names = [shortened(found[0]) for message in messages if (found := re.search(r"(['\"]).*?\1", message))]
+    if len(names) == 1:
+        return f"The feature {names[0]} looks broken in the target."
+    return f"The features {listing(names)} look broken in the target." if names else ""
+
+
 def _change(subject: str, row: pd.Series, share: bool) -> str:
     source, estimate, lower, upper = amounts(*row[NUMBERS], share=share)
     was = "" if np.isnan(row["source"]) else f"was {source} and "
@@ -202,7 +214,7 @@ def _cause(findings: Findings) -> str:
         return f"The mix of {features} shifted, with no clear change of the class rates within it."
     if shift.kind == "label":
         return "Only the classes' shares shifted."
-    if any(code in FAULTS for code in codes):
+    if {*FAULTS, "broken-feature"} & set(codes):
         return "No other shift was found."
     moved = clear_change(pd.DataFrame(list(leading(findings).values()))).any()
     return "But the evidence for any shift is weak." if moved else "No shift was found."

@@ -32,10 +32,11 @@ KINDS = {
 # The warnings that undermine an answer, but for those that have a check of their own below.
 WARNINGS = {
     "scores-changed": ("bad", "The scores changed on their own"),
-    "broken-feature": ("bad", "A feature looks broken"),
+    "broken-feature": ("caution", "A feature looks broken"),
     "outcome-feature": ("bad", "A feature looks like an outcome"),
     "rival-sets": ("bad", "Another explanation fits as well"),
     "near-tie": ("caution", "Another explanation fits as well"),
+    "unlabelled-rows": ("caution", "Some rows had no chance of a label"),
     "label-copy": ("caution", "A column gives the label away"),
     "class-not-in-source": ("caution", "The source lacks a class"),
 }
@@ -76,8 +77,8 @@ def verdict(findings: Findings) -> Check:
         return Check("bad", "Do not rely on these figures.", "The target does not fit this method's assumption.")
     if not findings.priors["identified"].all():
         return Check("bad", "Not identified.", "Go by the ranges: the data do not settle a single figure.")
-    if failed := [in_sentence(check.title) for check in checks(findings) if check.state != "good"]:
-        return Check("caution", "Use with care.", f"Go by the intervals, as {joined(failed)}.")
+    if failed := {in_sentence(check.title): 0 for check in checks(findings) if check.state != "good"}:
+        return Check("caution", "Use with care.", f"Go by the intervals, as {joined(list(failed))}.")
     labels = findings.diagnostics.target_labels
     return Check(
         "good", "The checks pass.", f"The target's {labels:,.0f} labels agree with the rest." if labels else UNSEEN
@@ -103,20 +104,20 @@ def doubt(findings: Findings) -> str:
 
 def checks(findings: Findings) -> list[Check]:
     shift, diagnostics = findings.shift, findings.diagnostics
-    notes = {note.code: note.message for note in findings.warnings}
-    found = [Check(*WARNINGS[code], message) for code, message in notes.items() if code in WARNINGS]
+    codes = {note.code for note in findings.warnings}
+    found = [Check(*WARNINGS[note.code], note.message) for note in findings.warnings if note.code in WARNINGS]
     found.append(_fit(findings))
     if (share := diagnostics.unsupported_share) > 0.01:
         found.append(Check("bad", "Part of the target is new", f"{share:.0%} of its rows are unlike any source row."))
     else:
         detail = "At least 99% of the target is in groups that the source has."
         found.append(Check("good", "The source covers the target", detail))
-    if diagnostics.rank_deficient_share > 0.01 or "inseparable-classes" in notes:
+    if diagnostics.rank_deficient_share > 0.01 or "inseparable-classes" in codes:
         found.append(Check("bad", "Some classes look alike", "The scores and features do not always tell them apart."))
     else:
         found.append(Check("good", "The classes can be told apart", "The scores and features differ enough by class."))
     if diagnostics.ess_fraction is not None:
-        few, rows = "few-effective-rows" in notes, diagnostics.ess_fraction * diagnostics.source_rows
+        few, rows = "few-effective-rows" in codes, diagnostics.ess_fraction * diagnostics.source_rows
         detail = f"Reweighted to resemble the target, its {diagnostics.source_rows:,.0f} rows count as {rows:,.0f}."
         found.append(
             Check("caution" if few else "good", f"{'Little' if few else 'Enough'} of the source applies", detail)
@@ -124,7 +125,7 @@ def checks(findings: Findings) -> list[Check]:
     if findings.method == "covariate":
         found.append(Check("caution", "Class rates are taken as unchanged", "This method does not look for a change."))
     if shift.labels_p_value is not None:
-        state, verb = ("caution", "disagree") if "labels-disagree" in notes else ("good", "agree")
+        state, verb = ("caution", "disagree") if "labels-disagree" in codes else ("good", "agree")
         detail = f"{diagnostics.target_labels:,.0f} labels, against the rest: {p_text(shift.labels_p_value)}."
         found.append(Check(state, f"The target's labels {verb}", detail))
     return found

@@ -108,3 +108,9 @@ def test_the_owners_page_runs_and_the_report_shows_it_all():
     assert {"value", "segments: Payoff per row", "challenger: new"} < set(result.figures())
     for shown in (" ".join(repr(result).split()), result._repr_html_(), report_page(result.findings)):
         assert all(words in shown for words in ("from a score of 0.7 up", "predicted", "Divorced", "Challenger"))
+
+
+def test_a_stuck_feature_is_named_first(pair):
+    result = sjs_opt.estimate(pair.source, pair.target.assign(z1=pair.source["z1"].median()), **pair.options)
+    assert result.headline.startswith("The feature 'z1' looks broken in the target.")
+    assert "a feature looks broken" in verdict(result.findings).detail
