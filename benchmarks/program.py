@@ -1,6 +1,6 @@
 """The convex program's speed, and the coverage and width of its bounds. docs/program.md gives the figures.
 
-Run: python benchmarks/program.py speed, or python benchmarks/program.py coverage [DRAWS]
+Run: python benchmarks/program.py speed, or python benchmarks/program.py coverage [DRAWS [WAY ...]]
 """
 
 import sys
@@ -8,12 +8,15 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
 import sjs_opt
 from sjs_opt import datasets, exact
+
+HIDDEN = 1.5
 
 
 def scored(rows: int, cells: int, priors: list[float], separation: float, rng: np.random.Generator) -> pd.DataFrame:
@@ -28,13 +31,14 @@ def tilted(table: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
     """A population with each row's chance in the source and in the target: a sparse joint shift in `cell`."""
     group = table.groupby(["cell", "y"], observed=True).ngroup()
     factors = np.exp(rng.normal(0, 0.5, group.max() + 1)[group] + rng.normal(0, 0.4, table["y"].max() + 1)[table["y"]])
+    factors *= table.get("hidden", 1.0)
     source = table.get("source", 1.0) * np.ones(len(table))
     return table.assign(source=source / source.sum(), target=source * factors / (source @ factors))
 
 
 def draw(population: pd.DataFrame, rows: int, rng: np.random.Generator) -> tuple[pd.DataFrame, pd.DataFrame, dict]:
     chances = population[["source", "target"]]
-    table = population.drop(columns=chances.columns)
+    table = population.drop(columns=["source", "target", "hidden"], errors="ignore")
     source, target = (table.iloc[rng.choice(len(table), rows, p=chances[side])] for side in chances)
     options = {"label": "y", "proba": {k: f"p_{k}" for k in range(table["y"].max() + 1)}, "shifted": ["cell"]}
     return source.reset_index(drop=True), target.reset_index(drop=True), options
@@ -50,26 +54,41 @@ def populations(rng: np.random.Generator) -> Iterator[tuple[str, pd.DataFrame, i
         ("cell", "x"), np.array([[[0.05, 0.9, 0.95], [0.95, 0.1, 0.05]], [[0.2, 0.5, 0.9], [0.8, 0.5, 0.1]]])
     )
     yield "rank-deficient, 2 cells", law.table(posteriors=law).rename(columns={"count": "source"}), 3000
+    table = scored(100_000, 4, [0.6, 0.4], 1.5, rng)
+    yield "errors more likely", table.assign(hidden=np.where(is_right(table), 1, HIDDEN)), 3000
+
+
+def is_right(table: pd.DataFrame) -> pd.Series:
+    return table.filter(like="p_").to_numpy().argmax(axis=1) == table["y"]
 
 
 def truths(table: pd.DataFrame, weights: Any = None) -> list[float]:
-    right = table.filter(like="p_").to_numpy().argmax(axis=1) == table["y"]
-    return [np.average(table["y"] == 0, weights=weights), np.average(right, weights=weights)]
+    return [np.average(table["y"] == 0, weights=weights), np.average(is_right(table), weights=weights)]
 
 
-def intervals(source: pd.DataFrame, target: pd.DataFrame, options: dict) -> Iterator[tuple[str, list]]:
-    """Of the first prior and of accuracy."""
-
-    def ends(result: sjs_opt.Result) -> list:
-        return [table[["lower", "upper"]].iloc[0].tolist() for table in (result.priors, result.metrics)]
-
-    yield "default", ends(sjs_opt.estimate(source, target, **options))
-    for method in ("sees-c", "sees-d"):
-        program = sjs_opt.formulate(source, target, method=method, **options)
-        yield f"bounds, {method}", [program.bounds(program.priors[0]), program.bounds(program.accuracy)]
+def of_result(result: sjs_opt.Result) -> list:
+    return [table[["lower", "upper"]].iloc[0].tolist() for table in (result.priors, result.metrics)]
 
 
-def coverage(draws: int) -> None:
+def of_program(program: sjs_opt.Program) -> list:
+    return np.transpose(program.bounds(cp.hstack([program.priors[0], program.accuracy]))).tolist()
+
+
+def under_cap(program: sjs_opt.Program, cap: float) -> list:
+    return of_result(program.solve([program.weights <= cap]))
+
+
+# Each takes the tables with their options, and the largest true weight. It gives the first prior's and accuracy's ends.
+WAYS: dict[str, Callable[[dict, float], list]] = {
+    "default": lambda given, _: of_result(sjs_opt.estimate(**given)),
+    "sees-c": lambda given, _: of_program(sjs_opt.formulate(**given)),
+    "sees-d": lambda given, _: of_program(sjs_opt.formulate(**given, method="sees-d")),
+    "capped": lambda given, cap: under_cap(sjs_opt.formulate(**given), cap),
+    "hidden": lambda given, _: of_program(sjs_opt.formulate(**given, method="sees-d", hidden=HIDDEN)),
+}
+
+
+def coverage(draws: int, ways: list[str]) -> None:
     """The truth is the target's own rows; "of law" is the population behind them."""
     rng, rows = np.random.default_rng(0), []
     for name, table, size in populations(rng):
@@ -77,11 +96,13 @@ def coverage(draws: int) -> None:
             population = tilted(table, rng)
             source, target, options = draw(population, size, rng)
             wanted = truths(target), truths(population, population["target"])
-            for method, found in intervals(source, target.drop(columns="y"), options):
+            given = {"source": source, "target": target.drop(columns="y"), **options}
+            for way in (way for way in ways if way != ("capped" if "hidden" in table else "hidden")):
+                found = WAYS[way](given, (population["target"] / population["source"]).max())
                 for quantity, (low, high), truth, of_law in zip(("prior", "accuracy"), found, *wanted, strict=True):
-                    rows.append((name, method, quantity, low <= truth <= high, low <= of_law <= high, high - low))
-    table = pd.DataFrame(rows, columns=["case", "method", "quantity", "covers", "of law", "width"])
-    print((100 * table.groupby(["case", "method", "quantity"], sort=False).mean().unstack()).round(1).to_string())
+                    rows.append((name, way, quantity, low <= truth <= high, low <= of_law <= high, high - low))
+    table = pd.DataFrame(rows, columns=["case", "way", "quantity", "covers", "of law", "width"])
+    print((100 * table.groupby(["case", "way", "quantity"], sort=False).mean().unstack()).round(1).to_string())
 
 
 def timed(name: str, work: Callable[[], Any]) -> Any:
@@ -107,4 +128,7 @@ def speed() -> None:
 
 
 if __name__ == "__main__":
-    speed() if sys.argv[1:2] != ["coverage"] else coverage(int(sys.argv[2]) if sys.argv[2:] else 200)
+    if sys.argv[1:2] == ["coverage"]:
+        coverage(int(sys.argv[2]) if sys.argv[2:] else 100, sys.argv[3:] or list(WAYS))
+    else:
+        speed()

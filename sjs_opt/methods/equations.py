@@ -5,11 +5,11 @@ Both tables are samples, so both sides are noisy.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, group_products, group_sums, ratio, row_sums, times
+from sjs_opt.arrays import Bools, Floats, group_products, group_sums, ratio, row_sums, times
 from sjs_opt.methods.explanation import sampling_terms
 from sjs_opt.methods.subcells import simplex_faces
 from sjs_opt.rows.cells import Cells
@@ -24,6 +24,8 @@ INWARDS = 0.1
 MOST_LABEL_SHARE = 0.5
 # An equation that moves by fewer standard errors than this across the whole simplex says nothing.
 LEAST_STRENGTH = 1e-3
+# Where the rank condition fails it needs this many, since chance alone gives two or three.
+LEAST_BLIND_STRENGTH = 5.0
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,12 @@ class Equations:
     row_errors: Floats  # (source rows, equations) each row's part in the errors, per unit of its weight
     target_size: float
     of_law: bool  # whether the rates are those of the law behind the target, or those of its own rows
+
+    def beyond_chance(self, blind: Bools) -> "Equations":
+        """Without the weak equations of the cells `blind`."""
+        kept = ~blind[:, None] | (np.linalg.norm(self.matrix, axis=2) >= LEAST_BLIND_STRENGTH)
+        row_errors = self.row_errors * kept[self.cells.source_cell]
+        return replace(self, matrix=self.matrix * kept[..., None], observed=self.observed * kept, row_errors=row_errors)
 
     def row_variances(self, target_size: float) -> Floats:
         """What a source row's squared value adds to the variance of a target's mean, at given rates."""

@@ -16,8 +16,6 @@ from sjs_opt.rows.sides import Sides
 from sjs_opt.solvers import LeastSquares, solve
 from sjs_opt.solvers.objective import by_cell
 
-# An equation counts if it moves by this many standard errors per unit of rate. Chance alone gives two or three.
-LEAST_STRENGTH = 5.0
 # Past this many entries in the linear program, the equations are left out, which can only widen the set.
 MOST_ENTRIES = 1_000_000
 
@@ -52,24 +50,23 @@ class OpenRates:
 
     @cached_property
     def _equations(self) -> Equations:
-        source_rates = simplex_faces(self.cells)[1]
-        rough = equations_of(self.source, self.target, self.cells, self.densities, source_rates)
-        return equations_of(self.source, self.target, self.cells, self.densities, self._fit(rough)[1])
+        return self._near(self._fit(self._near(simplex_faces(self.cells)[1])))
 
     @cached_property
-    def _best_fit(self) -> tuple[Floats, Floats]:
+    def _best_fit(self) -> Floats:
         return self._fit(self._equations)
 
-    def _fit(self, equations: Equations) -> tuple[Floats, Floats]:
-        """The equations that count, and rates that fit them best."""
-        strong = (np.linalg.norm(equations.matrix, axis=2) >= LEAST_STRENGTH) & self.which[:, None]
-        faces = simplex_faces(self.cells)
-        problems = LeastSquares(equations.matrix[strong], equations.observed[strong], np.nonzero(strong)[0], *faces)
-        return equations.matrix * strong[:, :, None], solve(problems).rates
+    def _near(self, rates: Floats) -> Equations:
+        return equations_of(self.source, self.target, self.cells, self.densities, rates).beyond_chance(self.which)
+
+    def _fit(self, equations: Equations) -> Floats:
+        used, faces = equations.matrix.any(axis=2), simplex_faces(self.cells)
+        return solve(LeastSquares(equations.matrix[used], equations.observed[used], np.nonzero(used)[0], *faces)).rates
 
     def _best(self, slopes: Floats, radius: float) -> Floats:
         """The rates that maximise each column's slopes while each equation stays within `radius` of its best fit."""
-        matrix, centre, present = (part[self.which] for part in (*self._best_fit, simplex_faces(self.cells)[0]))
+        matrix, centre = self._equations.matrix[self.which], self._best_fit[self.which]
+        present = simplex_faces(self.cells)[0][self.which]
         classes, columns = slopes.shape[1:]
         leading = np.where(present[:, :, None], slopes, -np.inf).argmax(axis=1)
         rates = (leading[:, None, :] == np.arange(classes)[:, None]).astype(float)

@@ -35,6 +35,12 @@ class Rates:
     subcells: SubCells | None = None  # where the problems have a row for each
     waste: float = 1.0  # the rates' variance, over that of solving the instruments' equations
 
+    def blind_cells(self, source: Rows, cells: Cells) -> tuple[Bools, Bools | None]:
+        """The cells that fail the rank condition, and the classes that can hardly be told apart."""
+        if self.singular_values is None:
+            return np.zeros(cells.size, dtype=bool), None
+        return blind_cells(source, cells, self.singular_values)
+
 
 @dataclass(frozen=True)
 class _Published(Explanation):
@@ -67,9 +73,7 @@ def calibration_in_cells(source: Rows, cells: Cells) -> Floats:
 
 
 def explain(sides: Sides, target: Target, cells: Cells, rates: Rates, level: float) -> Explanation:
-    source, blind, inseparable = sides.source, np.zeros(cells.size, dtype=bool), None
-    if rates.singular_values is not None:
-        blind, inseparable = blind_cells(source, cells, rates.singular_values)
+    source, (blind, inseparable) = sides.source, rates.blind_cells(sides.source, cells)
     (target_rows,) = target.total(partial(count_cells, cells))
     change = ratio(rates.solution.rates, simplex_faces(cells)[1])
     growth = ratio(target_rows / target.size, row_sums(cells.source_rows) / source.total)

@@ -7,14 +7,14 @@ import cvxpy as cp
 import numpy as np
 from scipy import linalg, sparse, special
 
-from sjs_opt.arrays import Bools, Floats
+from sjs_opt.arrays import Floats
 from sjs_opt.errors import Note
 from sjs_opt.methods import published
 from sjs_opt.methods.equations import class_means
 from sjs_opt.methods.explanation import Spread
 from sjs_opt.methods.fit import Diagnosis, Fit
-from sjs_opt.methods.open_rates import LEAST_STRENGTH, OpenRates
-from sjs_opt.program.sampled import Ball, binding
+from sjs_opt.methods.open_rates import OpenRates
+from sjs_opt.program.sampled import Ball, binding, is_equality
 from sjs_opt.program.setting import Setting
 from sjs_opt.rows.tilt import matching_factors
 from sjs_opt.solvers import Solution
@@ -34,11 +34,11 @@ def constrained_fit(
     method = replace(setting.method, solution=replace(solution, rates=rates))
     explanation = published.explain(sides, target, cells, method, level)
     ball = Ball.of(setting, best, setting.means_in(list(constraints)), constraints, of_law=False)
-    variances = _rate_variances(ball, explanation.correction.blind)
-    blind = explanation.correction.blind & (variances.max(axis=1) > 1)
+    variances = _rate_variances(ball)
+    blind = setting.blind & (variances.max(axis=1) > 1)
     leaves = [setting.rates, *variables_of(constraints)]
     with restoring(leaves):
-        notes = _notes(setting, ball.best_misfit - ball.unconstrained_misfit, binding(constraints, 1e-7))
+        notes = _notes(setting, ball.best_fit.misfit - ball.fit_under([]).misfit, binding(constraints, 1e-7))
 
     # Where the rates are open, the estimates come from the target's posteriors, which must then give the same rates.
     rows, unknown = target.sample, blind | (np.arange(cells.size) == cells.unseen)
@@ -63,7 +63,7 @@ def _spread(
     """The normal law whose interval is each mean's bounds."""
     setting = ball.setting
     with restoring(leaves):
-        ends = ball.mean_bounds(values, level) - best.ravel() @ setting.slopes(values)
+        ends = ball.mean_extremes(values, level) - best.ravel() @ setting.slopes(values)
     down, up = np.minimum(ends[0], 0), np.maximum(ends[1], 0)
     spanned = ((up - down) / 2) ** 2 / special.chdtri(1, 1 - level)
     slopes = setting.all_shares[:, None, None] * class_means(setting.sides.source, setting.cells, values)
@@ -71,11 +71,10 @@ def _spread(
     return Spread(np.ones(1), (up + down)[None] / 2, spanned[None], by_cell, spanned[None] * is_open)
 
 
-def _rate_variances(ball: Ball, blind: Bools) -> Floats:
+def _rate_variances(ball: Ball) -> Floats:
     """(cells, classes), given the equations and the equality constraints. Inequalities can only narrow them."""
     setting, matrix = ball.setting, ball.equations.matrix
     present = setting.method.problems.allowed
-    matrix = matrix * (~blind[:, None] | (np.linalg.norm(matrix, axis=2) >= LEAST_STRENGTH))[:, :, None]
     # The projection on moves that keep to the simplex.
     moves = (
         np.eye(present.shape[1]) * present[:, None] - present[:, None] * (present.T / present.sum(axis=1)).T[..., None]
@@ -86,7 +85,7 @@ def _rate_variances(ball: Ball, blind: Bools) -> Floats:
     gradients = [
         each.expr.grad[setting.rates]
         for each in ball.constraints
-        if isinstance(each, cp.constraints.Equality) and [leaf.id for leaf in each.variables()] == [setting.rates.id]
+        if is_equality(each) and [leaf.id for leaf in each.variables()] == [setting.rates.id]
     ]
     if gradients:
         # cvxpy counts a table's entries column by column.

@@ -77,7 +77,7 @@ class Masses:
         open_set = self._region(errors, ball.constraints, moved)
         constraints, distance = [*open_set.constraints, self.members @ moved == 0], cp.norm(cp.hstack(misfits))
         best = least(cp.Problem(cp.Minimize(distance), constraints))
-        radius = np.sqrt(best**2 + special.chdtri(1, 1 - level))
+        radius = np.sqrt(best**2 + ball.best_fit.allowance + special.chdtri(1, 1 - level))
         return replace(open_set, constraints=[*constraints, distance <= radius])
 
     def _region(self, errors: Errors, constraints: Constraints, noise: cp.Expression | float) -> Region:

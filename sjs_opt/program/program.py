@@ -148,10 +148,16 @@ class Program:
         )
         check_level(level)
         means, vector = self._setting.means_in([expression, *constraints]), joint.flat(expression)
+        each_entry = np.eye(vector.size)
         with joint.restoring([self.rates, *expression.variables(), *joint.variables_of(constraints)]):
-            regions = self._exact(means, constraints) if level is None else self._sampled(means, constraints, level)
-            ends = np.vstack([each.extremes(vector, np.eye(vector.size)) for each in regions])
-        lower, upper = (side.reshape(expression.shape) for side in (ends.min(axis=0), ends.max(axis=0)))
+            # The bounds span all of these, so that neither sampling nor a hidden factor can narrow them.
+            found = [self._exact(means, constraints).extremes(vector, each_entry)]
+            if level is not None:
+                ball = Ball.of(self._setting, self._setting.unconstrained, means, constraints, of_law=True)
+                found.append(ball.extremes(vector, each_entry, level))
+                if self._hidden > 1:
+                    found.append(self._masses(means).sampled(ball, level).extremes(vector, each_entry))
+        lower, upper = (side.reshape(expression.shape) for side in (np.min(found, (0, 1)), np.max(found, (0, 1))))
         return (lower, upper) if expression.shape else (float(lower), float(upper))
 
     def _minimise(self, constraints: joint.Constraints, solver: str, options: dict[str, Any] | None) -> Solution:
@@ -159,10 +165,10 @@ class Program:
             self._setting.joint, self.rates, constraints, solver, options, self._setting.unconstrained
         )
 
-    def _exact(self, means: list[Mean], constraints: joint.Constraints) -> list[Region]:
+    def _exact(self, means: list[Mean], constraints: joint.Constraints) -> Region:
         setting = self._setting
         if self._hidden > 1:
-            return [self._masses(means).exact(constraints, self._options.distance)]
+            return self._masses(means).exact(constraints, self._options.distance)
         open_set = region(setting, {}, means, constraints)
 
         def around(best: Floats) -> list[cp.Constraint]:
@@ -172,18 +178,12 @@ class Program:
         kept = around(setting.unconstrained)
         if constraints and not joint.is_feasible(kept):
             kept = around(self._minimise(open_set.constraints, "auto", None).rates)
-        return [replace(open_set, constraints=kept)]
-
-    def _sampled(self, means: list[Mean], constraints: joint.Constraints, level: float) -> list[Region]:
-        ball = Ball.of(self._setting, self._setting.unconstrained, means, constraints, of_law=True)
-        regions = [ball.within(level)]
-        return [*regions, self._masses(means).sampled(ball, level)] if self._hidden > 1 else regions
+        return replace(open_set, constraints=kept)
 
     def _masses(self, means: list[Mean]) -> Masses:
         assert self._setting.method.subcells is not None
         return Masses(self._setting, self._setting.method.subcells, self._hidden, means)
 
     def __repr__(self) -> str:
-        cells, classes = self.rates.shape
         features = ", ".join(self.cells.columns) or "no feature"
-        return f"<Program: {self._options.method} on {cells:,} cells of {features}, {classes} classes>"
+        return f"<Program: {self._options.method} on {features}, with rates of shape {self.rates.shape}>"

@@ -8,7 +8,7 @@ import numpy as np
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import SolverError
 from sjs_opt.program.setting import Mean, Setting, with_errors
-from sjs_opt.solvers.joint import Constraints, careful, check_feasible, on_simplex
+from sjs_opt.solvers.joint import Constraints, careful, check_feasible, flat, on_simplex
 
 Errors = dict[cp.Parameter, cp.Expression]
 
@@ -43,7 +43,7 @@ def least(problem: cp.Problem) -> float:
 
 
 def region(setting: Setting, errors: Errors, means: list[Mean], constraints: Constraints) -> Region:
-    """The simplex and the user's constraints. The means of rows unlike the source's may be anything in their limits."""
+    """The simplex and the user's constraints. A mean keeps to its limits, and on unsupported rows to no more."""
     errors, kept = dict(errors), on_simplex(setting.rates, setting.allowed)
     share, classes = setting.all_shares[-1], setting.allowed.shape[1]
     for mean in means:
@@ -52,4 +52,10 @@ def region(setting: Setting, errors: Errors, means: list[Mean], constraints: Con
             kept += [free >= mean.limits[0], free <= mean.limits[1]]
             assumed = setting.rates[-1] @ mean.slopes[-classes:]
             errors[mean.error] = errors.get(mean.error, 0) + share * free - assumed
+        if mean.error in errors:
+            value = flat(setting.rates) @ mean.slopes + errors[mean.error]
+            least_value, most_value = (0, 1) if mean.limits is None else mean.limits
+            kept += [value >= least_value, value <= most_value]
+    if setting.weight_error in errors:
+        kept.append(cp.multiply(setting.weight_per_rate, setting.rates) + errors[setting.weight_error] >= 0)
     return Region([*kept, *(with_errors(constraint, errors) for constraint in constraints)], errors)

@@ -12,8 +12,18 @@ from sjs_opt.methods.equations import Equations, assumed_equations, equations_of
 from sjs_opt.methods.published import rows_at_hand
 from sjs_opt.program.region import Errors, Region, least, region
 from sjs_opt.program.setting import Mean, Setting
-from sjs_opt.solvers.joint import Constraints, flat, on_simplex
+from sjs_opt.solvers.joint import Constraints, flat
 from sjs_opt.solvers.objective import by_cell
+
+
+@dataclass(frozen=True)
+class BestFit:
+    """Its misfits are in squared standard errors."""
+
+    region: Region
+    misfit: float
+    # What inequalities add to the misfit. They cut noise off on one side only, which biases the fit.
+    allowance: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,40 +43,51 @@ class Ball:
             equations = assumed_equations(source, target, setting.cells, of_law)
         else:
             equations = equations_of(source, target, setting.cells, densities, setting.with_every_cell(rates), of_law)
-        return Ball(setting, replace(equations, shares=setting.all_shares), means, constraints)
+        return Ball(
+            setting, replace(equations.beyond_chance(setting.blind), shares=setting.all_shares), means, constraints
+        )
 
-    def within(self, level: float) -> Region:
-        """One quantity at a time, so its radius has one degree of freedom, as a profile likelihood's has."""
-        radius = np.sqrt(self.best_misfit + self.allowance + special.chdtri(1, 1 - level))
-        return replace(self._open, constraints=[*self._open.constraints, cp.norm(self._misfits) <= radius])
+    def extremes(self, vector: cp.Expression, directions: Floats, level: float) -> Floats:
+        """(2, directions): the least and the most of `direction @ vector`, each at `level`."""
+        ends = self._within(self.best_fit, level).extremes(vector, directions)
+        equalities = [each for each in self.constraints if is_equality(each)]
+        if len(equalities) == len(self.constraints):
+            return ends
+        loose = self.fit_under(equalities)
+        if self.best_fit.allowance <= loose.allowance + 1e-6 or not np.isfinite(ends).all():
+            return ends
+        # The bounds without the inequalities hold too, so the allowance for those need never make them wider.
+        low, high = self._within(loose, level).extremes(vector, directions)
+        middle, half = ends.mean(axis=0), (high - low) / 2
+        return np.clip(ends, np.minimum(low, middle - half), np.maximum(high, middle + half))
 
-    @cached_property
-    def best_misfit(self) -> float:
-        """In squared standard errors."""
-        return self._least(self._open.constraints)
-
-    @cached_property
-    def unconstrained_misfit(self) -> float:
-        return self._least(on_simplex(self.setting.rates, self.setting.allowed))
-
-    @cached_property
-    def allowance(self) -> float:
-        """What the inequalities add to the best misfit. They cut noise off on one side only, which biases the fit.
-
-        By chance each that binds adds one on average. Much more is a misfit of its own cell, and no bias of the rest.
-        """
-        constraints, best = self._open.constraints, self.best_misfit
-        equalities = [each for each in constraints if isinstance(each, cp.constraints.Equality)]
-        inequalities = [each for each in constraints if not isinstance(each, cp.constraints.Equality)]
-        return float(np.clip(best - self._least(equalities), 0, 2 * binding(inequalities, 1e-4)))
-
-    def mean_bounds(self, values: Floats, level: float) -> Floats:
+    def mean_extremes(self, values: Floats, level: float) -> Floats:
         """(2, means): the bounds on the target's means of any further values (source rows, means)."""
         slopes, offsets, errors = self._terms(values)
         shared = self._basis.T @ errors
         apart = np.linalg.norm(errors - self._basis @ shared, axis=0)
         point = cp.hstack([flat(self.setting.rates), self._noise])
-        return offsets + self.within(level).extremes(point, np.vstack([slopes, shared, apart]).T)
+        return offsets + self.extremes(point, np.vstack([slopes, shared, apart]).T, level)
+
+    @cached_property
+    def best_fit(self) -> BestFit:
+        return self.fit_under(self.constraints)
+
+    def fit_under(self, constraints: Constraints) -> BestFit:
+        open_set = region(self.setting, self._errors, self.means, constraints)
+        misfit = self._least(open_set.constraints)
+        bound = binding([each for each in open_set.constraints if not is_equality(each)], 1e-4)
+        added = misfit - self._least([each for each in open_set.constraints if is_equality(each)])
+        # By chance each adds one on average. Much more is a misfit of its own cell, and no bias of the rest.
+        return BestFit(open_set, misfit, float(np.clip(added, 0, 2 * bound)))
+
+    def _within(self, fit: BestFit, level: float) -> Region:
+        """One number at a time, so the radius has one degree of freedom, as a profile likelihood's has."""
+        radius = np.sqrt(fit.misfit + fit.allowance + special.chdtri(1, 1 - level))
+        return replace(fit.region, constraints=[*fit.region.constraints, cp.norm(self._misfits) <= radius])
+
+    def _least(self, constraints: Constraints) -> float:
+        return least(cp.Problem(cp.Minimize(cp.norm(self._misfits)), list(constraints))) ** 2
 
     def _terms(self, values: Floats) -> tuple[Floats, Floats, Floats]:
         terms = self.equations.terms(values)
@@ -93,17 +114,14 @@ class Ball:
         return cp.Variable(self.setting.allowed.shape)
 
     @cached_property
-    def _open(self) -> Region:
-        setting = self.setting
-        errors: Errors = {
-            mean.error: flat(setting.rates) @ (slopes - mean.slopes)
-            + offsets
-            + self._noise[:-1] @ (self._basis.T @ by_row)
-            for mean, (slopes, offsets, by_row) in zip(self.means, self._terms_of_means, strict=True)
-        }
+    def _errors(self) -> Errors:
+        setting, errors = self.setting, {}
+        for mean, (slopes, offsets, by_row) in zip(self.means, self._terms_of_means, strict=True):
+            noise = self._noise[:-1] @ (self._basis.T @ by_row)
+            errors[mean.error] = flat(setting.rates) @ (slopes - mean.slopes) + offsets + noise
         if self.equations.of_law:
             errors[setting.weight_error] = cp.multiply(weight_deviations(setting, self.equations), self._weight_noise)
-        return region(setting, errors, self.means, self.constraints)
+        return errors
 
     @cached_property
     def _misfits(self) -> cp.Expression:
@@ -114,8 +132,9 @@ class Ball:
             parts.append(rows @ flat(self.setting.rates) - self.equations.observed[used])
         return cp.hstack(parts)
 
-    def _least(self, constraints: Constraints) -> float:
-        return least(cp.Problem(cp.Minimize(cp.norm(self._misfits)), list(constraints))) ** 2
+
+def is_equality(constraint: cp.Constraint) -> bool:
+    return isinstance(constraint, cp.constraints.Equality | cp.Zero)
 
 
 def binding(constraints: Constraints, least_dual: float) -> int:

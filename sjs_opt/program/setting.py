@@ -63,6 +63,11 @@ class Setting:
         return self.method.solution.rates[: self.size]
 
     @cached_property
+    def blind(self) -> Bools:
+        """For each of `cells`, whether it fails the rank condition."""
+        return self.method.blind_cells(self.sides.source, self.cells)[0]
+
+    @cached_property
     def rates(self) -> cp.Variable:
         return cp.Variable(self.allowed.shape, name="rates")
 

@@ -1,0 +1,101 @@
+"""Bounds and identified sets, against linear programs written from the laws, and against drawn samples."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.linalg import block_diag
+from scipy.optimize import linprog
+
+import sjs_opt
+from sjs_opt import exact
+
+
+def ends(costs, **system):
+    return [sign * linprog(sign * costs.ravel(), **system).fun for sign in (1, -1)]
+
+
+def is_right(source):
+    return source.posteriors.argmax(axis=-1)[..., None] == np.arange(len(source.priors))
+
+
+def deficient(seed):
+    """More classes than x2 has values. Returns the laws, and the identified sets of the priors and of accuracy."""
+    classes = 3 + seed % 3
+    source = exact.random_law([2, classes - 1], classes, seed=seed)
+    target = exact.random_shift(source, "x1", strength=0.6, seed=seed)
+    within = source.mass / source.cell_mass("x1")
+    system = {"A_eq": block_diag(*within), "b_eq": target.feature_mass.ravel()}
+    costs = [*(np.tile(row, 2) for row in np.eye(classes)), (within * is_right(source)).sum(axis=1)]
+    return source, target, np.array([ends(row, **system) for row in costs])
+
+
+@pytest.mark.parametrize("method", ["sees-c", "sees-d"])
+@pytest.mark.parametrize("seed", range(4))
+def test_bounds_on_exact_laws_are_those_of_linprog(on_laws, seed, method):
+    source, target, wanted = deficient(seed)
+    program = on_laws(source, target, method=method)
+    assert 0.01 < np.diff(wanted).max() < 0.99
+    assert_allclose(np.transpose(program.bounds(program.priors, level=None)), wanted[:-1], atol=1e-6)
+    assert_allclose(program.bounds(program.accuracy, level=None), wanted[-1], atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["auto", "sees-c", "sees-d"])
+@pytest.mark.parametrize("seed", range(3))
+def test_an_estimate_reports_the_identified_set(on_laws, seed, method):
+    source, target, wanted = deficient(seed)
+    result = on_laws(source, target, rows=1e12, entry=sjs_opt.estimate, method=method)
+    assert not result.priors["identified"].any()
+    assert_allclose(result.priors[["lower", "upper"]], wanted[:-1], atol=1e-3)
+    assert_allclose(result.metrics.loc["accuracy", ["lower", "upper"]].to_numpy(float), wanted[-1], atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["auto", "sees-d"])
+def test_on_samples_it_covers_the_truth_and_stays_narrow(on_laws, method):
+    within = np.array([[0.05, 0.9, 0.95], [0.95, 0.1, 0.05]])
+    laws = exact.Law(("x1",), within), exact.Law(("x1",), within * [0.7, 0.2, 0.1])
+    options = {"rows": 3000, "entry": sjs_opt.estimate, "method": method, "shifted": []}
+    found = np.array([on_laws(*laws, seed=seed, **options).priors.iloc[0][["lower", "upper"]] for seed in range(8)])
+    assert ((found[:, 0] <= 0.7) & (found[:, 1] >= 0.7)).sum() >= 7
+    assert 0.03 < np.diff(found).mean() < 0.08
+
+
+@pytest.mark.parametrize("factor", [1.3, 2.5])
+def test_a_stress_test_is_the_linear_program_in_the_masses(on_laws, laws, factor):
+    source, target = laws
+    within = (source.mass / source.cell_mass("x1")).reshape(3, 6, 3)
+    # The unknowns are Q(x, y); each has its cell's and class's total on the right of its two limits.
+    totals = within.reshape(-1, 1) * block_diag(*[np.tile(np.eye(3), (6, 6))] * 3)
+    system = {
+        "A_ub": np.vstack([np.eye(54) - factor * totals, totals / factor - np.eye(54)]),
+        "b_ub": np.zeros(108),
+        "A_eq": np.kron(np.eye(18), np.ones(3)),
+        "b_eq": target.feature_mass.ravel(),
+    }
+    program = on_laws(source, target, method="sees-d", hidden=factor)
+    for expression, costs in ((program.accuracy, 1.0 * is_right(source)), (program.priors[1], np.tile([0, 1, 0], 18))):
+        wanted = ends(costs, **system)
+        assert wanted[1] - wanted[0] > 0.05
+        assert_allclose(program.bounds(expression, level=None), wanted, atol=1e-6)
+        assert_allclose(program.bounds(expression), wanted, atol=2e-3)
+
+
+def test_a_stress_test_covers_a_shift_that_breaks_the_assumption(on_laws, laws):
+    source, target = laws
+    target = target.reweighted(np.where(is_right(source), 1.0, 1.5))
+    truth = (target.mass * is_right(source)).sum()
+    found = [on_laws(source, target, 20_000, 0, method="sees-d", hidden=factor) for factor in (1, 1.5)]
+    plain, stressed = (program.bounds(program.accuracy) for program in found)
+    assert stressed[0] < truth < plain[0]
+
+
+def test_bounds_on_samples_cover_at_their_level(on_laws, laws):
+    """At 80%, so that a few draws can show both too little and too much."""
+    source, target = laws
+    weights = (target.marginal("x1").mass / source.marginal("x1").mass)[0]
+    truth, covered = np.array([*target.priors, (target.mass * is_right(source)).sum(), *weights]), []
+    for seed in range(14):
+        program = on_laws(source, target, 2000, seed, method=("sees-c", "sees-d")[seed % 2])
+        lower, upper = program.bounds(cp.hstack([program.priors, program.accuracy, program.weights[0]]), level=0.8)
+        covered.append((lower <= truth) & (truth <= upper))
+    assert 0.72 < np.mean(covered) < 0.92
