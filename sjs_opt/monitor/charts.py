@@ -60,7 +60,7 @@ def chart(history: History, subject: Subject, segment: str | None = None) -> Fig
     series.loc[~text.revised(series), ["first_estimate", "first_lower", "first_upper"]] = np.nan
     series["sizeable"] = history.sizeable
     if not history.in_sequence:
-        series = series.iloc[text.shown_order(history)[:MOST_NAMED_SEGMENTS]]
+        series = series.iloc[history.order[:MOST_NAMED_SEGMENTS]]
     points = [(series["first_estimate"], "first estimate", FIRST)]
     # Where all labels are in, the estimate is the realised value, and one mark will do.
     series.loc[

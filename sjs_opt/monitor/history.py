@@ -13,7 +13,7 @@ from sjs_opt.monitor.notes import period_notes
 from sjs_opt.monitor.period import ESTIMATE, IDENTIFIED, SOURCE, UPPER, Part, Period, mark
 from sjs_opt.monitor.rules import FIRED, STATE_COLUMNS, UNDECIDED, Alert
 from sjs_opt.monitor.subjects import Subject, by_name, from_names
-from sjs_opt.monitor.tabulation import COLUMNS, columns_of, tabulate
+from sjs_opt.monitor.tabulation import COLUMNS, columns_of, tabulate, worst_first
 from sjs_opt.report.findings import ROW, plain
 
 FORMAT = 1
@@ -39,14 +39,25 @@ class History:
     @cached_property
     def in_sequence(self) -> bool:
         """Whether `column` cuts the target into periods rather than segments."""
-        shared = any(period.whole and period.whole.basis and not period.place.missing for period in self.periods)
-        return not shared and any(period.place.number is not None for period in self.periods)
+        numbered = [period.whole for period in self.periods if period.place.number is not None]
+        return sum(bool(part and part.basis) for part in numbered) < len(numbered) / 2
+
+    @cached_property
+    def order(self) -> list[int]:
+        """As they are shown: periods in their order, segments with the worst first."""
+        names = [period.name for period in self.periods]
+        if self.in_sequence:
+            return list(range(len(names)))
+        worst = worst_first({period.name: period.whole for period in self.periods if period.whole}, self.subjects)
+        return [*map(names.index, worst), *(at for at, period in enumerate(self.periods) if not period.whole)]
 
     @cached_property
     def latest(self) -> Period:
-        """The last sizeable period; that of the rows without a date only if there is no other."""
-        estimated = [period for period, sizeable in zip(self.periods, self.sizeable, strict=True) if sizeable]
-        return ([period for period in estimated if not period.place.missing] or estimated)[-1]
+        """The last sizeable period, or the worst segment; the rows without a date only if there is no other."""
+        estimated = [self.periods[at] for at in self.order if self.sizeable[at]]
+        return ([period for period in estimated if not period.place.missing] or estimated)[
+            -1 if self.in_sequence else 0
+        ]
 
     @cached_property
     def sizeable(self) -> Bools:

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from sjs_opt.errors import InputError, Note, listing
 from sjs_opt.monitor import sheets
@@ -14,7 +16,7 @@ from sjs_opt.monitor.period import mark
 from sjs_opt.monitor.store import Store
 from sjs_opt.tables import Layout, Table
 from sjs_opt.tables.sampling import refuse_rows
-from sjs_opt.tables.spelling import match
+from sjs_opt.tables.spelling import BLANKS, match
 
 
 def rows_sheet(table: Table, batch: Batch, cut: Cut, id: str | None) -> pd.DataFrame:
@@ -114,7 +116,9 @@ def _ids(table: Table, id: str) -> np.ndarray:
         and (values.series.abs() >= 2.0 ** (np.finfo(values.series.to_numpy().dtype).nmant + 1)).any()
     ):
         raise InputError(f"The ids {id!r} of {table.name} have lost digits as decimal numbers. Keep them as text.")
-    return np.array([*values.names, None], dtype=object)[values.codes]
+    texts = pc.replace_substring_regex(values.texts, r"^(-?\d+)[.,]00?$", r"\1")
+    texts = pc.if_else(pc.is_in(texts, pa.array(BLANKS, texts.type)), None, texts)
+    return np.array([*texts.to_pylist(), None], dtype=object)[values.codes]
 
 
 def _spelling(store: Store, cut: Cut) -> Callable[[Place], Place]:

@@ -8,7 +8,6 @@ from sjs_opt.monitor.history import History
 from sjs_opt.monitor.period import Period
 from sjs_opt.monitor.rules import FIRED, UNDECIDED, Alert
 from sjs_opt.monitor.subjects import Subject
-from sjs_opt.monitor.tabulation import worst_first
 from sjs_opt.report.segments import RARE
 from sjs_opt.report.sentences import amounts, class_text, differences, metric_name, shortened, span
 from sjs_opt.report.text import number, text_table, wrapped
@@ -22,15 +21,6 @@ def noun(history: History) -> str:
 
 def counted(history: History, count: int) -> str:
     return f"{count:,} {noun(history)}{'s' * (count != 1)}"
-
-
-def shown_order(history: History) -> list[int]:
-    """Periods in their order; segments with the worst first."""
-    names = [period.name for period in history.periods]
-    if history.in_sequence:
-        return list(range(len(names)))
-    worst = worst_first({period.name: period.whole for period in history.periods if period.whole}, history.subjects)
-    return [*map(names.index, worst), *(at for at, period in enumerate(history.periods) if not period.whole)]
 
 
 def main_subjects(history: History) -> list[Subject]:
@@ -107,7 +97,7 @@ def with_interval(subject: Subject, row: pd.Series) -> str:
 
 def alert_sentence(history: History, alert: Alert) -> str:
     """The latest periods and the worst segments are named first."""
-    states = history.states_of(alert).iloc[shown_order(history)]
+    states = history.states_of(alert).iloc[history.order]
     names = states["period"].map(shortened)
     if alert.of_segments:
         names += [f" ({shortened(name)})" if isinstance(name, str) else "" for name in states["segment"]]
@@ -150,9 +140,7 @@ def overview(history: History, subjects: list[Subject], detailed: int | None = N
         if history.realised:
             columns.append(("realised", list(series["realised"].map(number))))
     columns.append(("shift", [_shift(period) for period in periods]))
-    return pd.DataFrame([texts for _, texts in columns], index=[name for name, _ in columns]).T.iloc[
-        shown_order(history)
-    ]
+    return pd.DataFrame([texts for _, texts in columns], index=[name for name, _ in columns]).T.iloc[history.order]
 
 
 def revised(series: pd.DataFrame) -> pd.Series:
