@@ -55,9 +55,8 @@ class History:
     def latest(self) -> Period:
         """The last sizeable period, or the worst segment; the rows without a date only if there is no other."""
         estimated = [self.periods[at] for at in self.order if self.sizeable[at]]
-        return ([period for period in estimated if not period.place.missing] or estimated)[
-            -1 if self.in_sequence else 0
-        ]
+        known = [period for period in estimated if not period.place.missing] or estimated
+        return known[-1 if self.in_sequence else 0]
 
     @cached_property
     def sizeable(self) -> Bools:
