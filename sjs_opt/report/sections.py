@@ -151,6 +151,8 @@ def _segments(findings: Findings) -> Caption:
     order = "Clear falls come first, then the lowest estimates."
     if findings.metrics.empty:
         found, order = _listed({"Clearly more common in": risen, "Clearly less common in": fallen}), ""
+    elif rows["source"].isna().all():  # nothing to have changed from
+        found, order = f"The lowest {subject} is in {shortened(rows['estimate'].fillna(np.inf).idxmin())}.", ""
     cut = f" These are the first {MOST_SEGMENTS} of {count}." if count > MOST_SEGMENTS else ""
     return (
         found or f"In no segment has {subject} clearly changed.",
@@ -229,9 +231,9 @@ def _distributions(findings: Findings) -> Caption:
     table = findings.distributions
     gaps = (table["fitted"] - table["target"]).abs().to_numpy()
     worst = table.iloc[int(np.argmax(gaps))]
+    feature = "the model's score" if worst["feature"].startswith("(score of ") else shortened(worst["feature"])
     return (
-        f"The largest gap here is {100 * gaps.max():.1f} points, "
-        f"in {shortened(worst['feature'])} ({shortened(worst['level'])}).",
+        f"The largest gap here is {100 * gaps.max():.1f} points, in {feature} ({shortened(worst['level'])}).",
         "If the explanation is right, the source reweighted by it looks like the target: each blue mark sits at the "
         "end of its bar, up to chance.",
     )

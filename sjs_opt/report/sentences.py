@@ -179,14 +179,15 @@ def _change(subject: str, row: pd.Series, share: bool) -> str:
     was = "" if np.isnan(row["source"]) else f"was {source} and "
     if "?" in (lower, upper):
         return f"{subject} is unknown: the data set no bound on it."
+    clear = row["source"] < row["lower"] or row["source"] > row["upper"]
+    moved = f"{subject} has probably {'risen' if row['lower'] > row['source'] else 'fallen'} from {source} to"
     if not row["identified"] or (share and row["upper"] - row["lower"] > 0.5):
-        return f"{subject} is uncertain: it {was}may now be anywhere between {lower} and {upper}."
+        between = f"anywhere between {lower} and {upper}."
+        return f"{moved} {between}" if clear else f"{subject} is uncertain: it {was}may now be {between}"
     now = f"{estimate} ({span(lower, upper)})"
     if not was:
         return f"{subject} is now about {now}."
-    if row["lower"] <= row["source"] <= row["upper"]:
-        return f"{subject} shows no clear change: it {was}is now about {now}."
-    return f"{subject} has probably {'risen' if row['estimate'] > row['source'] else 'fallen'} from {source} to {now}."
+    return f"{moved} {now}." if clear else f"{subject} shows no clear change: it {was}is now about {now}."
 
 
 def _cause(findings: Findings) -> str:

@@ -151,4 +151,4 @@ def _fit(findings: Findings) -> Check:
     if seen > LEAST_SEEN_CHANGE:
         detail = f"With so few rows, a feature's share could move by {min(100 * seen, 100):.0f} points unseen. {test}"
         return Check("caution", "The test of fit has little power", detail)
-    return Check("good", "The explanation fits", f"It accounts for the other features too. {test}")
+    return Check("good", "The explanation fits", f"It accounts for the features that were left to test it on. {test}")

@@ -63,7 +63,8 @@ def test_changed_scores_are_the_finding_and_no_shift_is_named(joint):
     tables = {name: getattr(joint, name).assign(identified=False) for name in ("priors", "metrics", "by_class")}
     findings = replace(joint.findings, **tables, warnings=(Note("scores-changed", "Check `proba`."),))
     assert headline(findings).startswith("The scores changed on their own")
-    assert "probably" not in headline(findings)
+    assert "anywhere between" in headline(findings)
+    assert "(" not in headline(findings)  # no estimate with its interval
     assert "x2" not in as_text(findings)
     assert not {"cells", "accuracy_change", "candidates"} & set(figures(findings))
 
