@@ -73,7 +73,7 @@ class Pairs:
         from sjs_opt.options import Options
         from sjs_opt.tables import load
 
-        reading = {name: self.options.get(name) for name in ("label", "delimiter", "encoding", "sheet")}
+        reading: dict[str, Any] = {name: self.options.get(name) for name in ("label", "delimiter", "encoding", "sheet")}
         return load(self.source, "source", Options(**reading))
 
 

@@ -140,6 +140,7 @@ def test_splitters_that_test_a_row_never_or_twice(arrays, cv):
     assert adapted.result_.priors.loc["1", "estimate"] == pytest.approx(hidden.mean(), abs=0.06)
 
 
+@pytest.mark.filterwarnings("ignore:The shift is not identified")  # such a fold scores unlike the final model
 def test_a_fold_may_lack_a_class():
     X, y, X_target, _ = tables("label", classes=3)
     late = np.argsort((y == 0) & (np.arange(len(y)) < 1000), kind="stable")
@@ -155,9 +156,9 @@ def test_groups_keep_copies_of_a_row_in_one_fold_and_are_the_clusters(arrays, cv
     X, y, X_target = arrays[0][groups], arrays[1][groups], arrays[2]
     adapted = ShiftAdaptedClassifier(KNeighborsClassifier(1), cv=cv).fit(X, y, X_target, groups=groups)
     assert adapted.result_.metrics.loc["accuracy", "source"] < 0.9
-    apart = ShiftAdaptedClassifier(KNeighborsClassifier(1), cv=list(GroupKFold(3).split(X, y, groups)))
-    widths = [model.result_.priors.eval("upper - lower")["1"] for model in (adapted, apart.fit(X, y, X_target))]
-    assert widths[0] > 1.3 * widths[1]
+    once = ShiftAdaptedClassifier(KNeighborsClassifier(1), cv=3).fit(X[::4], y[::4], X_target)
+    widths = [model.result_.priors.eval("upper - lower")["1"] for model in (adapted, once)]
+    assert widths[0] == pytest.approx(widths[1], rel=0.25)  # copies tell nothing new
 
 
 def test_groups_reach_a_search_and_are_asked_for_by_name(arrays):
