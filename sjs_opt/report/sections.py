@@ -138,8 +138,8 @@ def _errors(findings: Findings) -> Caption:
     found = f"The commonest error is to predict {wrong.index[0]}."
     return (
         found if wrong["identified"].all() else "The data leave a wide range open.",
-        "Precision is how many of the rows predicted as a class are of it, and recall is how many of its rows are "
-        "found. Specificity is how many of the other rows are kept out of it.",
+        "Errors are shares of all rows. Precision is how many of the rows predicted as a class are of it, and recall "
+        "is how many of its rows are found. Specificity is how many of the other rows are kept out of it.",
     )
 
 

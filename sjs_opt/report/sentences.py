@@ -26,7 +26,7 @@ SHARES = ("accuracy", "balanced_accuracy", "precision", "recall", "specificity",
 LOSSES = ("log_loss", "brier")
 METRIC_NAMES = {name: name.replace("_", " ").capitalize() for name in (*SHARES, *LOSSES)}
 METRIC_NAMES |= {"f1": "F1", "roc_auc": "ROC AUC", "brier": "Brier score", "value": MONEY}
-# Precision or recall joins accuracy in the headline if it clearly fell, and by this much more.
+# A metric that would not lead the headline joins it if it clearly fell by this much.
 NOTABLE_FALL = 0.05
 MOST_NAME_LENGTH = 48
 NUMBERS = ROW[:-1]
@@ -74,7 +74,7 @@ def _leading_metrics(findings: Findings) -> pd.DataFrame:
     else:
         rates = rates.rename(lambda rate: f"{metric_name(rate)} for {class_text(findings.label, about)}")
     if len(rates) and dominant_class(findings) is not None:
-        return rates
+        return pd.concat([rates, accuracy[clear_change(accuracy) < -NOTABLE_FALL]])
     fell = clear_change(rates) < min(clear_change(accuracy).iloc[0], 0) - NOTABLE_FALL
     return pd.concat([accuracy, rates[fell][:1]])
 
