@@ -69,7 +69,7 @@ def find_caveats(
     level: float,
     labels: float,
 ) -> Caveats:
-    kind, labelled = fit.diagnosis.kind, labels >= ENOUGH_LABELS
+    kind, labelled = fit.diagnosis.kind, bool(labels >= ENOUGH_LABELS)
     lead = assessment.accounts[int(np.argmax(fit.shares)) if kind == "diffuse" else 0]
     caveats = Caveats(lead.unsupported_share, max(lead.unknown_share - lead.unsupported_share, 0.0))
     reasons = [*fit.voids, *fit.doubts]

@@ -87,14 +87,16 @@ def _scores_changed(sides: Sides, choice: Choice) -> bool:
 def _diffuse_probability(sides: Sides, choice: Choice, features: FeatureSet) -> float:
     """A set fails if a drift shows on top of it or explains the target better, or if it cannot be tested."""
     test = _fit(sides, choice, features)
-    evidence = test.log_bayes_factor
-    if choice.log_odds and len(features) > 1 and test.p_value > 1e-9:
+    evidence, against = test.log_bayes_factor, (TUNING.rejection / max(test.p_value, 1e-12)) ** 3
+    if choice.log_odds and features and against < 1e6 and (len(features) > 1 or against > 1e-3):
         # Both are score tests from label shift, which compare well only while the shift is small.
         explained = choice.scores[features]
-        evidence = max(evidence, check_fit(sides, ()).log_bayes_factor - explained - (explained / 100) ** 2)
+        lead = explained + (explained / 100) ** 2 - check_fit(sides, ()).log_bayes_factor
+        evidence = max(evidence, -lead) if len(features) > 1 else evidence
+        against *= np.exp(np.clip(TUNING.safe_lead - lead, 0, TUNING.safe_lead / 2))
     # Only evidence for a drift counts: a test without power must not leave the prior odds standing.
     odds = np.exp(TUNING.drift_log_odds + len(features) * choice.log_odds) * np.expm1(np.clip(evidence, 0, 50))
-    odds = max(odds, (TUNING.rejection / max(test.p_value, 1e-12)) ** 3)
+    odds = max(odds, against)
     untested = _untested_share(sides, features) if choice.log_odds else 0.0
     return float(max(odds / (1 + odds), np.clip(4 * (untested - 0.45), 0, 1)))
 

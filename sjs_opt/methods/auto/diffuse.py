@@ -136,14 +136,15 @@ def _spread(
 ) -> Spread:
     """Sampling noise, the doubt about b, and changes of P(y | x) that leave no trace in x."""
     assert source.held_out is not None
-    mass, priors = source.shares * weights, normalised(np.sqrt(source.shares @ source.indicators * factors))
+    mass, priors = source.shares * weights, source.shares @ source.indicators * factors
     surprise = source.indicators - corrected(source.held_out, factors)
     scatter, gradients = (surprise.T * mass) @ surprise, (surprise.T * mass) @ residuals  # the latter in log b
     noise = sampling_terms(source, weights, target_size) @ residuals**2
 
     # The priors scatter as under a Dirichlet law, but rare ones further. Each quantity follows by its regression.
     slopes = np.linalg.lstsq(scatter, gradients, rcond=1e-9)[0]
-    by_priors = priors @ slopes**2 - (priors @ slopes) ** 2
+    room = np.minimum(np.sqrt(priors), 4 * priors)
+    by_priors = room @ (slopes - normalised(room) @ slopes) ** 2
     unseen = TUNING.unseen_priors**2 * by_priors + TUNING.unseen_other**2 * (mass @ residuals**2)
     assumed = (gradients * (shift.covariances @ gradients)).sum(axis=1) + severity * unseen
     by_cell = np.array([noise, 0 * noise])

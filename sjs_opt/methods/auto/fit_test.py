@@ -27,15 +27,16 @@ CELLS_AT_ONCE = 500
 @dataclass(frozen=True)
 class FitTest:
     # Each is a chi-squared statistic and its degrees of freedom.
-    batches: Floats  # (batches, 2) of the features; the first has the scores too
-    scores: Floats  # (2,) the part of the first that lies in what the features leave open of the scores
+    batches: Floats  # (batches, 2) of the features' levels; the first has the scores' bins too
+    scores: Floats  # (2,) of what the features leave open of the scores
+    beside_scores: Floats  # (2,) of all the features, given that
     log_bayes_factor: float  # for a drift of all the features, on top of the set's own shift
 
     @property
     def p_value(self) -> float:
-        """Bonferroni over the batches of a wide table."""
+        """Bonferroni over the batches of a wide table, with a hundredth of the level for the scores alone."""
         tested = self.batches[self.batches[:, 1] > 0]
-        return min(1.0, len(tested) * min(map(_p_value, tested))) if len(tested) else 1.0
+        return min(1.0, 100 * self.scores_p_value, *(len(tested) * _p_value(batch) for batch in tested))
 
     @property
     def scores_p_value(self) -> float:
@@ -44,8 +45,7 @@ class FitTest:
     @property
     def scores_lead(self) -> float:
         """How many times as far as the features the scores moved on their own, both beyond chance."""
-        in_scores, in_all = (part[0] - part[1] for part in (self.scores, self.batches.sum(axis=0)))
-        return in_scores / max(in_all - in_scores, 1.0)
+        return (self.scores[0] - self.scores[1]) / max(self.beside_scores[0] - self.beside_scores[1], 1.0)
 
     @property
     def scores_misfit(self) -> float:
@@ -79,11 +79,12 @@ def _check_fit(sides: Sides, features: FeatureSet) -> FitTest:
 
     variances = np.square(TUNING.drift_sizes)[:, None] * min(1, DRIFT_FEATURES / max(len(sides.features), 1))
     statistics, evidence = [], np.zeros(len(variances))
+    score_columns, smooth = _score_columns(sides)
     for batch in batches(sides.levels, [feature for feature in sides.features if feature not in features]):
         design = sides.drift_columns(batch)
         width = design.width
         if not statistics:
-            design = design.beside(_score_columns(sides))
+            design = design.beside(score_columns)
         residual, scatter = design.column_sums(score), design.gram(root**2)
         # The cells' own weights are integrated out.
         information = scatter.copy()
@@ -103,11 +104,17 @@ def _check_fit(sides: Sides, features: FeatureSet) -> FitTest:
             )
             beyond = np.vstack([-slopes, np.eye(slopes.shape[1])])
             of_scores = _chi_squared(*_directions(residual @ beyond, beyond.T @ information @ beyond))
+            binned = slice(design.width - smooth)
+            beside_scores = _chi_squared(*_directions(residual, information)) - of_scores
+            residual, information = residual[binned], information[binned, binned]
         values, squares = _directions(residual, information)
         statistics.append(_chi_squared(values, squares))
         spread = 1 + variances * values
         evidence += row_sums(variances * squares / spread - np.log(spread)) / 2
-    return FitTest(np.array(statistics), of_scores, float(special.logsumexp(evidence) - np.log(len(evidence))))
+    beside_scores += sum(statistics[1:])
+    return FitTest(
+        np.array(statistics), of_scores, beside_scores, float(special.logsumexp(evidence) - np.log(len(evidence)))
+    )
 
 
 def _directions(residual: Floats, information: Floats) -> tuple[Floats, Floats]:
@@ -125,8 +132,8 @@ def _p_value(statistic: Floats) -> float:
     return float(special.chdtrc(statistic[1], max(statistic[0], 0))) if statistic[1] else 1.0
 
 
-def _score_columns(sides: Sides) -> Callable[[slice], list[Any]]:
-    """For the commonest classes: the posterior, its log odds, and an indicator of each of its bins."""
+def _score_columns(sides: Sides) -> tuple[Callable[[slice], list[Any]], int]:
+    """For the commonest classes: bins of the posterior, then so many smooth columns: itself and its log odds."""
     source = sides.source
     priors = (source.shares @ source.posteriors).round(9)
     least = np.sort(priors)[-MOST_SCORED_CLASSES - 1] if source.classes > MOST_SCORED_CLASSES else -1
@@ -135,9 +142,10 @@ def _score_columns(sides: Sides) -> Callable[[slice], list[Any]]:
         wanted = np.arange(1, SCORE_BINS) / SCORE_BINS + 1e-9
         edges = np.quantile(column[: len(source)], wanted, weights=source.counts, method="inverted_cdf")
         bins.append(np.searchsorted(edges, column))
-    # Scaled to vary about as much as an indicator does.
-    smooth = np.hstack([posteriors, special.logit(posteriors.clip(0.01, 0.99)) / 5])
-    return lambda rows: [
-        smooth[rows],
-        *(spread_by_cell(np.ones((len(column[rows]), 1)), column[rows], SCORE_BINS) for column in bins),
-    ]
+    smooth = np.hstack([posteriors, special.logit(posteriors.clip(0.01, 0.99)) / 5])  # about as wide as an indicator
+
+    def columns(rows: slice) -> list[Any]:
+        ones = np.ones((len(smooth[rows]), 1))
+        return [*(spread_by_cell(ones, column[rows], SCORE_BINS) for column in bins), smooth[rows]]
+
+    return columns, smooth.shape[1]

@@ -39,7 +39,9 @@ class Tuning:
     # Log prior odds of a drift; each chosen feature adds one, having taken the clearest drift from the test. Injected.
     drift_log_odds: float = -2.5
     # At this p-value of its test of fit, a sparse shift is as likely wrong as right. Real and injected.
-    rejection: float = 0.015
+    rejection: float = 0.01
+    # A set that leads a drift by less than this in log odds is rejected sooner. Real and injected.
+    safe_lead: float = 6.0
     # An explanation less likely than this is not fitted; above it, it fades in. Judged.
     least_probability: float = 0.04
     # The scores changed if they moved this many times as far as all the features did, in chi-squared. Real.
@@ -59,8 +61,8 @@ class Tuning:
     blur: float = 0.45
     # The sizes of changes that no feature shows, at distance 1 and in units of one row's spread: of the priors, and
     # of each quantity alone. Real.
-    unseen_priors: float = 0.27
-    unseen_other: float = 0.04
+    unseen_priors: float = 0.23
+    unseen_other: float = 0.03
     # Their variance grows in step with the distance, but fades out below this one. Judged: no real table lies there.
     onset: float = 0.03
     # The probability that the scores understate the move, and also that they mislead. Real.
