@@ -176,17 +176,17 @@ def _distribution(table: pd.DataFrame) -> Figure:
 
 
 def _alternatives(findings: Findings) -> Figure:
-    _, own, others = compared(findings)
-    values = np.array([own["estimate"], *others])
-    *texts, lower, upper = amounts(*values, own["lower"], own["upper"])
+    _, estimated, others = compared(findings)
+    values = np.array([estimated["estimate"], *others])
+    *texts, lower, upper = amounts(*values, estimated["lower"], estimated["upper"])
     rows = [Row("This report", f"{texts[0]} ({span(lower, upper)})")]
     rows += [Row(str(name), text) for name, text in zip(others.index, texts[1:], strict=True)]
-    ends = np.array([*values, own["lower"], own["upper"]])
+    ends = np.array([*values, estimated["lower"], estimated["upper"]])
     margin = min(0.04, max(np.nanmax(ends), 0.01) / 5)
     limits = max(np.nanmin(ends) - margin, 0), min(np.nanmax(ends) + margin, 1)
-    colour = BAND if own["identified"] else DOUBT
+    colour = BAND if estimated["identified"] else DOUBT
     axes, places = row_chart(rows, limits, {"this report's interval": drawing.swatch(colour)})
-    axes.hlines(places, own["lower"], own["upper"], color=colour, linewidth=10, zorder=1)
+    axes.hlines(places, estimated["lower"], estimated["upper"], color=colour, linewidth=10, zorder=1)
     axes.plot(values[:1], places[:1], linestyle="", clip_on=False, **DOT)
     axes.plot(values[1:], places[1:], linestyle="", clip_on=False, marker="D", markersize=5.5, color=SECOND)
     return figure_of(axes)

@@ -240,8 +240,8 @@ def _distributions(findings: Findings) -> Caption:
 
 
 def _alternatives(findings: Findings) -> Caption:
-    subject, own, others = compared(findings)
-    outside = int(((others < own["lower"]) | (others > own["upper"])).sum())
+    subject, estimated, others = compared(findings)
+    outside = int(((others < estimated["lower"]) | (others > estimated["upper"])).sum())
     found = (
         "All three fall inside",
         "One of three falls outside",

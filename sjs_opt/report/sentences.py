@@ -86,8 +86,8 @@ def clear_change(table: pd.DataFrame) -> pd.Series:
 
 
 def dominant_class(findings: Findings) -> str | None:
-    """The class that makes all others rare, in either table."""
-    shares = findings.priors[["source", "estimate"]].max(axis=1)
+    """The class that makes all others rare: in the source, or clearly in the target."""
+    shares = findings.priors[["source", "lower"]].max(axis=1)
     return str(shares.idxmax()) if shares.max() > 1 - RARE else None
 
 
