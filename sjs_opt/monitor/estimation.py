@@ -154,7 +154,7 @@ class Estimator:
 def _part(piece: Piece, with_costs: bool) -> Part:
     reference, (answer, notes) = piece.reference, piece.answer()
     fit, update = answer.fit, answer.update
-    blind = replace(answer.without_labels(), source=answer.estimates.source)
+    blind = answer.without_labels()
     identified = blind.identified[: reference.rows.classes].all()
     return Part(
         rows=float(piece.records.counts.sum()),
