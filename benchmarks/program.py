@@ -75,10 +75,10 @@ def of_program(program: sjs_opt.Program) -> list:
 
 
 def under_cap(program: sjs_opt.Program, cap: float) -> list:
-    return of_result(program.solve([program.weights <= cap]))
+    return of_result(program.solve([program.priors[0] <= cap]))
 
 
-# Each takes the tables with their options, and the largest true weight. It gives the first prior's and accuracy's ends.
+# Each takes the tables with their options, and the true first prior. It gives that prior's and accuracy's ends.
 WAYS: dict[str, Callable[[dict, float], list]] = {
     "default": lambda given, _: of_result(sjs_opt.estimate(**given)),
     "sees-c": lambda given, _: of_program(sjs_opt.formulate(**given)),
@@ -90,19 +90,20 @@ WAYS: dict[str, Callable[[dict, float], list]] = {
 
 def coverage(draws: int, ways: list[str]) -> None:
     """The truth is the target's own rows; "of law" is the population behind them."""
-    rng, rows = np.random.default_rng(0), []
-    for name, table, size in populations(rng):
+    for name, table, size in populations(np.random.default_rng(0)):
+        rng, rows = np.random.default_rng(1), []
         for _ in range(draws):
             population = tilted(table, rng)
             source, target, options = draw(population, size, rng)
             wanted = truths(target), truths(population, population["target"])
             given = {"source": source, "target": target.drop(columns="y"), **options}
             for way in (way for way in ways if way != ("capped" if "hidden" in table else "hidden")):
-                found = WAYS[way](given, (population["target"] / population["source"]).max())
+                found = WAYS[way](given, wanted[0][0])
                 for quantity, (low, high), truth, of_law in zip(("prior", "accuracy"), found, *wanted, strict=True):
-                    rows.append((name, way, quantity, low <= truth <= high, low <= of_law <= high, high - low))
-    table = pd.DataFrame(rows, columns=["case", "way", "quantity", "covers", "of law", "width"])
-    print((100 * table.groupby(["case", "way", "quantity"], sort=False).mean().unstack()).round(1).to_string())
+                    rows.append((way, quantity, low <= truth <= high, low <= of_law <= high, high - low))
+        found = pd.DataFrame(rows, columns=["way", "quantity", "covers", "of law", "width"])
+        means = 100 * found.groupby(["way", "quantity"], sort=False).mean().unstack()
+        print(name, means.round(1).to_string(), sep="\n", flush=True)
 
 
 def timed(name: str, work: Callable[[], Any]) -> Any:

@@ -21,7 +21,7 @@ def reach(
     explanation: Explanation,
     sums: Floats,
     values: Floats,
-    source_mass: Floats | float = 0.0,
+    source_mass: Floats,
 ) -> Floats:
     """How far down and up each quantity goes: (2, quantities). `source_mass` is the source rows' part in `sums`.
 
@@ -30,7 +30,7 @@ def reach(
     correction, codes = explanation.correction, target.sample.codes
     unknown, unsupported = correction.unknown(codes), correction.unsupported(codes)
     widest = _with_any_labels(scorecard, target, correction, unknown, sums, values)
-    open_rates = getattr(explanation, "open_rates", None)
+    open_rates = explanation.open_rates
     if open_rates is None or target.sample.shares @ (unknown & ~unsupported) <= MOST_UNKNOWN_SHARE:
         return widest
     slack = _with_any_labels(scorecard, target, correction, unsupported, sums, values)
@@ -84,7 +84,7 @@ def _with_open_rates(
     open_rates: OpenRates,
     sums: Floats,
     values: Floats,
-    source_mass: Floats | float,
+    source_mass: Floats,
 ) -> Floats:
     """The open cells' rows are replaced by the source's, weighted to the rates at each quantity's two ends."""
     source, cells, sample, classes = open_rates.source, open_rates.cells, target.sample, scorecard.classes
@@ -92,7 +92,7 @@ def _with_open_rates(
     shares = sample.shares * (open_rates.which[cell] & ~correction.unsupported(sample.codes))
     readings, inside = scorecard.read(source), open_rates.which[cells.source_cell, None]
     rest = sums - scorecard.add(scorecard.read(sample), correction.posteriors(sample) * shares[:, None])
-    rest -= scorecard.add(readings, np.broadcast_to(source_mass * inside, source.indicators.shape))
+    rest -= scorecard.add(readings, source_mass * inside)
     per_row = ratio(group_sums(cell, shares, cells.size)[:, None], cells.source_rows)[cells.source_cell]
     per_rate = source.indicators * source.counts[:, None] * per_row
 

@@ -96,6 +96,7 @@ def posterior_densities(cells: Cells, rows: Rows, held_out: bool) -> Floats:
 
 def class_means(source: Rows, cells: Cells, values: Floats) -> Floats:
     """E_P[values | c, y]: (cells, classes, values). The cell without source rows has those of the whole source."""
+    assert source.labels is not None
     sums = group_sums(
         cells.source_cell * source.classes + source.labels, values * source.counts[:, None], cells.source_rows.size
     )

@@ -31,7 +31,7 @@ class Rates:
     solution: Solution
     instruments: Floats  # (source rows, any) functions of a row whose means the rates make both tables agree on
     singular_values: Floats | None = None  # (cells,) for the rank condition; None if the rates are assumed
-    densities: Densities | None = None  # None too if they are
+    densities: Densities | None = None  # that the method sees; by default the posteriors
     subcells: SubCells | None = None  # where the problems have a row for each
     waste: float = 1.0  # the rates' variance, over that of solving the instruments' equations
 
@@ -40,11 +40,6 @@ class Rates:
         if self.singular_values is None:
             return np.zeros(cells.size, dtype=bool), None
         return blind_cells(source, cells, self.singular_values)
-
-
-@dataclass(frozen=True)
-class _Published(Explanation):
-    open_rates: OpenRates | None = None
 
 
 RateEstimator = Callable[[Sides, Target, Cells, Options], Rates]
@@ -80,7 +75,7 @@ def explain(sides: Sides, target: Target, cells: Cells, rates: Rates, level: flo
     weights = (growth[:, None] * change)[cells.source_cell]
     spread = partial(_sandwich, source, target.size, cells, source.at_label(weights), rates, ~blind)
     correction = Correction(cells, calibration_in_cells(source, cells) * change, blind)
-    return _Published(
+    return Explanation(
         correction,
         weights,
         spread,

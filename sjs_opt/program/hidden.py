@@ -47,7 +47,7 @@ class Masses:
             )
             if distance == "absolute":  # the only distance whose best fits differ in their fitted values
                 return replace(open_set, constraints=[*open_set.constraints, misfit <= lowest + 1e-9])
-            best, gap = fitted.value, 1e-8
+            best, gap = np.asarray(fitted.value), 1e-8
         return replace(open_set, constraints=[*open_set.constraints, cp.abs(fitted - best) <= gap + slack])
 
     def sampled(self, ball: Ball, level: float) -> Region:

@@ -8,7 +8,7 @@ import numpy as np
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import SolverError
 from sjs_opt.program.setting import Mean, Setting, with_errors
-from sjs_opt.solvers.joint import Constraints, careful, check_feasible, flat, on_simplex
+from sjs_opt.solvers.joint import Constraints, careful, check_feasible, flat, on_simplex, optimum
 
 Errors = dict[cp.Parameter, cp.Expression]
 
@@ -29,7 +29,10 @@ class Region:
             for side, sign in enumerate((1, -1) if (scale := np.abs(wanted).max()) else ()):
                 direction.value = sign * wanted / scale
                 ends[side, place] = sign * scale * least(problem)
-        return np.sort(ends, axis=0)
+        # An end at zero or one comes back a little beyond it.
+        return np.sort(
+            np.where(np.abs(ends - ends.round().clip(0, 1)) < 1e-8, ends.round().clip(0, 1) + 0.0, ends), axis=0
+        )
 
 
 def least(problem: cp.Problem) -> float:
@@ -37,7 +40,7 @@ def least(problem: cp.Problem) -> float:
     for solver in ("clarabel", "scs"):
         run = careful(problem, solver, tolerance=3e-5)
         if run.answered or run.status == cp.UNBOUNDED:
-            return float(problem.value)
+            return optimum(problem)
     check_feasible(problem.constraints)
     raise SolverError("No solver found the bounds. The constraints may be badly scaled: keep their numbers near one.")
 

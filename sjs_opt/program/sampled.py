@@ -1,14 +1,14 @@
 """The confidence region of two samples: a ball around the best fit, measured in standard errors of both tables."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import cvxpy as cp
 import numpy as np
 from scipy import special
 
 from sjs_opt.arrays import Floats, ratio
-from sjs_opt.methods.equations import Equations, assumed_equations, equations_of
+from sjs_opt.methods.equations import Equations, assumed_equations, equations_of, posterior_densities
 from sjs_opt.methods.published import rows_at_hand
 from sjs_opt.program.region import Errors, Region, least, region
 from sjs_opt.program.setting import Mean, Setting
@@ -38,8 +38,9 @@ class Ball:
     @staticmethod
     def of(setting: Setting, rates: Floats, means: list[Mean], constraints: Constraints, of_law: bool) -> "Ball":
         """The variances are taken at `rates`."""
-        source, target, densities = setting.sides.source, rows_at_hand(setting.target), setting.method.densities
-        if densities is None:
+        source, target = setting.sides.source, rows_at_hand(setting.target)
+        densities = setting.method.densities or partial(posterior_densities, setting.cells)
+        if setting.method.singular_values is None:
             equations = assumed_equations(source, target, setting.cells, of_law)
         else:
             equations = equations_of(source, target, setting.cells, densities, setting.with_every_cell(rates), of_law)

@@ -48,11 +48,11 @@ def solve_batch(
     runs = []
     for cell, rows in enumerate(batch.spans()):
         allowed = batch.allowed[cell]
-        matrix = batch.columns[allowed, rows].T
+        matrix: Any = batch.columns[allowed, rows].T
         if batch.weights is None:
             # The norm where the solver takes it, since its square hides errors below the root of the tolerance.
             name, matrix = "norm" if takes_norms(solver) else "squares", np.linalg.qr(matrix, mode="r")
-            observed = np.zeros(len(matrix))
+            observed: Floats = np.zeros(len(matrix))
         else:
             matrix, position = np.unique(normalised(matrix) * matrix.shape[1], axis=0, return_inverse=True)
             name, observed = "likelihood", np.bincount(position.ravel(), batch.weights[rows])
@@ -134,4 +134,4 @@ def _settings(solver: str, tolerance: float) -> dict[str, Any]:
         "ecos": {"abstol": interior, "reltol": interior, "feastol": interior, "max_iters": 200},
         "scs": {"eps_abs": first_order, "eps_rel": first_order, "max_iters": 10_000},
         "osqp": {"eps_abs": first_order, "eps_rel": first_order, "max_iter": 10_000},
-    }.get(solver, {})  # type: ignore[return-value]
+    }.get(solver, {})

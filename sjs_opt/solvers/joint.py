@@ -12,7 +12,7 @@ from sjs_opt.errors import InputError, SolverError
 from sjs_opt.solvers.conic import Run, loss, run
 from sjs_opt.solvers.objective import Objective, by_cell
 from sjs_opt.solvers.problems import MOST_CONES, Solution
-from sjs_opt.solvers.ties import fixed_directions
+from sjs_opt.solvers.ties import FLAT, fixed_directions
 
 Constraints = Sequence[cp.Constraint]
 
@@ -20,6 +20,8 @@ ACCEPTED_GAP = 1e-5
 # Of a constraint, as a share of its larger side where that is above one.
 ACCEPTED_VIOLATION = 1e-6
 MOST_STEPS = 60
+# As a first-order method, SCS needs minutes for a few times this many.
+MOST_SCS_CONES = 5_000
 
 
 def on_simplex(rates: cp.Expression, allowed: Bools) -> list[cp.Constraint]:
@@ -49,11 +51,11 @@ def minimise(
     constraints = [*on_simplex(rates, objective.allowed), *constraints]
     ours = solver in ("auto", "newton")
     curved = objective.loss in ("likelihood", "hellinger")
-    large = curved and len(objective.cell) > MOST_CONES
+    cones = len(objective.cell) if curved else 0
     # Each way is a cvxpy solver, its options, and whether it is given Newton's quadratic models or the problem itself.
-    ways = [("clarabel", None, curved), ("scs", None, large)]
+    ways: list[tuple[str, Any, bool]] = [("clarabel", None, curved), ("scs", None, cones > MOST_SCS_CONES)]
     if not ours:
-        ways.insert(0, (solver, options, large))
+        ways.insert(0, (solver, options, cones > (MOST_SCS_CONES if solver == "scs" else MOST_CONES)))
     for place, (name, settings, by_steps) in enumerate(ways):
         if by_steps:
             answered = _newton_steps(objective, rates, constraints, name, settings, start)
@@ -62,7 +64,7 @@ def minimise(
         if answered and (gap := _certify(objective, rates, constraints)) <= ACCEPTED_GAP:
             used = f"newton+{name}" if by_steps else name
             fallback = f"The solver {ways[0][0]} gave no answer that passes our check, so {used} solved it instead."
-            return Solution(rates.value, np.full(len(start), gap), used, fallback if place else None)
+            return Solution(np.asarray(rates.value), np.full(len(start), gap), used, fallback if place else None)
         check_feasible(constraints)
     raise SolverError(
         "No solver gave a certified answer. The constraints may be badly scaled, or leave some target rows no class "
@@ -78,6 +80,10 @@ def careful(
     return run(problem, solver, 1e-4, options) if first.status == "solver_error" else first
 
 
+def optimum(problem: cp.Problem) -> float:
+    return float(np.asarray(problem.value))
+
+
 def is_feasible(constraints: Constraints) -> bool:
     return careful(cp.Problem(cp.Minimize(0), list(constraints)), tolerance=1e-4).answered
 
@@ -86,7 +92,8 @@ def check_feasible(constraints: Constraints) -> None:
     if not is_feasible(constraints):
         raise InputError(
             "The constraints are infeasible: no class rates meet them all. In each cell the rates are at least zero "
-            "and sum to one, and a class that the source lacks there stays at zero. Loosen or drop a constraint."
+            "and sum to one, and a class that the source lacks there stays at zero. A cell's weights average its "
+            "share of the target over that of the source, so no cap can be lower. Loosen or drop a constraint."
         )
 
 
@@ -135,7 +142,7 @@ def _newton_steps(
         model = cp.Minimize(gradient.ravel() @ move + cp.sum_squares(root @ move) / 2)
         if not careful(cp.Problem(model, list(constraints)), solver, options).answered:
             return False
-        direction = _cleaned(objective, rates.value) - current
+        direction = _cleaned(objective, rates) - current
         if np.sum((root @ direction.ravel()) ** 2) < 1e-10:
             return True
         # No row's fitted value may fall more than tenfold. Short steps are sure to gain, should long ones not settle.
@@ -147,7 +154,7 @@ def _newton_steps(
 
 def _certify(objective: Objective, rates: cp.Variable, constraints: Constraints) -> float:
     """Put the answer on the simplex, apply the tie rule, and give its duality gap; infinite if it is not feasible."""
-    rates.value = _cleaned(objective, rates.value)
+    rates.value = _cleaned(objective, rates)
     if not _feasible(constraints):
         return np.inf
     with restoring(duals_of(constraints)):
@@ -161,7 +168,7 @@ def _certify(objective: Objective, rates: cp.Variable, constraints: Constraints)
         with restoring(variables_of(constraints)):
             slope, excess = _minorant(objective, rates, constraints, best)
             lowest = cp.Problem(cp.Minimize(slope.ravel() @ flat(rates - best)), list(constraints))
-            return max(excess - lowest.value, 0.0) if careful(lowest).answered else np.inf
+            return max(excess - optimum(lowest), 0.0) if careful(lowest).answered else np.inf
 
 
 def _minorant(objective: Objective, rates: cp.Variable, constraints: Constraints, best: Floats) -> tuple[Floats, float]:
@@ -178,21 +185,22 @@ def _minorant(objective: Objective, rates: cp.Variable, constraints: Constraints
 
 
 def _break_ties(objective: Objective, rates: cp.Variable, constraints: Constraints) -> None:
-    if fixed_directions(objective, 1e-11)[1].all():
+    if fixed_directions(objective, FLAT)[1].all():
         return
     variables = variables_of(constraints)
     before = [variable.value for variable in variables]
     nearest = cp.Minimize(cp.sum_squares(rates - objective.reference))
-    if careful(cp.Problem(nearest, [*constraints, *fits_as_well(objective, rates, rates.value, 1e-11)])).answered:
-        rates.value = _cleaned(objective, rates.value)
+    as_well = fits_as_well(objective, rates, np.asarray(rates.value), FLAT)
+    if careful(cp.Problem(nearest, [*constraints, *as_well])).answered:
+        rates.value = _cleaned(objective, rates)
         if _feasible(constraints):
             return
     for variable, value in zip(variables, before, strict=True):
         variable.save_value(value)
 
 
-def _cleaned(objective: Objective, rates: Floats) -> Floats:
-    return normalised(np.maximum(rates, 0) * objective.allowed)
+def _cleaned(objective: Objective, rates: cp.Variable) -> Floats:
+    return normalised(np.asarray(rates.value).clip(0) * objective.allowed)
 
 
 def _feasible(constraints: Constraints) -> bool:

@@ -26,6 +26,7 @@ class Objective:
     def of(problems: Problems | Distances, weights: Floats) -> "Objective":
         """`weights` has one entry per cell; a cell of weight zero is left out. Equal likelihood rows are merged."""
         kept = np.isin(problems.cell, np.flatnonzero(weights))
+        cell: Ints
         if isinstance(problems, Likelihood):
             ratios = problems.ratios * problems.allowed[problems.cell]
             kept &= (problems.counts > 0) & (row_sums(ratios) > 0)

@@ -15,7 +15,7 @@ from sjs_opt.solvers.objective import Objective
 from sjs_opt.solvers.problems import Likelihood
 
 # A direction is flat when a unit step along it moves the scaled rows by less than this.
-_FLAT = 1e-11
+FLAT = 1e-11
 # How much more the directions that the rows fix count than the distance to the reference.
 _STIFFNESS = 1e7
 
@@ -43,7 +43,7 @@ def fixed_directions(objective: Objective, flat_below: float) -> tuple[Floats, B
     matrix, cell = np.vstack([objective.matrix, np.ones((cells, classes))]), np.append(objective.cell, np.arange(cells))
     batch, _ = arrange(Likelihood(matrix, np.ones(len(cell)), cell, objective.allowed, objective.reference))
     directions, flat = _flat_directions(batch, flat_below)
-    return np.where(flat.any(axis=1)[:, None, None], directions, np.eye(classes)), ~flat
+    return np.where(flat.sum(axis=1)[:, None, None] > 0, directions, np.eye(classes)), ~flat
 
 
 def _nearest(batch: Batch, rates: Floats) -> Floats:
@@ -57,7 +57,7 @@ def _nearest(batch: Batch, rates: Floats) -> Floats:
     return normalised(np.maximum(nearest, 0.0) * batch.allowed)
 
 
-def _flat_directions(batch: Batch, flat_below: float = _FLAT) -> tuple[Floats, Bools]:
+def _flat_directions(batch: Batch, flat_below: float = FLAT) -> tuple[Floats, Bools]:
     """An orthonormal basis (cells, directions, classes), and which of its directions change neither rows nor sum."""
     if batch.weights is not None:
         batch = replace(

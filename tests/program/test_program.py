@@ -167,7 +167,7 @@ def test_too_many_cones_are_refused_or_reduced(pair, program, monkeypatch):
     for call in (program.problem, lambda: program.solve(solver="scs")):
         with pytest.raises(InputError, match="the limit is 50"):
             call()
-    assert program.solve([program.priors[1] == 0.4], "scs").diagnostics.solver == "newton+scs"
+    assert program.solve([program.priors[1] == 0.4], "clarabel").diagnostics.solver == "newton+clarabel"
 
 
 @pytest.mark.parametrize(

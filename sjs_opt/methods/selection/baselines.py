@@ -59,7 +59,7 @@ def _weights(sides: Sides, chosen: FeatureSet, further: FeatureSet, options: Opt
     """The source rows' weights by SEES-d, on sub-cells of `further` and the predicted class."""
     source, target, cells = sides.source, sides.target, sides.cells(chosen)
     subcells = cut_subcells(source, cells, further, by_prediction=True)
-    rates = solve(subcells.problems(*subcells.count(target)), options.solver, options.solver_options).rates
+    rates = solve(subcells.problems(subcells.count(target)[0]), options.solver, options.solver_options).rates
     shares = group_sums(cells.assign(target.codes), target.shares, cells.size)
     return source.at_label(ratio(rates * shares[:, None], cells.source_rows / source.total)[cells.source_cell])
 
