@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse, special
 
 from sjs_opt.arrays import Bools, Floats, group_sums, times
-from sjs_opt.methods.equations import Densities, Equations, equations_of, posterior_densities
+from sjs_opt.methods.equations import Densities, Equations, class_means, equations_of, posterior_densities
 from sjs_opt.methods.explanation import Correction
 from sjs_opt.methods.subcells import simplex_faces
 from sjs_opt.rows.cells import Cells
@@ -40,13 +40,36 @@ class OpenRates:
     def highest(self, values: Floats) -> tuple[Floats, Floats]:
         """For each column of `values` (source rows, columns): the rates (cells, classes, columns) of the set that give
         it the highest mean, and how much higher the sampling error lets that mean be."""
-        terms, deviations = self._equations.terms(values), special.ndtri((1 + self.level) / 2)
+        terms, deviations = self._equations.terms(values), self._deviations
         slopes, rates = terms.slopes[self.which], np.zeros(terms.slopes.shape)
         rates[self.which] = self._best(slopes, 0.0)
         gains = (slopes * (self._best(slopes, deviations) - rates[self.which])).sum(axis=1)
         variances = group_sums(self.cells.source_cell, terms.errors**2, self.cells.size)[self.which]
         # The cells' errors are independent.
         return rates, np.sqrt((gains**2 + deviations**2 * variances).sum(axis=0))
+
+    def saved(self, values: Floats, least: float, most: float) -> Floats:
+        """(2, 1): how much less far down and up the mean of `values` (source rows,) goes than if the open cells' rows
+        could have any value from `least` to `most`."""
+        if not self.which.any():
+            return np.zeros((2, 1))
+        signed, shares = np.column_stack([-values, values]), self._equations.shares * self.which
+        rates, margins = self.highest(signed)
+        ends = np.einsum("c,cyv,cyv->v", shares, rates, class_means(self.source, self.cells, signed)) + margins
+        return np.maximum(shares.sum() * np.array([-least, most]) - ends, 0)[:, None]
+
+    def rate_ends(self) -> Floats:
+        """(2, cells, classes): the least and the most of each open rate; zero and one in the other cells."""
+        ends, classes = np.zeros((2, *self.cells.source_rows.shape)), self.source.classes
+        ends[1] = 1
+        for side, sign in enumerate((-1, 1) if self.which.any() else ()):
+            slopes = np.tile(sign * np.eye(classes), (self.which.sum(), 1, 1))
+            ends[side, self.which] = np.einsum("cyy->cy", self._best(slopes, self._deviations)).clip(0, 1)
+        return ends
+
+    @property
+    def _deviations(self) -> float:
+        return special.ndtri((1 + self.level) / 2)
 
     @cached_property
     def _equations(self) -> Equations:

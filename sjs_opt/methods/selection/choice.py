@@ -36,4 +36,4 @@ class Choice:
         ranked = sorted(self.ranking(), key=lambda features: -round(odds[features], 6))
         floor = max([LEAST_ODDS, *(0.9 * odds[features] for features in ranked[MOST_CONTENDERS:][:1])])
         kept = {features: odds[features] - floor for features in ranked[:MOST_CONTENDERS] if odds[features] > floor}
-        return {features: float(own / sum(kept.values())) for features, own in kept.items()}
+        return {features: float(excess / sum(kept.values())) for features, excess in kept.items()}
