@@ -12,7 +12,7 @@ from sjs_opt.inference.labels.sample import LabelSample
 from sjs_opt.inference.quantities import Scorecard
 
 # Added to the sample, with labels as unforeseeable as can be: a few labels often show too little variance.
-IMAGINED_ROWS = 2.0
+IMAGINED_ROWS = 1.0
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,11 @@ from sjs_opt.inference.labels.sample import LabelSample
 from sjs_opt.inference.quantities import Scorecard
 from sjs_opt.rows.cells import Cells
 
-# Outcomes may change unseen: by this much in a prior or in accuracy (a standard deviation), with this probability.
-UNSEEN_CHANGES = {0.0: 0.3, 0.04: 0.5, 0.15: 0.2}
+# The label-free estimate's error: its interval is made for bad cases, so it is mostly smaller; yet outcomes may change
+# unseen. Each has a factor on its deviation, an unseen change in a share, and a probability. Set on real shifts.
+ERRORS = ((0.35, 0.0, 0.45), (1.0, 0.02, 0.35), (1.0, 0.12, 0.2))
+# A cell's rates may change by this much where the labels have taken over.
+CELL_CHANGE = 0.15
 CONTRADICTION = 0.01
 
 
@@ -78,13 +81,17 @@ def labels_share(belief: Belief, free: Floats, seen: Floats, noise: Floats) -> f
 
 def posterior_means(belief: Belief, seen: Floats, noise: Floats, scale: Floats | float = 1.0) -> Floats:
     """Of quantities that labels show as `seen` with a variance of `noise`. A share has a `scale` of one."""
-    sizes, chances = (np.array(list(part))[:, None, None] for part in (UNSEEN_CHANGES, UNSEEN_CHANGES.values()))
-    variances = _variances(belief) + (sizes * scale) ** 2
-    gaps, both = seen - belief.means, variances + noise
+    factors, changes, chances = np.array(ERRORS).T[:, :, None, None]
+    centre = np.average(belief.means, axis=0, weights=belief.probabilities)
+    means, variances = (
+        centre + factors * (belief.means - centre),
+        factors**2 * _variances(belief) + (changes * scale) ** 2,
+    )
+    gaps, both = seen - means, variances + noise
     odds = special.softmax(
         np.log(chances * belief.probabilities + 1e-300) - (gaps**2 / both + np.log(both)) / 2, (0, 1)
     )
-    return (odds * (belief.means + gaps * variances / both)).sum(axis=(0, 1))
+    return (odds * (means + gaps * variances / both)).sum(axis=(0, 1))
 
 
 def update_cell_rates(update: Update, cells: Cells, before: CellRates) -> CellRates:
@@ -96,7 +103,7 @@ def update_cell_rates(update: Update, cells: Cells, before: CellRates) -> CellRa
     labels = ratio(seen**2, group_sums(cell, squares, cells.size)[:, None])
     of_one_row = (labels * ratio(group_sums(cell, surprise**2 * weights[:, None], cells.size), seen) + 1) / (labels + 4)
     noise = of_one_row * ratio(group_sums(cell, squares * (1 - sample.chances), cells.size)[:, None], seen**2)
-    variances = before.variances + (update.trust * max(UNSEEN_CHANGES)) ** 2 + before.blind[:, None] / 12
+    variances = before.variances + (update.trust * CELL_CHANGE) ** 2 + before.blind[:, None] / 12
     trust = np.where(seen > 0, ratio(variances, variances + noise, 1.0), 0)
     rates, variances = normalised((before.rates + trust * (observed - before.rates)).clip(0)), variances * (1 - trust)
     variances += sample.unreachable * before.variances
