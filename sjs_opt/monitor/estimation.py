@@ -1,6 +1,6 @@
 """Estimate one period from its own rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
@@ -18,6 +18,7 @@ from sjs_opt.monitor.cut import Cut, Place
 from sjs_opt.monitor.period import Part, Period, figures_of
 from sjs_opt.monitor.subjects import Subject, subjects_named
 from sjs_opt.monitor.tabulation import with_parts
+from sjs_opt.monitor.workers import run_all
 from sjs_opt.report.describe import describe, diagnostics_of, notes_of, shift_of
 from sjs_opt.report.findings import Findings
 from sjs_opt.rows.rows import Rows
@@ -103,6 +104,10 @@ class Estimator:
                 names = self._segments(tuple(batch.segments)).name if len(columns) > len(shared) else None
                 pieces[names and names(piece.key[len(shared) :])] = piece
         return pieces
+
+    def estimate_all(self, jobs: Sequence[tuple[Place, Batch | Fault]]) -> list[Period]:
+        # A user's classifier may keep threads of its own, which do not survive a fork.
+        return run_all(self.estimate, jobs, may_fork=self.reference.options.classifier is None)
 
     def estimate(self, job: tuple[Place, Batch | Fault]) -> Period:
         """A period that fails keeps its error."""

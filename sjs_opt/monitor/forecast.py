@@ -48,14 +48,13 @@ def forecast(part: Part, past: Past, scorecard: Scorecard, level: float) -> Part
     z, recent = special.ndtri((1 + level) / 2), past.parts[-len(past.weights) :]
     observed, earned = _stack(recent, "observed"), past.weights * [each.trust for each in recent]
     trust, values = part.trust * earned.sum(), np.where(np.isnan(past.values), part.blind[ESTIMATE], past.values)
+    values = values.clip(*scorecard.limits)
     bias = normalised(earned) @ np.nan_to_num(observed - _stack(recent, "blind")[:, ESTIMATE])
 
     main = slice(scorecard.classes + 1)  # the priors and accuracy
     # A rate within a rare class varies much from row to row, but drifts no more than any other share.
-    least, most = scorecard.limits
-    scales = np.fmin(
-        past.spreads, (np.clip(values, least, most) - least + FLOOR) * (most - np.clip(values, least, most) + FLOOR)
-    )
+    below, above = np.abs(values - scorecard.limits) + FLOOR
+    scales = np.fmin(past.spreads, below * above)
     move = ratio(np.nansum((values - past.weights @ observed)[main] ** 2), scales[main].sum())
     of_sparse = np.nan_to_num((part.blind[UPPER] - part.blind[LOWER]) / (2 * z)) ** 2
     foreseen = trust * of_sparse + (1 - trust) * (past.spreads / part.rows + MOVE * move * scales)

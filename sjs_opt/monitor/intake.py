@@ -83,21 +83,23 @@ def add_labels(store: Store, cut: Cut, table: Table, sheet: pd.DataFrame) -> lis
     return []
 
 
-def join_labels(store: Store, cut: Cut) -> None:
-    matched, places = store.take_matched(), store.places()
-    undated = matched[matched["undated"]]
-    if len(repeated := undated[undated.duplicated("id")]):
-        id = repeated["id"].iloc[0]
-        periods = listing(undated["period"][undated["id"] == id])
-        raise InputError(
+def join_labels(store: Store, cut: Cut) -> str | None:
+    """Labels that fit several rows are dropped. Returns what to say of them."""
+    matched, places, ambiguity = store.take_matched(), store.places(), None
+    ambiguous = matched["undated"] & matched.duplicated(["id", "undated"], keep=False)
+    if ambiguous.any():
+        id = matched["id"][ambiguous].iloc[0]
+        periods = listing(matched["period"][ambiguous & (matched["id"] == id)])
+        ambiguity = (
             f"The label of the id {id!r} may belong to its row in any of {periods}. "
             f"Add the column {cut.column!r} to the labels, with each row's value."
         )
-    for name, labels in matched.groupby("period"):
+    for name, labels in matched[~ambiguous].groupby("period"):
         stored = store.rows(name)
         assert stored is not None
         if sheets.differ(stored, now := sheets.labelled(stored, labels)):
             store.set_rows(places[name], now)
+    return ambiguity
 
 
 def waiting_notes(store: Store, kept: bool) -> list[Note]:

@@ -17,7 +17,6 @@ from sjs_opt.monitor.settings import check_same, read_alike, settings_of
 from sjs_opt.monitor.sheets import to_batch
 from sjs_opt.monitor.store import Store, opened
 from sjs_opt.monitor.subjects import by_name
-from sjs_opt.monitor.workers import run_all
 from sjs_opt.tables import Layout, Table
 
 ROWS_AT_ONCE = 2_000_000
@@ -57,10 +56,14 @@ def run_job(
             settings = stored | {"features": kinds}
         store.settle(settings)
         notes = intake.add_rows(store, cut, target, rows)
-        intake.join_labels(store, cut)
+        if ambiguity := intake.join_labels(store, cut):  # of labels that have waited: no file can put them right
+            notes.append(
+                Note("labels-ambiguous", f"Some labels that came before their rows were left out. {ambiguity}")
+            )
         if labels is not None and late is not None:
             notes += intake.add_labels(store, cut, labels, late)
-            intake.join_labels(store, cut)
+            if ambiguity := intake.join_labels(store, cut):
+                raise InputError(ambiguity)
         notes += intake.waiting_notes(store, kept=path is not None)
         estimator = Estimator(reference, source, cut, with_costs=True)
         periods = _up_to_date(store, estimator, mark(version("sjs-opt"), sorted(settings["features"].items())))
@@ -104,7 +107,7 @@ def _up_to_date(store: Store, estimator: Estimator, reading: str) -> list[Period
         while stale and size < ROWS_AT_ONCE:
             jobs.append((stale[-1], batch_of(stale.pop())))
             size += len(jobs[-1][1].segments)
-        for period in run_all(estimator.estimate, jobs):
+        for period in estimator.estimate_all(jobs):
             current[period.name] = replace(period, made_from=marks[period.name])
     periods = list(informed([replace(current[place.name], place=place) for place in places], estimator, batch_of))
     check_any(periods)

@@ -21,7 +21,6 @@ from sjs_opt.monitor.monitoring import Monitoring
 from sjs_opt.monitor.rules import Rules, parse_alerts
 from sjs_opt.monitor.store import history_path
 from sjs_opt.monitor.subjects import subjects_named
-from sjs_opt.monitor.workers import run_all
 from sjs_opt.options import Options
 from sjs_opt.tables import Table, check_output, load
 from sjs_opt.tables.roles import Roles
@@ -58,7 +57,7 @@ def run_monitor(
         table.column(id, "named in id")
     labels = None if request.labels is None else _load_labels(request.labels, options)
     if request.realised and path is None and labels is None:
-        table.column(options.label, "for realised values")
+        table.column(column_name(options.label), "for realised values")
     reference = source.reference(_as_planned(table, options), options)
     layout = reference.layout
     positive = None if layout.positive is None else layout.classes[layout.positive]
@@ -98,7 +97,7 @@ def _run_once(estimator: Estimator, table: Table, with_labels: bool) -> Outcome:
     reference = estimator.reference
     read = read_periods(table, estimator.cut.slices(table), reference.layout, reference.options, with_labels)
     batches = {place.name: batch for place, batch in read.items() if isinstance(batch, Batch)}
-    periods = run_all(estimator.estimate, list(read.items()))
+    periods = estimator.estimate_all(list(read.items()))
     check_any(periods)
     return Outcome(estimator, list(informed(periods, estimator, partial(_batch_among, batches))), [], batches, {}, {})
 

@@ -79,8 +79,8 @@ def labelled(sheet: pd.DataFrame, labels: pd.DataFrame) -> pd.DataFrame:
 def differ(before: pd.DataFrame | None, after: pd.DataFrame) -> bool:
     if before is None or len(before) != len(after):
         return True
-    both = _joined(before, after)
-    return not np.array_equal(*np.split(_contents(both, ()), 2))
+    earlier, later = np.split(_contents(_joined(before, after), ()), 2)
+    return not np.array_equal(earlier, later)
 
 
 def _joined(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:

@@ -12,7 +12,7 @@ JOBS_PER_WORKER = 4  # fewer do not repay starting it
 MOST_WORKERS = 8
 
 
-def run_all(work: Callable[[Any], T], jobs: Sequence[Any]) -> list[T]:
+def run_all(work: Callable[[Any], T], jobs: Sequence[Any], may_fork: bool) -> list[T]:
     """Workers are forked, since a new interpreter takes longer to start than a hundred periods take to estimate."""
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
@@ -20,7 +20,7 @@ def run_all(work: Callable[[Any], T], jobs: Sequence[Any]) -> list[T]:
     from threadpoolctl import threadpool_limits
 
     with threadpool_limits(1):
-        forkable = sys.platform == "linux" and not multiprocessing.current_process().daemon
+        forkable = may_fork and sys.platform == "linux" and not multiprocessing.current_process().daemon
         workers = min(cores(), len(jobs) // JOBS_PER_WORKER, MOST_WORKERS) if forkable else 1
         if workers < 2:
             return _collected(map(work, jobs), len(jobs))

@@ -162,6 +162,14 @@ def test_chances_may_come_with_the_labels(run, source, week):
     assert chosen["y"].mean() > 0.45
 
 
+def test_an_id_that_recurs_is_joined_by_its_date(run, week):
+    first, second = (week(k, 100).assign(id=range(100)) for k in range(2))
+    run(blind(week(2, 100)), labels=first[["id", "y"]])
+    monitoring = run(blind(pd.concat([first, second])), labels=second[["id", "day", "y"]])
+    assert "labels-ambiguous" in {note.code for note in monitoring.warnings}
+    assert [period["labelled_rows"] for period in monitoring.to_dict()["periods"]] == [0, 100, 0]
+
+
 def test_two_runs_at_once(run, learner, week):
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(run, [week(0), week(1)]))

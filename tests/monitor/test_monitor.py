@@ -56,12 +56,12 @@ def test_realised_values_are_scikit_learns_and_leave_the_estimates_alone(estimat
 
 def test_odd_periods_do_not_stop_or_change_the_others(estimator, target, tmp_path):
     odd = target[:4].assign(
-        day=["01/04/2024", "01/05/2024", None, ""], p_1=lambda own: own["p_1"].where(own.index != 1)
+        day=["01/04/2024", "01/05/2024", None, ""], p_1=lambda rows: rows["p_1"].where(rows.index != 1)
     )
     options = {"time": "day", "every": "month", "alerts": "accuracy<0.5", "realised": True}
     monitoring = estimator.monitor(pd.concat([odd, target]), **options)
     periods = json.loads(json.dumps(monitoring.to_dict(), allow_nan=False))["periods"]
-    assert [own["rows"] for own in periods] == [1000, 1000, 1, 1, 2]
+    assert [period["rows"] for period in periods] == [1000, 1000, 1, 1, 2]
     assert periods[:2] == estimator.monitor(target, **options).to_dict()["periods"]
     assert periods[2]["priors"]["1"]["estimate"] is not None
     assert "p_1" in periods[3]["error"]
@@ -86,7 +86,7 @@ def test_the_column_and_the_id_are_no_features_and_the_source_is_fitted_once(pai
 def test_a_folder_of_partitions(estimator, pair, tmp_path):
     target = pair.target.assign(week=np.repeat([10, 9], 1000))
     target.to_parquet(tmp_path / "target", partition_cols=["week"])
-    pd.testing.assert_frame_equal(*(estimator.monitor(own, by="week").table for own in (tmp_path / "target", target)))
+    pd.testing.assert_frame_equal(*(estimator.monitor(data, by="week").table for data in (tmp_path / "target", target)))
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_a_folder_of_partitions(estimator, pair, tmp_path):
 def test_states(comparison, states):
     alert = Alert("", None, comparison, 0.5)
     intervals = [(0.3, 0.4), (0.4, 0.5), (0.4, 0.6), (0.5, 0.6), (0.6, 0.7)]
-    assert "".join(alert.state(*own)[0] for own in intervals) == states
+    assert "".join(alert.state(*ends)[0] for ends in intervals) == states
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_the_command(pair, target, tmp_path, monkeypatch, capsys):
     assert main([*command, "--month-first", "--alert", "accuracy<0.99", "--alert", "brier>0.9", "--json"]) == 3
     output = json.loads(capsys.readouterr().out)
     assert (output["format"], output["fired"]) == (1, True)
-    assert [own["alerts"] for own in output["periods"]] == [{"accuracy<0.99": "fired", "brier>0.9": "clear"}]
+    assert [period["alerts"] for period in output["periods"]] == [{"accuracy<0.99": "fired", "brier>0.9": "clear"}]
 
 
 def test_alert_rates():
