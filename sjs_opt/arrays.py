@@ -10,13 +10,37 @@ from scipy import sparse
 Floats = NDArray[Any]  # float64; NumPy's stubs lose the precision in too many operations to insist on it
 Ints = NDArray[np.integer]
 Bools = NDArray[np.bool_]
+CACHED_ROWS = 32_768  # a few columns of this length stay in a core's cache
+
+
+def blocks(rows: int, size: int = CACHED_ROWS) -> list[slice]:
+    """There is always one, even without rows."""
+    return [slice(start, start + size) for start in range(0, max(rows, 1), size)]
+
+
+def bin_of(edges: Floats, values: Floats) -> Ints:
+    """`np.searchsorted(edges, values, "right")`, in a narrow type and without the branches that make it slow."""
+    bins = np.empty(len(values), np.uint8 if len(edges) < 128 else np.int32)
+    if len(edges) < 128:
+        for rows in blocks(len(values)):
+            bins[rows] = len(edges) - (values[rows] < edges[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)
+        return bins
+    steps = [1 << power for power in reversed(range(len(edges).bit_length()))]
+    padded = np.append(np.full(2 * steps[0] - 1 - len(edges), -np.inf), edges)
+    for rows in blocks(len(values)):
+        part = values[rows]
+        found = np.zeros(len(part), np.intp)
+        for step in steps:
+            found += ~(part < padded[step - 1 :].take(found)) * step
+        bins[rows] = found - (len(padded) - len(edges))
+    return bins
 
 
 def group_sums(group: Ints, values: Floats, size: int) -> Floats:
     """Sum `values` (rows, ...) within each of `size` groups: (size, ...)."""
     rows = len(group)
     if values.ndim == 1:
-        return np.bincount(group, values, size).astype(np.float64)
+        return np.bincount(group, values, size).astype(np.float64, copy=False)
     flat = values.reshape(rows, math.prod(values.shape[1:]))
     if 0 < flat.shape[1] <= 6 and flat.size <= 60_000:  # too small to repay building a sparse matrix
         sums = np.array([np.bincount(group, column, size) for column in flat.T], dtype=np.float64).T
@@ -30,7 +54,7 @@ def group_products(group: Ints, left: Floats, right: Floats, size: int) -> Float
     sums = np.zeros((size, left.shape[1], right.shape[1]))
     if left.shape[1] * right.shape[1] <= 32:
         for column in range(left.shape[1]):
-            sums[:, column] = group_sums(group, left[:, column, None] * right, size)
+            sums[:, column] = group_sums(group, scaled(right, left[:, column]), size)
         return sums
     order = np.argsort(group, kind="stable")
     ends = np.searchsorted(group[order], np.arange(size + 1))
@@ -47,14 +71,27 @@ def row_sums(values: Floats) -> Floats:
 
 def ratio(top: Floats | float, bottom: Floats | float, otherwise: float = 0.0) -> Floats:
     """`top / bottom`, and `otherwise` where `bottom` is zero."""
-    result = np.full(np.broadcast_shapes(np.shape(top), np.shape(bottom)), otherwise)
-    return np.divide(top, bottom, out=result, where=np.not_equal(bottom, 0))
+    zero = np.equal(bottom, 0)
+    if not zero.any():
+        return np.asarray(np.divide(top, bottom))
+    return np.where(zero, otherwise, top / np.where(zero, 1.0, bottom))
+
+
+def scaled(values: Floats, factors: Floats, by: np.ufunc = np.multiply) -> Floats:
+    """Each row of `values` (rows, columns) times its factor, or over it. NumPy broadcasts slowly over few columns."""
+    if values.shape[1] > 3 or len(values) < 500:
+        return by(values, factors[:, None])
+    result = np.empty(values.shape)
+    for column in range(values.shape[1]):
+        by(values[:, column], factors, out=result[:, column])
+    return result
 
 
 def normalised(values: Floats) -> Floats:
     """Scale the last axis to sum to one; rows of zeros stay zero."""
     totals = row_sums(values)
-    return values / np.where(totals == 0, 1.0, totals)[..., None]
+    totals = np.where(totals == 0, 1.0, totals)
+    return scaled(values, totals, np.divide) if values.ndim == 2 else values / totals[..., None]
 
 
 def times(matrices: Floats, vectors: Floats) -> Floats:

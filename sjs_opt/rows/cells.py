@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, Ints, group_sums
+from sjs_opt.arrays import Floats, Ints, group_sums, scaled
 from sjs_opt.errors import InputError
 from sjs_opt.options.limits import MAX_CELL_ENTRIES, MAX_CELLS
 from sjs_opt.rows.levels import Levels
@@ -38,7 +38,7 @@ class Cells:
         combination: Ints = np.zeros(len(codes), dtype=np.intp)
         for feature, width, seen in zip(self.features, self.widths, self.seen, strict=True):
             combination = lookup(seen, combination * width + codes[:, feature])
-        return self.cell_of[combination]
+        return self.cell_of.take(combination)
 
 
 def lookup(known: Ints, keys: Ints) -> Ints:
@@ -46,7 +46,7 @@ def lookup(known: Ints, keys: Ints) -> Ints:
     if len(known) and known[-1] < 4 * len(keys):
         table = np.full(int(known[-1]) + 2, len(known))
         table[known] = np.arange(len(known))
-        return table[np.minimum(keys, len(table) - 1)]
+        return table.take(np.minimum(keys, len(table) - 1))
     places = np.searchsorted(known, keys)
     found = places < len(known)
     found[found] = known[places[found]] == keys[found]
@@ -76,15 +76,15 @@ def cut(source: Rows, levels: Sequence[Levels], features: FeatureSet, min_rows: 
     rows = np.bincount(combination, source.counts)
     example = np.zeros(len(rows), dtype=np.intp)
     example[combination] = np.arange(len(source))
-    own = rows >= min_rows
-    size = int(own.sum() + (not own.all()))
+    apart = rows >= min_rows
+    size = int(apart.sum() + (not apart.all()))
     if size > most_cells(source.classes):
         names = ", ".join(repr(levels[feature].name) for feature in features)
         raise InputError(
             f"The features {names} form {size:,} cells; with {source.classes} classes the limit is "
             f"{most_cells(source.classes):,}. Name fewer in `shifted`, lower `bins` or raise `min_cell_rows`."
         )
-    cell_of = np.append(np.where(own, np.cumsum(own) - 1, size - 1), size)
+    cell_of = np.append(np.where(apart, np.cumsum(apart) - 1, size - 1), size)
     cell = cell_of[combination]
-    source_rows = group_sums(cell, source.indicators * source.counts[:, None], size + 1)
+    source_rows = group_sums(cell, scaled(source.indicators, source.counts), size + 1)
     return Cells(features, widths, tuple(seen), cell_of, source.codes[example][:, list(features)], cell, source_rows)

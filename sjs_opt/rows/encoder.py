@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, Ints, normalised
+from sjs_opt.arrays import CACHED_ROWS, Floats, Ints, blocks, normalised
 from sjs_opt.errors import InputError, Note, suggestion
 from sjs_opt.options import Options
 from sjs_opt.rows.calibration import SMALLEST_POSTERIOR, Calibration, calibrate, stand_in_scores
@@ -17,6 +17,7 @@ from sjs_opt.rows.levels import Levels, default_bins, default_min_rows, learn_le
 from sjs_opt.rows.rows import Keys, Rows, row_keys, visible_columns
 from sjs_opt.tables.records import Records
 from sjs_opt.tables.table import column_name
+from sjs_opt.threads import side_by_side
 
 if TYPE_CHECKING:
     from sjs_opt.rows.classifier import CrossFitted
@@ -38,11 +39,16 @@ class Encoder:
 
     def rows(self, records: Records) -> Rows:
         codes = self.codes(records)
-        posteriors = self.raw_scores(records, codes)
-        if self.calibration:
-            posteriors = self.calibration.posteriors(codes, posteriors)
-        else:
-            posteriors = normalised(np.maximum(posteriors, SMALLEST_POSTERIOR))
+        scores = self.raw_scores(records, codes)
+        posteriors = np.empty(scores.shape)
+
+        def calibrate_block(rows: slice) -> None:
+            if self.calibration:
+                posteriors[rows] = self.calibration.posteriors(codes[rows], scores[rows])
+            else:
+                posteriors[rows] = normalised(np.maximum(scores[rows], SMALLEST_POSTERIOR))
+
+        side_by_side(calibrate_block, blocks(len(codes), max(4096, 4 * CACHED_ROWS // self.classes)), scores.size)
         if self.frequencies:
             posteriors = self.frequencies.override(posteriors, _pattern_keys(records, codes))
         return _rows(records, codes, posteriors)
@@ -55,8 +61,12 @@ class Encoder:
     def codes(self, records: Records) -> Ints:
         narrow = all(levels.size < 2**15 - 1 for levels in self.levels)
         codes = np.empty((len(records.counts), len(self.levels)), np.int16 if narrow else np.int32, order="F")
-        for feature, levels in enumerate(self.levels):
+
+        def encode(feature: int) -> None:
+            levels = self.levels[feature]
             codes[:, feature] = levels.encode(records.features[levels.name])
+
+        side_by_side(encode, range(len(self.levels)), len(codes))
         return codes
 
     def raw_scores(self, records: Records, codes: Ints) -> Floats:
@@ -144,10 +154,12 @@ def _learn_all_levels(source: Records, options: Options, min_rows: float) -> tup
         if name not in source.features:
             raise InputError(f"`bins` names {name!r}, which is not a feature. {suggestion(name, source.features)}")
     bins = options.bins if isinstance(options.bins, int) else default_bins(source.counts.sum())
-    return tuple(
-        learn_levels(name, column, source.counts, by_name.get(name, bins), min_rows, always_bin=name in by_name)
-        for name, column in source.features.items()
-    )
+
+    def learn(name: str) -> Levels:
+        column = source.features[name]
+        return learn_levels(name, column, source.counts, by_name.get(name, bins), min_rows, always_bin=name in by_name)
+
+    return tuple(side_by_side(learn, source.features, len(source.counts)))
 
 
 def _pattern_keys(records: Records, codes: Ints) -> Keys:

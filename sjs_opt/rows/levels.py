@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from sjs_opt.arrays import Floats, Ints, group_sums, ratio
+from sjs_opt.arrays import Floats, Ints, bin_of, group_sums, ratio
 from sjs_opt.errors import InputError, listing
 from sjs_opt.tables.records import Categories, Column
 
@@ -50,7 +51,8 @@ class Levels:
         return np.where(rare & (not self.binned), self.size, np.arange(self.size + 1))
 
     def encode(self, column: Column) -> Ints:
-        return self.level_of[_slots(column, self.known, self.edges, self.reach)]
+        slots, places = _slots(column, self.known, self.edges, self.reach)
+        return self.level_of.astype(np.int16 if self.size < 2**15 - 1 else np.int32)[slots].take(places)
 
     def new_values(self, column: Column, codes: Ints) -> set[str]:
         """A few of the values in `column` that the source never had."""
@@ -88,9 +90,7 @@ def learn_levels(
         known = tuple(sorted(column.names))
         names = list(known)
     else:
-        present = ~np.isnan(column)
-        values, inverse = np.unique(column[present], return_inverse=True)
-        mass = group_sums(inverse, counts[present], len(values))
+        values, mass = _distinct(column, counts)
         few = 0 if always_bin else min(MOST_NUMERIC_CATEGORIES, counts.sum() / 10)
         # Many values seen once show that the target will bring others: an amount that is mostly zero, not a code.
         complete = mass[mass == 1].sum() <= MOST_UNSEEN_SHARE * counts.sum() or len(values) <= 1
@@ -107,7 +107,8 @@ def learn_levels(
             names = _bin_names(edges, None)
 
     names.append(MISSING)
-    slot_rows = group_sums(_slots(column, known, edges, reach), counts, len(names))
+    slots, places = _slots(column, known, edges, reach)
+    slot_rows = group_sums(slots.take(places), counts, len(names))
     rare = (slot_rows > 0) & (slot_rows < min_rows)
     rare &= rare.sum() > 1
     apart = (slot_rows > 0) & ~rare
@@ -121,6 +122,13 @@ def learn_levels(
     ranks = None if isinstance(column, Categories) else _level_ranks(slot_rows, level_of[:-1], level_rows)
     least = _comparable_rows(slot_rows, min_rows)
     return Levels(name, known, edges, reach, level_of, tuple(labels), level_rows[:-1], ranks, int(rare.sum()), least)
+
+
+def _distinct(column: Floats, counts: Floats) -> tuple[Floats, Floats]:
+    """The numbers that occur, in order, and the count of each."""
+    places, values = pd.factorize(column)
+    order = np.argsort(values)
+    return values[order], np.bincount(places + 1, counts)[1:][order]
 
 
 def _comparable_rows(rows: Floats, min_rows: float) -> float:
@@ -139,21 +147,26 @@ def _comparable_rows(rows: Floats, min_rows: float) -> float:
     return limit
 
 
-def _slots(column: Column, known: tuple[str, ...] | Floats | None, edges: Floats, reach: tuple[float, float]) -> Ints:
-    """Each row's category or bin; the next slot is for missing values and the one after for new ones."""
+def _slots(
+    column: Column, known: tuple[str, ...] | Floats | None, edges: Floats, reach: tuple[float, float]
+) -> tuple[Ints, Ints]:
+    """A short table of slots, and each row's place in it.
+
+    A slot is a category or bin; the next is for missing values and the one after for new ones.
+    """
     missing = len(edges) + 1 if known is None else len(known)
+    new = missing + 1
     if isinstance(column, Categories):
         assert isinstance(known, tuple)
         slot_of = {name: slot for slot, name in enumerate(known)}
-        return np.array([*(slot_of.get(name, missing + 1) for name in column.names), missing])[column.codes]
+        return np.array([*(slot_of.get(name, new) for name in column.names), missing]), column.codes
+    # Stretches of the line, each with its lower end. NaN alone lies past infinity.
     if known is None:
-        slots = np.searchsorted(edges, column, side="right")
-        slots[(column < reach[0]) | (column > reach[1])] = missing + 1
+        ends, slots = [reach[0], *edges, np.nextafter(reach[1], np.inf)], [new, *range(missing), new]
     else:
-        slots = np.searchsorted(known, column)
-        slots[np.append(known, np.nan)[slots] != column] = missing + 1
-    slots[np.isnan(column)] = missing
-    return slots
+        ends = [end for value in known for end in (value, np.nextafter(value, np.inf))]
+        slots = [new, *(slot for place in range(missing) for slot in (place, new))]
+    return np.array([*slots, missing]), bin_of(np.array([*ends, np.inf]), column)
 
 
 def _equal_mass_edges(values: Floats, mass: Floats, bins: int) -> Floats:

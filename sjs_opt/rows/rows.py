@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from sjs_opt.arrays import Bools, Floats, Ints, ratio
+from sjs_opt.arrays import Bools, Floats, Ints, blocks, ratio
+from sjs_opt.threads import side_by_side
 
 Keys = NDArray[np.uint64]
 
@@ -52,7 +53,7 @@ class Rows:
     def indicators(self) -> Floats:
         """(rows, classes) one-hot labels; all zero where a label is missing."""
         assert self.labels is not None
-        return (self.labels[:, None] == np.arange(self.classes)).astype(float)
+        return np.eye(self.classes + 1, self.classes).take(self.labels, axis=0)
 
     def at_label(self, values: Floats) -> Floats:
         """Each row's entry of `values` (rows, classes) at its own label."""
@@ -66,11 +67,15 @@ class Rows:
         return ratio(weights, self.shares @ weights, 1.0)
 
     def take(self, which: Ints | Bools | slice) -> "Rows":
-        parts = {field.name: getattr(self, field.name) for field in fields(self)}
-        taken = {name: None if part is None else part[which] for name, part in parts.items()}
-        if not isinstance(which, slice):
-            taken["codes"] = np.asfortranarray(taken["codes"])
-        return Rows(**taken)  # type: ignore[arg-type]
+        places = which if isinstance(which, slice) or which.dtype != bool else np.flatnonzero(which)
+
+        def taken(name: str) -> Floats | None:
+            part = getattr(self, name)
+            if part is None or isinstance(places, slice):
+                return part if part is None else part[places]
+            return part.T.take(places, axis=1).T if name == "codes" else part.take(places, axis=0)
+
+        return Rows(**{field.name: taken(field.name) for field in fields(self)})  # type: ignore[arg-type]
 
 
 def stack(pieces: Sequence[Rows]) -> Rows:
@@ -88,13 +93,17 @@ def scramble(keys: Keys) -> Keys:
 
 def row_keys(columns: Iterable[Floats | Ints], rows: int, seed: int = 0) -> Keys:
     """A 64-bit hash of each row's values, so that equal rows can be found whatever their order."""
-    keys = np.full(rows, seed % 2**64, dtype=np.uint64)
-    for column in columns:
-        words = (column + 0.0).view(np.uint64) if column.dtype.kind == "f" else column.astype(np.uint64)
-        keys += words
-        keys *= np.uint64(0x9E3779B97F4A7C15)
-        keys ^= keys >> np.uint64(32)
-    return scramble(keys)
+    columns = list(columns)
+
+    def of_block(block: slice) -> Keys:
+        keys = np.full(len(range(rows)[block]), seed % 2**64, dtype=np.uint64)
+        for part in (column[block] for column in columns):
+            keys += (part + 0.0).view(np.uint64) if part.dtype.kind == "f" else part.astype(np.uint64)
+            keys *= np.uint64(0x9E3779B97F4A7C15)
+            keys ^= keys >> np.uint64(32)
+        return scramble(keys)
+
+    return np.concatenate(side_by_side(of_block, blocks(rows), rows))
 
 
 def visible_columns(codes: Ints, scores: Floats | None, predictions: Ints | None) -> list[Floats | Ints]:
@@ -111,7 +120,21 @@ def merge_equal(rows: Rows) -> tuple[Ints, Floats, Keys]:
     if rows.scores is None:
         columns.extend(rows.posteriors.T.astype(np.float32).astype(float))  # they see inside the bins
     keys = row_keys(columns, len(rows))
-    order = np.argsort(keys)
-    keys = keys[order]
-    starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1])[: len(keys)])
-    return order[starts], np.add.reduceat(rows.counts[order], starts), keys[starts]
+    order = _order(keys)
+    keys, counts = keys[order], rows.counts[order]
+    first = np.append(True, keys[1:] != keys[:-1])[: len(keys)]
+    if first.all():
+        return order, counts, keys
+    starts = np.flatnonzero(first)
+    return order[starts], np.add.reduceat(counts, starts), keys[starts]
+
+
+def _order(keys: Keys) -> Ints:
+    """`argsort`, in half the time: with the positions in their last bits, a plain sort puts nearly all keys right."""
+    last_bits = np.uint64((1 << len(keys).bit_length()) - 1)
+    packed = keys & ~last_bits
+    packed |= np.arange(len(keys), dtype=np.uint64)
+    packed.sort()
+    packed &= last_bits
+    order = packed.view(np.int64)
+    return order[np.argsort(keys[order], kind="stable")]

@@ -7,11 +7,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from sjs_opt.arrays import Floats
+from sjs_opt.arrays import Floats, blocks
 from sjs_opt.errors import InputError
 from sjs_opt.rows.encoder import Encoder
 from sjs_opt.rows.rows import Rows, merge_equal, scramble, stack
 from sjs_opt.tables import Partitions, Records, Table
+from sjs_opt.threads import side_by_side, thread_count
 
 T = TypeVar("T")
 Sums = list[Floats]
@@ -109,7 +110,9 @@ def _reduce_table(read: Reader, encoder: Encoder, share: float, seed: int, table
 
 
 def _by_block(rows: Rows, function: Callable[[Rows], Sums]) -> Iterator[Sums]:
-    return (function(rows.take(slice(start, start + BLOCK))) for start in range(0, len(rows), BLOCK))
+    parts = blocks(len(rows), BLOCK)
+    for batch in blocks(len(parts), thread_count()):
+        yield from side_by_side(lambda block: function(rows.take(block)), parts[batch], BLOCK)
 
 
 def _by_partition(
@@ -158,8 +161,11 @@ def _draw(rows: Rows, most: float, seed: int) -> tuple[Rows, Floats, bool]:
         threshold = counts.sum() / most
         for _ in range(10):
             certain = counts >= threshold
+            if not certain.any():
+                break
             threshold = counts[~certain].sum() / (most - certain.sum())
-    kept = scramble(keys + np.uint64(seed % 2**64)) / 2.0**64 * threshold < counts
+    draws = (scramble(keys[block] + np.uint64(seed % 2**64)) / 2.0**64 for block in blocks(len(keys)))
+    kept = np.flatnonzero(np.concatenate([draw * threshold for draw in draws]) < counts)
     return replace(rows.take(first[kept]), counts=np.maximum(counts[kept], threshold)), counts[kept], threshold > 0
 
 

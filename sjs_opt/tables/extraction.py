@@ -1,6 +1,7 @@
 """A table's rows as arrays, under a layout."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from sjs_opt.tables.records import Categories, Column, Records
 from sjs_opt.tables.sampling import read_chances, read_clusters, read_counts, read_sampling_weights, refuse_rows
 from sjs_opt.tables.scores import ScoreColumns, check_not_swapped, most_probable, reaches, read_scores
 from sjs_opt.tables.table import Table
+from sjs_opt.threads import side_by_side
 
 
 def extract(table: Table, layout: Layout, labelled: bool, counted: bool = True) -> Records:
@@ -36,7 +38,9 @@ def extract(table: Table, layout: Layout, labelled: bool, counted: bool = True) 
         return scores
 
     scores = checked(layout.scores) if layout.scores else None
-    features = {spec.name: _feature(table, spec, layout) for spec in layout.fields}
+    derived = any(spec.function for spec in layout.fields)  # a user's function need not be safe on threads
+    columns = side_by_side(partial(_feature, table, layout), layout.fields, 0 if derived else len(table))
+    features = dict(zip(layout.features, columns, strict=True))
     records = Records(features, counts, labels, scores, _predictions(table, layout, scores, counted), positions, index)
     if not counted:
         return records
@@ -63,7 +67,7 @@ def column_numbers(table: Table, name: str) -> Floats:
     return column
 
 
-def _feature(table: Table, spec: Field, layout: Layout) -> Column:
+def _feature(table: Table, layout: Layout, spec: Field) -> Column:
     if spec.function:
         return spec.read(derive(table, spec.name, spec.function, layout.inputs))
     return spec.read(table.column(spec.name, "a feature"))

@@ -47,6 +47,8 @@ class Field:
 
 def settle(name: str, source: Values, target: Values | None, counts: Floats, notes: list[Note]) -> Field:
     """The one type that the column has in both tables."""
+    if not source.is_numeric and not source.has_numerals and (words := source.spellings(counts)):
+        return Field(name, "category", words)
     both = [source] if target is None else [source, target]
     texts = [values for values in both if not values.is_numeric and (values is source or values.truths is None)]
     if source in texts and len(source.texts) > FEW_VALUES and numerals.matches(source.texts, _ISO_DATE).all():

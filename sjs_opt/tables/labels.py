@@ -4,7 +4,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.errors import InputError, Note, suggestion
@@ -79,7 +78,7 @@ def read_classes(values: Values, classes: Sequence[str], others: Sequence[str] =
                 f"Column {values.name!r} has {name!r} at {values.table.where(int(np.argmax(column.codes == place)))}, "
                 f"which is not a class of the source's labels. {suggestion(name, classes)}"
             )
-    return np.where(column.codes < len(classes), column.codes, -1) if new else column.codes
+    return np.where(column.codes < len(classes), column.codes, -1).astype(np.intp)
 
 
 def labelled_rows(
@@ -103,7 +102,7 @@ def class_values(rows: Labelled, label: str, classes: tuple[str, ...]) -> tuple[
     series = rows.table.column(label).series
     if not rows.table.typed and all(name.lstrip("-").isdecimal() and str(int(name)) == name for name in classes):
         return tuple(map(int, classes))
-    first = pd.Series(rows.labels).drop_duplicates().sort_values().index
+    first = [np.argmax(rows.labels == place) for place in range(len(classes))]
     values = series.iloc[first].tolist()
     return tuple(
         value if isinstance(value, Hashable) and not isinstance(value, str) else name

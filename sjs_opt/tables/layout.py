@@ -25,6 +25,7 @@ from sjs_opt.tables.roles import Roles
 from sjs_opt.tables.sampling import read_counts
 from sjs_opt.tables.scores import ScoreColumns, match_columns, read_all, read_scores, refuse_lists
 from sjs_opt.tables.table import Table
+from sjs_opt.threads import side_by_side
 
 MOST_ABSENT = 0.05  # the share of source rows that the model may give to classes without a labelled row
 
@@ -159,25 +160,29 @@ def _fields(
     fields: list[Field] = []
     aside: dict[screening.Reason, list[str]] = {}
     target_counts = np.ones(0) if target is None else read_counts(target, roles.weight)
-    for name in names:
-        required = name in roles.required
-        if not required and (reason := _unfit(rows, name, roles)):
-            aside.setdefault(reason, []).append(name)
-            continue
-        other = None if target is None else target.column(name)
-        spec = settle(name, rows.table.column(name), other, rows.counts, notes)
+
+    def screen(name: str) -> tuple[Field | screening.Reason, list[Note]]:
+        if name not in roles.required and (reason := _unfit(rows, name, roles)):
+            return reason, []
+        other, remarks = None if target is None else target.column(name), list[Note]()
+        spec = settle(name, rows.table.column(name), other, rows.counts, remarks)
         copy, only_value = rows.table.once(("examined", spec, roles.label, roles.weight), partial(_examine, spec, rows))
-        comparable = only_value is not None and other is not None and not other.table.partial
-        if required:
-            fields.append(spec)
+        if name in roles.required:
             if copy:
-                notes.append(Note("label-copy", f"{name!r} is a copy of the label. It is used because you named it."))
-        elif copy:
-            aside.setdefault(screening.LABEL_COPY, []).append(name)
-        elif comparable and other and only_value == screening.constant(spec.read(other), target_counts):
-            aside.setdefault(screening.CONSTANT, []).append(name)
+                remarks.append(Note("label-copy", f"{name!r} is a copy of the label. It is used because you named it."))
+            return spec, remarks
+        comparable = only_value is not None and other is not None and not other.table.partial
+        if not copy and comparable and other and only_value == screening.constant(spec.read(other), target_counts):
+            return screening.CONSTANT, remarks
+        return screening.LABEL_COPY if copy else spec, remarks
+
+    screened = side_by_side(screen, names, len(rows.table) + len(target_counts))
+    for name, (outcome, remarks) in zip(names, screened, strict=True):
+        notes += remarks
+        if isinstance(outcome, Field):
+            fields.append(outcome)
         else:
-            fields.append(spec)
+            aside.setdefault(outcome, []).append(name)
     notes.extend(_set_aside(code, columns, why) for (code, why), columns in aside.items())
     return fields, aside.get(screening.ID, [])
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sjs_opt.arrays import Floats
+from sjs_opt.arrays import Floats, bin_of
 from sjs_opt.tables.values import Values
 
 COMMON = 1 / 500  # a value with this share of the rows could pass for a shift, if its twin fell in another bin
@@ -65,6 +65,8 @@ def _grouped(values: Values, other: Values) -> bool:
 
 def _anchors(numbers: Floats, counts: Floats) -> tuple[float, ...]:
     fractional = (numbers != np.floor(numbers)) & ~np.isnan(numbers)
+    if not fractional.any():
+        return ()
     distinct, places = np.unique(numbers[fractional], return_inverse=True)
     return tuple(distinct[np.bincount(places, counts[fractional]) >= max(2, COMMON * counts.sum())].tolist())
 
@@ -72,5 +74,8 @@ def _anchors(numbers: Floats, counts: Floats) -> tuple[float, ...]:
 def _snapped(numbers: Floats, anchors: Floats) -> Floats:
     gaps = np.diff(anchors, prepend=-np.inf, append=np.inf)
     reach = np.minimum(SIX_DIGITS * np.abs(anchors), np.minimum(gaps[:-1], gaps[1:]) / 100)
-    nearest = np.searchsorted((anchors + reach)[:-1], numbers)
-    return np.where(np.abs(numbers - anchors[nearest]) <= reach[nearest], anchors[nearest], numbers)
+    zone = bin_of(np.column_stack([anchors - reach, np.nextafter(anchors + reach, np.inf)]).ravel(), numbers)
+    near = np.flatnonzero(zone & 1)  # odd zones lie around an anchor
+    snapped = numbers.copy()
+    snapped[near] = anchors[zone[near] // 2]
+    return snapped

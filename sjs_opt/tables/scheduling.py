@@ -1,6 +1,5 @@
 """One task for each part, handed to Dask: to its threads, or to a cluster."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -9,9 +8,9 @@ from importlib.util import find_spec
 from typing import Any, TypeVar
 
 from sjs_opt.errors import InputError, SJSError
+from sjs_opt.threads import thread_count
 
 T = TypeVar("T")
-MOST_THREADS = 4  # each holds a piece in memory
 CONNECT_SECONDS = 5
 WORKER_SECONDS = 60
 
@@ -56,7 +55,7 @@ def run(task: Callable[[Any, int], T], parts: Sequence[Any], cluster: Any, descr
         import dask
 
         # With a pool of our own, no task is still running once an error has reached the caller.
-        with ThreadPoolExecutor(min(MOST_THREADS, os.cpu_count() or 1)) as pool:
+        with ThreadPoolExecutor(thread_count()) as pool:
             return list(dask.compute(*_delayed(counted, parts), scheduler="threads", pool=pool))
 
 

@@ -72,8 +72,8 @@ def read_all(table: Table, spec: ScoreColumns) -> Floats:
         scores[:, place] = 1 - scores[:, 1 - place]
         return scores
     sums = row_sums(scores)
-    errors = np.abs(sums - 1)
-    if errors.max(initial=0) > 0.011 and len(wrong := np.flatnonzero(errors > _rounding(scores))):
+    worst = max(sums.max(initial=1) - 1, 1 - sums.min(initial=1))
+    if worst > 0.011 and len(wrong := np.flatnonzero(np.abs(sums - 1) > _rounding(scores))):
         raise InputError(
             f"The probabilities {listing(map(repr, names))} add up to {sums[wrong[0]]:.4g}, not 1, at "
             f"{table.where(wrong[0])} (rows like it: {len(wrong):,}). Give each class's probability, in its own column."

@@ -58,12 +58,12 @@ def unfit(values: Values, counts: Floats) -> Reason | None:
     words = _words(values.name)
     if values.is_numeric:
         return _unfit_numbers(values.floats, counts, words)
-    if not len(values.texts):
+    if len(values.texts) < 5 and not values.has_numerals:
         return None
     totals = values.totals(counts)
     filled = ~numerals.gaps(values.texts)
     texts, totals = values.texts.filter(filled), totals[filled]
-    if numerals.matches(texts, r"\d").any():
+    if values.has_numerals and numerals.matches(texts, r"\d").any():
         clock = f"|^{_CLOCK}( ?[ap]m)?$" if len(texts) > 48 else ""
         if totals[numerals.matches(texts, _DATE + clock)].sum() > 0.9 * totals.sum():
             return TIME

@@ -72,7 +72,7 @@ class Table:
                 )
         if self._repeats[found] > 1:
             raise InputError(f"There are {self._repeats[found]} columns named {found!r} in {self.name}. Rename them.")
-        return self.once(("column", found), lambda: Values(self, found, self.frame.iloc[:, self._places[found]]))
+        return self.once(("column", found), lambda: Values(self, found, self._series[self._places[found]]))
 
     def is_readable(self, name: str) -> bool:
         try:
@@ -118,6 +118,10 @@ class Table:
     @cached_property
     def _places(self) -> dict[str, int]:
         return {name: place for place, name in enumerate(self.columns)}
+
+    @cached_property
+    def _series(self) -> list[pd.Series]:
+        return [series for _, series in self.frame.items()]
 
     @cached_property
     def _repeats(self) -> Counter[str]:

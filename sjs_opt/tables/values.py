@@ -1,7 +1,6 @@
 """One column of a table, and the two ways to read it: as numbers and as categories."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +13,7 @@ from sjs_opt.errors import InputError
 from sjs_opt.tables import numerals
 from sjs_opt.tables.records import Categories
 from sjs_opt.tables.spelling import BLANKS, TRUTH, key, match, natural, text_of, tidy
+from sjs_opt.threads import cached
 
 if TYPE_CHECKING:
     from sjs_opt.tables.table import Table
@@ -33,7 +33,7 @@ class Values:
         self._spelled: tuple[Floats, tuple[str, ...]] | None = None
         self.is_numeric = self.series.dtype.kind in "iufm"
 
-    @cached_property
+    @cached
     def is_nested(self) -> bool:
         """Whether a row holds a list, vector or record."""
         dtype = self.series.dtype
@@ -43,7 +43,7 @@ class Values:
             map(pd.api.types.is_list_like, self.series.dropna().iloc[:100])
         )
 
-    @cached_property
+    @cached
     def repeated_share(self) -> float:
         """The share of rows whose value an earlier row has too."""
         if self.is_numeric:
@@ -52,13 +52,13 @@ class Values:
         repeated = np.flatnonzero(sizes > 1)
         return float((sizes[repeated] - 1)[~numerals.gaps(self.texts.take(repeated))].sum() / len(self.series))
 
-    @cached_property
-    def _factorised(self) -> tuple[Ints, pd.Index]:
+    @cached
+    def _factorised(self) -> tuple[Ints, pd.Index | pa.Array]:
         if getattr(self.series.dtype, "storage", None) == "pyarrow" and isinstance(self.series.dtype, pd.StringDtype):
             # As pandas would, without its three copies of the codes.
             coded = pa.chunked_array(self.series.array.__arrow_array__()).dictionary_encode().combine_chunks()
             codes = coded.indices.fill_null(-1) if coded.null_count else coded.indices
-            return codes.to_numpy(), pd.Index(pd.arrays.ArrowStringArray(coded.dictionary))
+            return codes.to_numpy().astype(_narrow(len(coded.dictionary)), copy=False), coded.dictionary
         try:
             return pd.factorize(self.series)
         except (TypeError, NotImplementedError):  # lists and dictionaries
@@ -69,11 +69,13 @@ class Values:
         """(rows,) positions in `texts`; -1 where the value is missing."""
         return self._factorised[0]
 
-    @cached_property
+    @cached
     def texts(self) -> pa.Array:
         """The distinct values as trimmed text."""
         distinct = self._factorised[1]
-        if isinstance(distinct.dtype, pd.StringDtype):
+        if isinstance(distinct, pa.Array):
+            texts = distinct.cast(pa.large_string())
+        elif isinstance(distinct.dtype, pd.StringDtype):
             texts = pa.array(distinct.array).cast(pa.large_string())
         elif distinct.dtype.kind in "iu":
             texts = pa.array(distinct.to_numpy()).cast(pa.large_string())
@@ -85,7 +87,7 @@ class Values:
             return pc.replace_substring_regex(texts, r"^'([=+\-@])", r"\1")  # what kept it from being a formula
         return texts
 
-    @cached_property
+    @cached
     def names(self) -> list[str | None]:
         """`texts`, tidied; None for those that stand for a missing value."""
         return [None if text in BLANKS else tidy(text) for text in self.texts.to_pylist()]
@@ -112,13 +114,21 @@ class Values:
         places = dict(zip(present, match(present, known), strict=True))
         new = sorted((name for name, place in places.items() if place < 0), key=natural)
         places.update((name, place) for place, name in enumerate(new, len(known)))
-        lookup = np.array([-1 if name is None else places[name] for name in self.names] + [-1])
+        lookup = np.array(
+            [-1 if name is None else places[name] for name in self.names] + [-1], _narrow(len(known) + len(new))
+        )
         return Categories(lookup.take(self.codes), (*known, *new))
 
-    @cached_property
+    @cached
+    def has_numerals(self) -> bool:
+        """Whether any of `texts` could be a number or a date."""
+        digit = r"\d" if pc.all(pc.string_is_ascii(self.texts)).as_py() else r"\pN"  # which is slow to compile
+        return bool(numerals.matches(self.texts, digit + r"|(?i)^[+-]?inf").any())
+
+    @cached
     def _readings(self) -> tuple[Floats, Floats | None]:
         """`texts` as numbers, and under the other decimal mark too if the column itself allows both."""
-        if not numerals.matches(self.texts, r"\pN|(?i)^[+-]?inf").any():
+        if not self.has_numerals:
             return np.full(len(self.texts), np.nan), None
         table = self.table
         if table.decimal:
@@ -146,23 +156,23 @@ class Values:
         """`texts` as numbers; NaN for those that are none."""
         return self._readings[0]
 
-    @cached_property
+    @cached
     def as_thousands(self) -> Floats | None:
         """`parsed` with 1234 for 1.234, if that was read as a fraction and nothing in the column says so."""
         other = None if self.is_numeric else self._readings[1]
         return other if other is not None and (np.abs(other) > np.abs(self.parsed)).any() else None
 
-    @cached_property
+    @cached
     def percentages(self) -> Bools:
         """Which of `texts` have a percent sign. Empty for a column that is stored as numbers."""
         return np.zeros(0, bool) if self.is_numeric else numerals.matches(self.texts, "%")
 
-    @cached_property
+    @cached
     def strays(self) -> Bools:
         """Which of `texts` are neither numbers nor a way to say that one is missing."""
         return np.isnan(self.parsed) & ~numerals.gaps(self.texts)
 
-    @cached_property
+    @cached
     def floats(self) -> Floats:
         """(rows,) NaN for whatever is no number. Read-only, as it may be the caller's own memory."""
         if not self.is_numeric:
@@ -171,14 +181,14 @@ class Values:
         plain = isinstance(series.dtype, np.dtype)
         return series.to_numpy(np.float64) if plain else series.to_numpy(np.float64, na_value=np.nan)
 
-    @cached_property
+    @cached
     def truths(self) -> Floats | None:
         """(rows,) ones and zeros if the column says yes and no or true and false, else None."""
         if self.is_numeric or len(self.texts) > 10 or any(name and name.casefold() not in TRUTH for name in self.names):
             return None
         return np.array([TRUTH[name.casefold()] if name else np.nan for name in [*self.names, None]], float)[self.codes]
 
-    @cached_property
+    @cached
     def has_infinite(self) -> bool:
         return self.series.dtype.kind not in "iu" and bool(np.isinf(self.floats).any())
 
@@ -197,3 +207,8 @@ class Values:
     def where(self, place: int | np.integer) -> str:
         """Where the first row with this one of `texts` stands."""
         return self.table.where(int(np.argmax(self.codes == place)))
+
+
+def _narrow(distinct: int) -> type[np.signedinteger]:
+    """A type for codes, with room to add one."""
+    return np.int8 if distinct < 127 else np.int32
