@@ -24,6 +24,8 @@ def expectation(answer: Answer, values: Floats, bounds: tuple[float, float] | No
         means.append(mean := float(ratio(mass @ values, mass.sum(), estimate)))
         floor = (UNSEEN_EVENTS * np.ptp(values) / max(source.effective_size(weights), 1)) ** 2
         slack = account.unknown_share * np.array([[mean - least], [most - mean]])
+        if explanation.open_rates:
+            slack -= explanation.open_rates.saved(values, least, most)
         spread = spread_of(explanation, source, answer.target.size, answer.target.design, (values - mean)[:, None])
         beliefs.append(Belief.around(np.array([mean]), spread, explanation.probability, floor, slack))
     (lower,), (upper,) = Belief.mixture(beliefs).interval(answer.level)

@@ -53,25 +53,31 @@ def best_threshold(
     positive = 1 if layout.positive is None else layout.positive
     goal = _goal(metric, costs, layout, reference.model)
     cuts = _candidates(source, positive)
-    (between,) = answer.target.total(partial(_expected_counts, cuts, positive, answer.adjustment.corrector))
+    between, present = answer.target.total(partial(_expected_counts, cuts, positive, answer.adjustment.corrector))
     flagged = np.cumsum(between[::-1], axis=0)[::-1] / between.sum()
     confusions = np.stack([flagged[0] - flagged, flagged][:: 1 if positive else -1], axis=-1).reshape(len(cuts), -1)
-    gains = np.nan_to_num(goal.value(confusions, answer.target.size)) * (-1 if goal.name == "cost" else 1)
+    values = np.nan_to_num(goal.value(confusions, answer.target.size))
+    gains = -values if goal.name == "cost" else values
     # Cuts with no score between them tie. The middle one is the safest for new rows.
     tied = np.flatnonzero(gains == gains.max())
     run = tied[tied - np.arange(len(tied)) == tied[0]]
-    best = float(cuts[run[-1] if run[-1] == len(cuts) - 1 else run[0] if run[0] == 0 else run[len(run) // 2]])
+    place = run[-1] if run[-1] == len(cuts) - 1 else run[0] if run[0] == 0 else run[len(run) // 2]
+    best = float(cuts[place])
 
     found = answer.measure([goal, replace(goal, tally=Confusion(2, partial(_predictions, best, positive)))])
+    # The gain comes from the posteriors that chose the cut, so that the best cut never seems worse than the present.
+    current = found.estimate[-2]
+    gain = values[place] - goal.value(present.T.ravel() / between.sum(), answer.target.size)
+    value = found.estimate[-1] if np.isnan(current + gain) else np.clip(current + gain, goal.least, goal.most)
     return Threshold(
         threshold=best,
         positive=layout.classes[positive],
         metric=str(goal.name),
-        value=float(found.estimate[-1]),
-        current=float(found.estimate[-2]),
+        value=float(value),
+        current=float(current),
         identified=bool(found.identified.all()),
-        lower=float(found.lower[-1]),
-        upper=float(found.upper[-1]),
+        lower=float(np.fmin(found.lower[-1], value)),
+        upper=float(np.fmax(found.upper[-1], value)),
     )
 
 
@@ -110,9 +116,11 @@ def _candidates(source: Rows, positive: int) -> Floats:
 
 
 def _expected_counts(cuts: Floats, positive: int, posteriors: Callable[[Rows], Floats], rows: Rows) -> list[Floats]:
-    """(cuts, classes) expected rows from each cut up to the next."""
+    """(cuts, classes) expected rows from each cut up to the next, and the same by present prediction."""
+    assert rows.predictions is not None
     places = np.searchsorted(cuts, _scores(positive, rows), side="right") - 1
-    return [group_sums(places, posteriors(rows) * rows.counts[:, None], len(cuts))]
+    mass = posteriors(rows) * rows.counts[:, None]
+    return [group_sums(places, mass, len(cuts)), group_sums(rows.predictions, mass, 2)]
 
 
 def _predictions(cut: float, positive: int, rows: Rows) -> Ints:

@@ -67,7 +67,7 @@ def explain_diffuse(sides: Sides, target_size: float, moved: FeatureSet) -> list
     blind, inseparable = blind_cells(source, whole, posterior_singular_values(source, whole))
     new_codes = tuple((feature, sides.levels[feature].size) for feature in moved)
     masses = support * source.at_label(weights) + 1 - support
-    spread = partial(_spread, source, target_size, masses, factors, shift, severity)
+    spread = partial(_spread, source, target_size, masses, factors, shift)
 
     def explanation(priors: Floats, blur: float, probability: float, share: float = 0.0) -> Explanation:
         blurred = (1 - blur) * target.posteriors + blur * source_priors
@@ -76,7 +76,7 @@ def explain_diffuse(sides: Sides, target_size: float, moved: FeatureSet) -> list
         return Explanation(
             correction,
             weights,
-            spread,
+            partial(spread, severity * share),
             residual_share=trust * support,
             inseparable=inseparable,
             probability=probability,
@@ -84,7 +84,8 @@ def explain_diffuse(sides: Sides, target_size: float, moved: FeatureSet) -> list
             source=source,
         )
 
-    # The labels may have gone twice as far as the scores show, or the scores may have misled.
+    # The labels may have gone twice as far as the scores show, or the scores may have misled. These two are unseen
+    # changes themselves, so only the estimate gets an allowance for such.
     further = target.shares @ corrected(target.posteriors, factors * ratio(predicted, shifted_priors, 1.0))
     aside = TUNING.side_probability
     return [

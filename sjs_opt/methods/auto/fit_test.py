@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse, special
 
 from sjs_opt.arrays import Floats, group_products, group_sums, row_sums
+from sjs_opt.methods.auto.margins import guessed_from_features
 from sjs_opt.methods.auto.moments import integrate
 from sjs_opt.methods.auto.pilot import pilot_of
 from sjs_opt.methods.auto.tuning import TUNING
@@ -133,7 +134,7 @@ def _p_value(statistic: Floats) -> float:
 
 
 def _score_columns(sides: Sides) -> tuple[Callable[[slice], list[Any]], int]:
-    """For the commonest classes: bins of the posterior, then so many smooth columns: itself and its log odds."""
+    """For the commonest classes: bins of the posterior, then so many smooth columns."""
     source = sides.source
     priors = (source.shares @ source.posteriors).round(9)
     least = np.sort(priors)[-MOST_SCORED_CLASSES - 1] if source.classes > MOST_SCORED_CLASSES else -1
@@ -143,6 +144,10 @@ def _score_columns(sides: Sides) -> tuple[Callable[[slice], list[Any]], int]:
         edges = np.quantile(column[: len(source)], wanted, weights=source.counts, method="inverted_cdf")
         bins.append(np.searchsorted(edges, column))
     smooth = np.hstack([posteriors, special.logit(posteriors.clip(0.01, 0.99)) / 5])  # about as wide as an indicator
+    # Scores that belong to other rows or classes keep their distribution, but no longer go with the features.
+    guesses = sides.once("guesses", lambda: guessed_from_features(sides, posteriors))
+    together = row_sums((posteriors - source.shares @ posteriors[: len(source)]) * guesses)
+    smooth = np.column_stack([smooth, together])
 
     def columns(rows: slice) -> list[Any]:
         ones = np.ones((len(smooth[rows]), 1))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sjs_opt.arrays import Floats, Ints, group_sums, ratio
+from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.rows.sides import Sides
 
 
@@ -53,6 +54,24 @@ def margins_of(sides: Sides) -> Margins:
         return Margins(sides, feature, scale, (after - before) * scale, by_labels * scale[:, None])
 
     return sides.once("margins", measure)
+
+
+def guessed_from_features(sides: Sides, values: Floats) -> Floats:
+    """For both tables' rows, the sum over features of the level's mean of `values` in the source, at variance one.
+
+    A source row is left out of its own levels, or thin levels would learn the source by heart.
+    """
+    source = sides.source
+    centred = values[: len(source)] - source.shares @ values[: len(source)]
+    guesses, shares_of_itself = np.zeros_like(values), np.zeros(len(values))
+    for feature in sides.features:
+        codes, width = sides.codes[:, feature], sides.widths[feature]
+        rows = group_sums(codes[: len(source)], source.counts, width) + TUNING.cell_rows
+        sums = group_sums(codes[: len(source)], centred * source.counts[:, None], width)
+        guesses += (sums / rows[:, None]).take(codes, axis=0)
+        shares_of_itself += (1 / rows).take(codes)
+    guesses[: len(source)] -= centred * shares_of_itself[: len(source), None]
+    return guesses / np.sqrt((source.shares @ guesses[: len(source)] ** 2).sum() + 1e-12)
 
 
 def _shares(sides: Sides, rows: slice, masses: Floats) -> Floats:

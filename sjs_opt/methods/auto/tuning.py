@@ -52,7 +52,7 @@ class Tuning:
     # A diffuse shift. The prior probability that the labels moved on top of the drift. Injected.
     label_probability: float = 0.3
     # A drift of this size in log weight mimics a label shift as large as the usual one, of size 1. Injected and real.
-    mimicking_drift: float = 0.7
+    mimicking_drift: float = 0.75
     # So does this squared distance between the scores and any label shift. Set on models with an input left out.
     mimicking_misfit: float = 0.01
     # A move of the priors is half believed where it, times the distance and the unexplained share, is this. Real.
@@ -61,12 +61,12 @@ class Tuning:
     blur: float = 0.45
     # The sizes of changes that no feature shows, at distance 1 and in units of one row's spread: of the priors, and
     # of each quantity alone. Real.
-    unseen_priors: float = 0.23
+    unseen_priors: float = 0.245
     unseen_other: float = 0.03
     # Their variance grows in step with the distance, but fades out below this one. Judged: no real table lies there.
     onset: float = 0.03
     # The probability that the scores understate the move, and also that they mislead. Real.
-    side_probability: float = 0.1
+    side_probability: float = 0.2
     # The weighted source's residuals count by half at this effective number of rows. Real.
     residual_rows: float = 500.0
 
