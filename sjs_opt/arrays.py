@@ -64,6 +64,11 @@ def group_products(group: Ints, left: Floats, right: Floats, size: int) -> Float
     return sums
 
 
+def entries(values: Floats, columns: Ints) -> Floats:
+    """Each row's entry of `values` (rows, columns) in the column given for it."""
+    return values.ravel().take(np.arange(0, values.size, values.shape[1]) + columns)
+
+
 def row_sums(values: Floats) -> Floats:
     """Sum over the last axis. For a few columns, a product is many times faster than `sum`."""
     return values @ np.ones(values.shape[-1])

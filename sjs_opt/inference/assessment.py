@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, Ints, group_sums, ratio, row_sums
+from sjs_opt.arrays import Floats, Ints, entries, group_sums, ratio, row_sums, scaled
 from sjs_opt.inference.belief import Belief
 from sjs_opt.inference.design import spread_of
 from sjs_opt.inference.quantities import Quantity, Scorecard
@@ -49,9 +49,18 @@ class Judge:
         source = replace(self.source, amounts=ratio(next(sums), next(sums))[self.source.predictions])
         return replace(self, source=source, readings=self.scorecard.read(source))
 
+    def only_metrics(self) -> "Judge":
+        """Without the figures class by class and the comparisons."""
+        card = self.scorecard
+        places = [place for place, name in enumerate(card.names) if isinstance(name, str)]
+        smaller = Scorecard(card.classes, [card.quantities[place] for place in places])
+        readings = [self.readings[card.tallies.index(tally)] for tally in smaller.tallies]
+        figures = self.on_source[[*range(card.classes), *(card.classes + place for place in places)]]
+        return Judge(self.source, smaller, readings, figures)
+
     def weighted(self, weights: Floats | float) -> Floats:
         """The quantities on the source, weighted row by row."""
-        mass = self.source.indicators * (self.source.shares * weights)[:, None]
+        mass = scaled(self.source.indicators, self.source.shares * weights)
         return self.scorecard.evaluate(self.scorecard.add(self.readings, mass / mass.sum()), 1e15)
 
 
@@ -91,31 +100,24 @@ def assess(judge: Judge, target: Target, fit: Fit) -> Assessment:
         _account(judge, target, explanation, fit.cells, *totals[3 * k : 3 * k + 3])
         for k, explanation in enumerate(fit.explanations)
     ]
-    expected, sums = (fit.shares @ np.array([getattr(one, part) for one in accounts]) for part in ("expected", "sums"))
     belief = Belief.mixture([account.belief.weighed(account.explanation.probability) for account in accounts])
+    if [account.explanation.share for account in accounts] == [1]:
+        return Assessment(accounts, accounts[0].expected, accounts[0].sums, accounts[0].values, belief)
+    expected, sums = (fit.shares @ np.array([getattr(one, part) for one in accounts]) for part in ("expected", "sums"))
     return Assessment(accounts, expected, sums, judge.scorecard.evaluate(sums, target.size), belief)
 
 
 def residual_mass(source: Rows, weights: Floats) -> Floats:
     """The weighted source's labels less its corrected posteriors. Held-out ones meet the label's part of a weight."""
     assert source.held_out is not None
-    at_label, expected = source.at_label(weights)[:, None], weights * source.posteriors
-    surprise = at_label - row_sums(expected)[:, None]
-    return source.shares[:, None] * (
-        at_label * source.indicators - expected - surprise * corrected(source.held_out, weights)
-    )
-
-
-def label_residuals(rows: Rows, slopes: list[Floats], posteriors: Floats | None) -> Floats:
-    """(rows, quantities): each quantity's influence at the row's label, less its mean under `posteriors`."""
-    if posteriors is None:
-        return np.column_stack([rows.indicators, *(rows.at_label(slope) for slope in slopes)])
-    surprise = rows.indicators - posteriors
-    return np.column_stack([surprise, *(row_sums(surprise * slope) for slope in slopes)])
+    at_label, expected = source.at_label(weights), weights * source.posteriors
+    surprise = at_label - row_sums(expected)
+    mass = scaled(source.indicators, at_label) - expected - scaled(corrected(source.held_out, weights), surprise)
+    return scaled(mass, source.shares)
 
 
 def cell_sums(cell: Ints, mass: Floats, predictions: Ints | None, size: int) -> Floats:
-    right = np.zeros(len(mass)) if predictions is None else mass[np.arange(len(mass)), predictions]
+    right = np.zeros(len(mass)) if predictions is None else entries(mass, predictions)
     return np.column_stack([group_sums(cell, mass, size), group_sums(cell, right, size)])
 
 
@@ -126,7 +128,7 @@ def _target_sums(
     sums = []
     for correction, unknown_only in recipes:
         unknown = shares * correction.unknown(rows.codes)
-        mass = correction.posteriors(rows) * (unknown if unknown_only else shares)[:, None]
+        mass = scaled(correction.posteriors(rows), unknown if unknown_only else shares)
         lacking = np.array([shares @ correction.unsupported(rows.codes), unknown.sum()])
         sums += [scorecard.add(readings, mass), cell_sums(cell, mass, rows.predictions, cells.size), lacking]
     return sums
@@ -145,21 +147,20 @@ def _account(
     weights = source.at_label(explanation.weights)
     if explanation.residual_share is None:
         known = ~explanation.correction.unknown(source.codes)
-        mass, posteriors = source.indicators * (source.shares * weights * known)[:, None], None
+        mass, surprises = scaled(source.indicators, source.shares * weights * known), source.indicators
     else:
         assert source.held_out is not None
         mass = explanation.residual_share * residual_mass(source, explanation.weights)
-        posteriors = corrected(source.held_out, explanation.weights)
-    sums = expected + scorecard.add(judge.readings, mass)
+        surprises = source.indicators - corrected(source.held_out, explanation.weights)
+    sums = scorecard.add(judge.readings, mass, start=expected)
     values = scorecard.evaluate(sums, target.size)
 
-    slopes = scorecard.influence(sums, target.size, judge.readings)
-    residuals = label_residuals(source, slopes, posteriors)
+    residuals = scorecard.along(sums, target.size, judge.readings, surprises)
     spread = spread_of(explanation, source, target.size, target.design, residuals)
-    row_variances = (source.shares * weights) @ residuals**2
     floor = np.full(len(values), (UNSEEN_EVENTS / max(source.effective_size(weights), 1)) ** 2)
     floor += _thin_cell_bias(source, explanation, spread) ** 2
     if target.size <= SMALL_TARGET or source.amounts is not None:
+        row_variances = (source.shares * weights) @ residuals**2
         floor += (
             np.maximum(_label_noise(scorecard, target, explanation.correction, sums) - row_variances, 0) / target.size
         )

@@ -36,16 +36,18 @@ class Belief:
         return replace(self, probabilities=self.probabilities * probability)
 
     def interval(self, level: float) -> tuple[Floats, Floats]:
-        tail = (1 - level) / 2
-        return self._quantile(self.means - self.down, tail), -self._quantile(-self.means - self.up, tail)
+        # The upper end is the lower end of the mirror image.
+        lower, upper = self._quantile(np.array([self.means - self.down, -self.means - self.up]), (1 - level) / 2)
+        return lower, -upper
 
     def _quantile(self, means: Floats, probability: float) -> Floats:
+        """By bisection. `means` has a leading axis."""
         deviations = np.sqrt(np.maximum(self.variances, 1e-30))
         ends = means + special.ndtri(probability) * deviations
-        low, high = ends.min(axis=0), ends.max(axis=0)
+        low, step = ends.min(axis=1, keepdims=True), np.ptp(ends, axis=1, keepdims=True)
         wanted = probability * self.probabilities.sum(axis=0)
-        for _ in range(45):
-            middle = (low + high) / 2
-            under = (self.probabilities * special.ndtr((middle - means) / deviations)).sum(axis=0) < wanted
-            low, high = np.where(under, middle, low), np.where(under, high, middle)
-        return low
+        for _ in range(45 if step.any() else 0):
+            step /= 2
+            below = (self.probabilities * special.ndtr((low + step - means) / deviations)).sum(axis=1, keepdims=True)
+            low += step * (below < wanted)
+        return low[:, 0]

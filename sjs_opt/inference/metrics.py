@@ -49,8 +49,8 @@ def hit_rate(name: object, confusion: Confusion, by_label: float, of: int | str 
 
     It is `of` one class; or the mean over the classes that occur as "labels", or as either (None).
     """
-    formula = partial(_hit_rate, confusion.classes, by_label, of)
-    return Quantity(name, confusion, partial(_part, formula, 0), partial(_part, formula, 1))
+    rate = _HitRate(confusion.classes, by_label, of)
+    return Quantity(name, confusion, rate.value, rate.gradient)
 
 
 def mean_loss(name: str, model: Model, loss: Callable[[Floats], Floats], most: float) -> Quantity:
@@ -94,18 +94,29 @@ def _of_scores(loss: Callable[[Floats], Floats], scores: Callable[[Rows], Floats
     return loss(scores(rows))
 
 
-def _part(formula: Callable[[Floats, float], tuple[Floats, Floats]], which: int, sums: Floats, rows: float) -> Floats:
-    return formula(sums, rows)[which]
+@dataclass(frozen=True)
+class _HitRate:
+    """`sums` may have leading axes, such as one for thresholds."""
 
+    classes: int
+    by_label: float
+    of: int | str | None
 
-def _hit_rate(classes: int, by_label: float, of: int | str | None, sums: Floats, rows: float) -> tuple[Floats, Floats]:
-    """The value and the gradient. `sums` may have leading axes, such as one for thresholds."""
-    confusion = sums.reshape(*sums.shape[:-1], classes, classes)
-    hits, actual, predicted = np.diagonal(confusion, 0, -2, -1), confusion.sum(axis=-1), confusion.sum(axis=-2)
-    exists, is_predicted = actual * rows >= 0.499, predicted > 1e-12
-    among: Bools = exists | is_predicted if of is None else exists if of == "labels" else np.arange(classes) == of
-    bottom, parts = by_label * actual * exists + (1 - by_label) * predicted * is_predicted, normalised(among * 1.0)
-    rates, share = np.clip(ratio(hits, bottom), 0, 1), ratio(parts, bottom)
-    lost = share * rates
-    gradient = share[..., None] * np.eye(classes) - by_label * lost[..., None] - (1 - by_label) * lost[..., None, :]
-    return np.where(share.any(axis=-1), row_sums(parts * rates), np.nan), gradient.reshape(sums.shape)
+    def value(self, sums: Floats, rows: float) -> Floats:
+        parts, rates, bottom = self._by_class(sums, rows)
+        return np.where((parts * bottom).any(axis=-1), row_sums(parts * rates), np.nan)
+
+    def gradient(self, sums: Floats, rows: float) -> Floats:
+        parts, rates, bottom = self._by_class(sums, rows)
+        share = ratio(parts, bottom)
+        lost = self.by_label * (share * rates)[..., None] + (1 - self.by_label) * (share * rates)[..., None, :]
+        return (share[..., None] * np.eye(self.classes) - lost).reshape(sums.shape)
+
+    def _by_class(self, sums: Floats, rows: float) -> tuple[Floats, Floats, Floats]:
+        """Each class's part in the mean, its rate, and the bottom of that rate."""
+        confusion, of = sums.reshape(*sums.shape[:-1], self.classes, self.classes), self.of
+        hits, actual, predicted = confusion.diagonal(0, -2, -1), confusion.sum(axis=-1), confusion.sum(axis=-2)
+        exists, chosen = actual * rows >= 0.499, predicted > 1e-12
+        among: Bools = exists | chosen if of is None else exists if of == "labels" else np.arange(self.classes) == of
+        bottom = self.by_label * actual * exists + (1 - self.by_label) * predicted * chosen
+        return normalised(among * 1.0), ratio(hits, bottom).clip(0, 1), bottom

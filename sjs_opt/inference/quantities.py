@@ -1,29 +1,40 @@
 """A quantity is a named function of a tally: sums over rows, which add up across tables and partitions."""
 
-from collections.abc import Callable, Hashable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Protocol
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, normalised, ratio
+from sjs_opt.arrays import Floats, normalised, ratio, row_sums
 from sjs_opt.rows.rows import Rows
 
 
-class Tally(Protocol):
+class Tally(ABC):
     """A linear map from `mass` (rows, classes), each row's share of the table under each label, to `size` sums."""
 
     @property
+    @abstractmethod
     def size(self) -> int: ...
 
+    @abstractmethod
     def read(self, rows: Rows) -> Any:
-        """Whatever the two methods below need of these rows."""
+        """Whatever the methods below need of these rows."""
 
-    def add(self, reading: Any, mass: Floats) -> Floats: ...
+    @abstractmethod
+    def add(self, reading: Any, mass: Floats, sums: Floats) -> None:
+        """Add to `sums`, in place."""
 
+    @abstractmethod
     def slopes(self, reading: Any, gradient: Floats) -> Floats:
-        """(rows, classes): the derivative of `gradient @ add(reading, mass)` in the mass."""
+        """(rows, classes): the derivative of `gradient @ sums` in the mass."""
+
+    def along(self, reading: Any, gradients: Iterable[Floats], moves: Floats) -> Floats:
+        """(gradients, rows): each row's slopes times its `moves` (rows, classes)."""
+        return np.array([row_sums(self.slopes(reading, gradient) * moves) for gradient in gradients])
 
 
 @dataclass(frozen=True)
@@ -83,10 +94,13 @@ class Scorecard:
     def read(self, rows: Rows) -> list[Any]:
         return [tally.read(rows) for tally in self.tallies]
 
-    def add(self, readings: list[Any], mass: Floats) -> Floats:
-        """`mass` may be negative."""
-        sums = (tally.add(reading, mass) for tally, reading in zip(self.tallies, readings, strict=True))
-        return np.concatenate([np.ones(len(mass)) @ mass, *sums])
+    def add(self, readings: list[Any], mass: Floats, start: Floats | None = None) -> Floats:
+        """The sums of `mass`, which may be negative, on top of those in `start`."""
+        sums = np.zeros(self.classes + sum(tally.size for tally in self.tallies)) if start is None else start.copy()
+        sums[: self.classes] += np.ones(len(mass)) @ mass
+        for (tally, part), reading in zip(self._split(sums).items(), readings, strict=True):
+            tally.add(reading, mass, part)
+        return sums
 
     def evaluate(self, sums: Floats, rows: float) -> Floats:
         parts = self._split(sums)
@@ -100,13 +114,23 @@ class Scorecard:
             each.tally.slopes(reading[each.tally], each.gradient(parts[each.tally], rows)) for each in self.quantities
         ]
 
+    def along(self, sums: Floats, rows: float, readings: list[Any], moves: Floats) -> Floats:
+        """(rows, priors and quantities): how each changes as a row's mass changes by its `moves` (rows, classes)."""
+        changes = np.empty((len(moves), self.classes + len(self.quantities)))
+        changes[:, : self.classes] = moves
+        for (tally, part), reading in zip(self._split(sums).items(), readings, strict=True):
+            places = [place for place, each in enumerate(self.quantities) if each.tally == tally]
+            gradients = (self.quantities[place].gradient(part, rows) for place in places)
+            changes[:, np.add(places, self.classes)] = tally.along(reading, gradients, moves).T
+        return changes
+
     def _split(self, sums: Floats) -> dict[Tally, Floats]:
-        ends = np.cumsum([self.classes, *(tally.size for tally in self.tallies)])
-        return dict(zip(self.tallies, np.split(sums, ends)[1:-1], strict=True))
+        ends = pairwise(accumulate((tally.size for tally in self.tallies), initial=self.classes))
+        return {tally: sums[start:end] for tally, (start, end) in zip(self.tallies, ends, strict=True)}
 
 
 @dataclass(frozen=True)
-class _Both:
+class _Both(Tally):
     first: Tally
     second: Tally
 
@@ -117,8 +141,9 @@ class _Both:
     def read(self, rows: Rows) -> tuple[Any, Any]:
         return self.first.read(rows), self.second.read(rows)
 
-    def add(self, reading: tuple[Any, Any], mass: Floats) -> Floats:
-        return np.append(self.first.add(reading[0], mass), self.second.add(reading[1], mass))
+    def add(self, reading: tuple[Any, Any], mass: Floats, sums: Floats) -> None:
+        self.first.add(reading[0], mass, sums[: self.first.size])
+        self.second.add(reading[1], mass, sums[self.first.size :])
 
     def slopes(self, reading: tuple[Any, Any], gradient: Floats) -> Floats:
         of_first, of_second = np.split(gradient, [self.first.size])

@@ -1,16 +1,19 @@
 """The three kinds of sums that metrics are made of: a confusion matrix, a mean loss, and masses by rank."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, Ints, group_sums, row_sums
+from sjs_opt.arrays import Floats, Ints, bin_of, group_sums, row_sums
+from sjs_opt.inference.quantities import Tally
 from sjs_opt.rows.rows import Rows
+from sjs_opt.threads import cached, side_by_side
 
 
 @dataclass(frozen=True, eq=False)
-class Confusion:
+class Confusion(Tally):
     """By label, then by prediction."""
 
     classes: int
@@ -23,30 +26,42 @@ class Confusion:
     def read(self, rows: Rows) -> Ints:
         return self.predictions(rows)
 
-    def add(self, reading: Ints, mass: Floats) -> Floats:
-        return group_sums(reading, mass, self.classes).T.ravel()
+    def add(self, reading: Ints, mass: Floats, sums: Floats) -> None:
+        sums += group_sums(reading, mass, self.classes).T.ravel()
 
     def slopes(self, reading: Ints, gradient: Floats) -> Floats:
         return gradient.reshape(self.classes, self.classes).T.take(reading, axis=0)
 
+    def along(self, reading: Ints, gradients: Iterable[Floats], moves: Floats) -> Floats:
+        """Rows with one prediction share their slopes, so one product serves all of them and all quantities."""
+        tables = np.array(list(gradients)).reshape(-1, self.classes, self.classes)
+        changes = np.empty((len(moves), len(tables)))
+        for predicted in range(self.classes):
+            rows = np.flatnonzero(reading == predicted)
+            changes[rows] = moves.take(rows, axis=0) @ np.ascontiguousarray(tables[:, :, predicted].T)
+        return changes.T
+
 
 @dataclass(frozen=True, eq=False)
-class Mean:
+class Mean(Tally):
     values: Callable[[Rows], Floats]  # (rows, classes), for each label that a row could have
-    size: int = 1
+
+    @property
+    def size(self) -> int:
+        return 1
 
     def read(self, rows: Rows) -> Floats:
         return self.values(rows)
 
-    def add(self, reading: Floats, mass: Floats) -> Floats:
-        return np.array([np.vdot(reading, mass)])
+    def add(self, reading: Floats, mass: Floats, sums: Floats) -> None:
+        sums += np.vdot(reading, mass)
 
     def slopes(self, reading: Floats, gradient: Floats) -> Floats:
         return reading * gradient
 
 
 @dataclass(frozen=True, eq=False)
-class Ranking:
+class Ranking(Tally):
     """Per ranked class: its mass, then that of all classes, at and between the source's distinct scores."""
 
     classes: int
@@ -58,39 +73,41 @@ class Ranking:
         ranked = [positive] if source.classes == 2 and positive is not None else range(source.classes)
         return Ranking(source.classes, scores, {k: np.unique(_rank_keys(scores(source)[:, k])) for k in ranked})
 
+    @cached
+    def _ends(self) -> list[int]:
+        return list(accumulate((4 * len(cuts) + 2 for cuts in self.cuts.values()), initial=0))
+
     @property
     def size(self) -> int:
-        return sum(4 * len(cuts) + 2 for cuts in self.cuts.values())
+        return self._ends[-1]
 
     def split(self, sums: Floats) -> list[Floats]:
         """(2, places) for each ranked class."""
-        ends = np.cumsum([4 * len(cuts) + 2 for cuts in self.cuts.values()])
-        return [part.reshape(2, -1) for part in np.split(sums, ends[:-1])]
+        return [sums[start:end].reshape(2, -1) for start, end in pairwise(self._ends)]
 
     def read(self, rows: Rows) -> list[Ints]:
-        scores, places = self.scores(rows), []
-        for label, cuts in self.cuts.items():
-            keys = _rank_keys(scores[:, label])
-            below = np.searchsorted(cuts, keys)
-            places.append(2 * below + (np.append(cuts, np.inf)[below] == keys))
-        return places
+        scores = self.scores(rows)
 
-    def add(self, reading: list[Ints], mass: Floats) -> Floats:
+        def places(label: int) -> Ints:
+            cuts, keys = self.cuts[label], _rank_keys(scores[:, label])
+            reached = bin_of(cuts, keys).astype(np.intp)
+            return 2 * reached - (cuts.take(reached - 1) == keys)
+
+        return side_by_side(places, self.cuts, len(rows))
+
+    def add(self, reading: list[Ints], mass: Floats, sums: Floats) -> None:
         totals = row_sums(mass)
-        return np.concatenate(
-            [
-                np.bincount(places, part, 2 * len(cuts) + 1)
-                for (label, cuts), places in zip(self.cuts.items(), reading, strict=True)
-                for part in (mass[:, label], totals)
-            ]
-        )
+        for label, places, (of_class, of_all) in zip(self.cuts, reading, self.split(sums), strict=True):
+            np.add.at(of_class, places, mass[:, label])
+            np.add.at(of_all, places, totals)
 
     def slopes(self, reading: list[Ints], gradient: Floats) -> Floats:
         slopes, of_any_label = np.zeros((self.classes, len(reading[0]))), np.zeros(len(reading[0]))
         for label, places, (of_class, of_all) in zip(self.cuts, reading, self.split(gradient), strict=True):
-            slopes[label] = of_class[places]
-            of_any_label += of_all[places]
-        return np.ascontiguousarray((slopes + of_any_label).T)
+            slopes[label] = of_class.take(places)
+            of_any_label += of_all.take(places)
+        slopes += of_any_label
+        return np.ascontiguousarray(slopes.T)
 
 
 def _rank_keys(scores: Floats) -> Floats:

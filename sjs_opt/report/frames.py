@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from sjs_opt.arrays import Floats, group_sums, normalised, ratio, row_sums
+from sjs_opt.arrays import Floats, group_sums, normalised, ratio, row_sums, scaled
 from sjs_opt.inference.answer import Answer, Estimates
 from sjs_opt.inference.assessment import residual_mass
 from sjs_opt.methods.selection.choice import Choice
@@ -14,6 +14,7 @@ from sjs_opt.report.findings import INDEXED, ROW
 from sjs_opt.rows.naming import Names, cell_text
 from sjs_opt.rows.tilt import corrected
 from sjs_opt.solvers import Likelihood, solve
+from sjs_opt.threads import side_by_side
 
 MOST_SHOWN_FEATURES = 6
 MOST_SHOWN_LEVELS = 24
@@ -30,7 +31,10 @@ def metric_table(estimates: Estimates) -> pd.DataFrame:
 
 def indexed_table(estimates: Estimates, table: str) -> pd.DataFrame:
     places = {name[1:]: place for place, name in _named(estimates) if isinstance(name, tuple) and name[0] == table}
-    return _rows(estimates, places.values(), pd.MultiIndex.from_tuples(places, names=INDEXED[table]))
+    # As `MultiIndex.from_tuples` would, in a third of the time.
+    parts = (np.array([key[level] for key in places], object) for level in (0, 1))
+    levels, codes = zip(*(np.unique(part, return_inverse=True) for part in parts), strict=True)
+    return _rows(estimates, places.values(), pd.MultiIndex(levels, codes, names=INDEXED[table], verify_integrity=False))
 
 
 def _named(estimates: Estimates) -> Iterable[tuple[int, Hashable]]:
@@ -38,7 +42,7 @@ def _named(estimates: Estimates) -> Iterable[tuple[int, Hashable]]:
 
 
 def _rows(estimates: Estimates, places: Iterable[int], index: pd.Index) -> pd.DataFrame:
-    return pd.DataFrame({column: getattr(estimates, column)[list(places)] for column in ROW}, index)
+    return pd.DataFrame({column: getattr(estimates, column)[list(places)] for column in ROW}, index, copy=False)
 
 
 def cell_table(answer: Answer) -> pd.DataFrame:
@@ -48,7 +52,7 @@ def cell_table(answer: Answer) -> pd.DataFrame:
     empty, blind = (in_cells.shares == 0)[:, None], in_cells.blind[:, None]
     half_width = special.ndtri((1 + answer.level) / 2) * np.sqrt(in_cells.variances)
     weighted = group_sums(
-        cells.source_cell, source.indicators * (source.counts * answer.adjustment.weights)[:, None], cells.size
+        cells.source_cell, scaled(source.indicators, source.counts * answer.adjustment.weights), cells.size
     )
     weights = ratio(weighted, cells.source_rows)
     weights[cells.unseen] = np.nan
@@ -91,7 +95,7 @@ def candidate_table(choice: Choice, names: Names) -> pd.DataFrame:
 
 def alternative_table(answer: Answer) -> pd.DataFrame:
     """What each simpler assumption would say: the source's own figures, the EM method, and calibrated averaging."""
-    judge, names, target_size = answer.judge, answer.names, answer.target.size
+    judge, names, target_size = answer.judge.only_metrics(), answer.names, answer.target.size
     source, target, scorecard = judge.source, answer.sides.target, judge.scorecard
     readings = scorecard.read(target)
     source_priors = source.shares @ source.posteriors
@@ -102,22 +106,18 @@ def alternative_table(answer: Answer) -> pd.DataFrame:
     ).rates
 
     def under(factors: Floats) -> Floats:
-        tally = scorecard.add(readings, corrected(target.posteriors, factors) * target.shares[:, None])
+        tally = scorecard.add(readings, scaled(corrected(target.posteriors, factors), target.shares))
         residuals = residual_mass(source, np.broadcast_to(factors, source.posteriors.shape))
-        return scorecard.evaluate(tally + scorecard.add(judge.readings, residuals), target_size)
+        return scorecard.evaluate(scorecard.add(judge.readings, residuals, start=tally), target_size)
 
-    rows = {
-        "no shift": judge.on_source,
-        "label shift": under(priors / source_priors),
-        "covariate shift": under(np.ones(source.classes)),
-    }
+    shifted = side_by_side(under, [priors / source_priors, np.ones(source.classes)], source.posteriors.size)
+    rows = dict(zip(("no shift", "label shift", "covariate shift"), (judge.on_source, *shifted), strict=True))
     quantities = [("prior", name) for name in names.classes] + [("metric", name) for name in scorecard.names]
     return pd.DataFrame(
         [
             (assumption, *quantity, value)
             for assumption, values in rows.items()
             for quantity, value in zip(quantities, values, strict=True)
-            if isinstance(quantity[1], str)
         ],
         columns=["assumption", "quantity", "name", "estimate"],
     )
@@ -147,13 +147,17 @@ def accuracy_table(answer: Answer, accuracy: float) -> pd.DataFrame:
 def distribution_table(answer: Answer) -> pd.DataFrame:
     """The target beside the source and the reweighted source: the chosen features, then those that fit worst."""
     sides, names, weights, best = answer.sides, answer.names, answer.adjustment.weights, answer.fit.cells.features
-    source, target = sides.source, sides.target
+    source, target, weighted = sides.source, sides.target, sides.source.shares * weights
 
     def shares(before: np.ndarray, after: np.ndarray, size: int) -> Floats:
-        columns = ((before, source.shares), (before, source.shares * weights), (after, target.shares))
+        before = before.astype(np.intp)
+        columns = ((before, source.shares), (before, weighted), (after, target.shares))
         return np.column_stack([group_sums(codes, mass, size) for codes, mass in columns])
 
-    margins = {j: shares(source.codes[:, j], target.codes[:, j], sides.widths[j]) for j in sides.features}
+    def margin(feature: int) -> Floats:
+        return shares(source.codes[:, feature], target.codes[:, feature], sides.widths[feature])
+
+    margins = dict(zip(sides.features, side_by_side(margin, sides.features, len(source) + len(target)), strict=True))
     misfit = {j: round(float(np.abs(table[:, 1] - table[:, 2]).sum()), 9) for j, table in margins.items()}
     others = sorted((j for j in sides.features if j not in best), key=misfit.__getitem__, reverse=True)
     rows = []

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sjs_opt.arrays import Bools, Floats, Ints, blocks, ratio
-from sjs_opt.threads import side_by_side
+from sjs_opt.arrays import Bools, Floats, Ints, blocks, entries, ratio
+from sjs_opt.threads import cached, side_by_side
 
 Keys = NDArray[np.uint64]
 
@@ -33,11 +32,11 @@ class Rows:
     def __len__(self) -> int:
         return len(self.counts)
 
-    @cached_property
+    @cached
     def total(self) -> float:
         return float(self.counts.sum())
 
-    @cached_property
+    @cached
     def shares(self) -> Floats:
         return self.counts / self.total
 
@@ -49,7 +48,7 @@ class Rows:
     def classes(self) -> int:
         return self.posteriors.shape[1]
 
-    @cached_property
+    @cached
     def indicators(self) -> Floats:
         """(rows, classes) one-hot labels; all zero where a label is missing."""
         assert self.labels is not None
@@ -57,7 +56,8 @@ class Rows:
 
     def at_label(self, values: Floats) -> Floats:
         """Each row's entry of `values` (rows, classes) at its own label."""
-        return values[np.arange(len(self)), self.labels]
+        assert self.labels is not None
+        return entries(values, self.labels)
 
     def effective_size(self, weights: Floats) -> float:
         """How many equally weighted rows these are worth under `weights`."""

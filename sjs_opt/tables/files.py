@@ -22,6 +22,7 @@ from sjs_opt.options import Options
 from sjs_opt.tables import numerals
 from sjs_opt.tables.grids import HEADER_WITHIN, as_table, find_header
 from sjs_opt.tables.table import Table
+from sjs_opt.threads import side_by_side
 
 DELIMITERS = ",;\t|"
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -49,7 +50,7 @@ def read_text(path: Path, name: str, options: Options, expected: set[str]) -> Ta
     header = [column[0].as_py() for column in rows.columns]
     grid = rows.slice(1).columns
     if options.decimal != ",":
-        grid = list(map(_measurements, grid))
+        grid = side_by_side(_measurements, grid, len(rows))
     return as_table(name, header, grid, partial(_line, lines[1:]), delimiter)
 
 

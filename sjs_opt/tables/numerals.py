@@ -8,6 +8,7 @@ from sjs_opt.arrays import Bools, Floats
 
 # Among numbers, these stand for a missing one.
 _GAP = r"(?i)^(|n\.?/?a\.?|nan|nat|<na>|null|none|nil|missing|\\n|[-–—?.]+|#[a-z/0]+[!?]?)$"
+_LETTER = "(?i)[a-dghj-mo-su-xz]"  # all but those of "e" and "infinity"
 _REWRITES = (("[−–]", "-"), (r" ?[$€£¥₹%] ?", ""), (r"^\(([\d., ]+)\)$", r"-\1"), (r"^([\d., ]+)-$", r"-\1"))
 
 
@@ -26,13 +27,13 @@ def parse(texts: pa.Array, decimal: str) -> Floats:
     numbers = np.full(len(texts), np.nan)
     fits = matches(texts, plain)
     numbers[fits] = _cast(texts.filter(fits), decimal)
-    if not fits.all():
-        rest = pc.utf8_normalize(texts.filter(~fits), "NFKC")
+    if not fits.all() and (others := ~fits & ~matches(texts, _LETTER)).any():
+        rest = pc.utf8_normalize(texts.filter(others), "NFKC")
         for pattern, replacement in _REWRITES:
             rest = pc.replace_substring_regex(rest, pattern, replacement)
         dressed = matches(rest, rf"{plain}|^[+-]?[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}({mark}\d*)?$")
         bare = pc.replace_substring_regex(rest.filter(dressed), group, "")
-        numbers[np.flatnonzero(~fits)[dressed]] = _cast(bare, decimal)
+        numbers[np.flatnonzero(others)[dressed]] = _cast(bare, decimal)
     return numbers
 
 

@@ -6,7 +6,6 @@ import numpy as np
 from scipy import special
 
 from sjs_opt.arrays import Floats, ratio
-from sjs_opt.inference.assessment import label_residuals
 from sjs_opt.inference.design import variance_of_sum
 from sjs_opt.inference.labels.sample import LabelSample
 from sjs_opt.inference.quantities import Scorecard
@@ -41,13 +40,12 @@ def observe(scorecard: Scorecard, sample: LabelSample, expected: Floats, target_
     at = sums if np.isfinite(scorecard.evaluate(sums, target_size)).all() else (sums + expected) / 2
     slopes = scorecard.influence(at, target_size, readings)
     size = sample.stands_for * np.sqrt(1 - sample.chances)
-    noise = variance_of_sum(
-        rows, size[:, None] * sample.smoother.held_out(label_residuals(rows, slopes, sample.posteriors))
-    )
+    residuals = scorecard.along(at, target_size, readings, rows.indicators - sample.posteriors)
+    noise = variance_of_sum(rows, size[:, None] * sample.smoother.held_out(residuals))
 
     least, most = _ends(slopes, len(rows), classes)
     stakes = (size**2 / rows.actual)[:, None] * (most - least) ** 2
-    room = (least + most - 2 * label_residuals(rows, slopes, None)) * (
+    room = (least + most - 2 * scorecard.along(at, target_size, readings, rows.indicators)) * (
         size * np.sqrt(1 - sample.chances) / rows.actual
     )[:, None]
     skew = ratio((stakes * room).sum(axis=0), stakes.sum(axis=0))
