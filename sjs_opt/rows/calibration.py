@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from sjs_opt.arrays import Floats, Ints, group_sums, normalised, ratio
 from sjs_opt.rows.columns import OneHot, batches, one_hot
 from sjs_opt.rows.levels import Levels
-from sjs_opt.rows.logistic import Logistic, Round
-from sjs_opt.rows.ridge import Design, Hierarchy
+from sjs_opt.rows.logistic import Logistic, Position, Round
+from sjs_opt.rows.matrix import Coded, Design
+from sjs_opt.rows.packing import Pack
+from sjs_opt.rows.ridge import Hierarchy
 
 # The curve from a score's logit to the calibrated logit is linear between these.
 KNOTS = np.array([-20, -7, -4.5, -3, -2, -1, 0, 1, 2, 3, 4.5, 7, 20])
@@ -38,32 +40,35 @@ def calibrate(
     codes: Ints, scores: Floats, indicators: Floats, counts: Floats, levels: Sequence[Levels], features: Sequence[int]
 ) -> tuple[Calibration, Floats]:
     """Returns the calibration, and the source's leave-one-out posteriors. Exact scores come back unchanged."""
-    logits, crossed = _score_logits(scores), _crossed(scores)
-    outcomes = indicators[:, -logits.shape[1] :]
+    logits, crossed = _score_logits(scores), np.ascontiguousarray(_crossed(scores).T)
+    outcomes, pieces = indicators[:, -logits.shape[1] :], sparse.csr_array(_curve_pieces())
 
-    def curve_model(model: int) -> Logistic:
-        basis = Design.build(len(logits), lambda rows: [_curve_basis(logits[rows, model])])
-        return Logistic(basis, logits[:, model], outcomes[:, model], counts)
+    def regression(model: int, others: tuple[Pack, ...], table: sparse.csr_array, dense: Floats) -> Logistic:
+        before = np.ascontiguousarray(logits[:, model])
+        stretch = Pack((), len(KNOTS) - 1, (before >= KNOTS[1:-1, None]).sum(axis=0, dtype=np.int16))
+        coded = Coded((stretch, replace(stretch, scale=before), *others), table, len(before))
+        return Logistic(Design(coded, dense), before, np.ascontiguousarray(outcomes[:, model]), counts)
 
-    starts = [_fit_curve(curve_model(model)) for model in range(logits.shape[1])]
-    fitted = np.column_stack([curve_model(model).fitted(start.point) for model, start in enumerate(starts)])
+    models = range(logits.shape[1])
+    starts = [_fit_curve(regression(model, (), pieces, crossed[:0])) for model in models]
+    fitted = np.array([start.position.fitted for start in starts]).T
     design = one_hot(levels, _useful_features(codes, outcomes, fitted, counts, levels, features))
 
-    curve_width, shared_width = len(KNOTS) + 1, crossed.shape[1] + design.width
-    groups = np.concatenate([[-1, -1], np.zeros(len(KNOTS) - 1), np.ones(crossed.shape[1]), design.owner + 2])
+    coded, padding = design.matrix(codes), (0, design.width + len(crossed))
+    table = sparse.block_diag([pieces, coded.table], format="csr")
+    groups = np.concatenate([[-1, -1], np.zeros(len(KNOTS) - 1), design.owner + 2, np.ones(len(crossed))])
     hierarchy = Hierarchy(groups.astype(np.intp), np.array([0, 1] + [2] * len(design.features)), tail=4.0)
-    coefficients, held_out = [], []
-    for model, start in enumerate(starts):
-        curve = curve_model(model)
-        full = replace(curve, design=curve.design.beside(lambda rows: [crossed[rows], design.matrix(codes[rows])]))
-        variances = np.pad(start.variances, (0, shared_width), constant_values=0.02)
-        fit = _fit_all(full, np.pad(start.point, (0, shared_width)), variances, hierarchy)
-        coefficients.append(fit.point)
-        held_out.append(full.held_out_logits(fit))
-    table = np.column_stack(coefficients)
-    curves = (_curve_basis(KNOTS) @ table[:curve_width]).T + KNOTS
-    across, effects = np.split(table[curve_width:], [crossed.shape[1]])
-    return Calibration(curves, across, design, effects), _to_posteriors(np.column_stack(held_out))
+
+    def fit_model(model: int) -> tuple[Floats, Floats]:
+        full, start = regression(model, coded.packs, table, crossed), starts[model]
+        position = replace(start.position, point=np.pad(start.position.point, padding))
+        fit = _fit_all(full, position, np.pad(start.variances, padding, constant_values=0.02), hierarchy)
+        return fit.position.point, full.held_out_logits(fit)
+
+    points, held_out = (np.array(parts).T for parts in zip(*map(fit_model, models), strict=True))
+    of_curves, effects, across = np.split(points, [len(KNOTS) + 1, len(KNOTS) + 1 + design.width])
+    curves = (_curve_basis(KNOTS) @ of_curves).T + KNOTS
+    return Calibration(curves, across, design, effects), _to_posteriors(np.ascontiguousarray(held_out))
 
 
 def stand_in_scores(predictions: Ints | None, rows: int, classes: int) -> Floats:
@@ -78,19 +83,20 @@ def _fit_curve(model: Logistic) -> Round:
     variances = np.concatenate([[25.0, 1.0], np.full(len(KNOTS) - 1, 0.02)])
     point = np.zeros(len(variances))
     point[:2] = special.logit(np.average(model.outcomes, weights=model.counts).clip(1e-6, 1 - 1e-6)), -1
+    position = model.at(point)
     for _ in range(30):
-        fit = model.improve(point, variances)
-        step, point = fit.point - point, fit.point
+        fit = model.improve(position, variances)
+        step, position = fit.position.point - position.point, fit.position
         if step @ fit.information @ step < 2e-6:
             break
     return fit
 
 
-def _fit_all(model: Logistic, point: Floats, variances: Floats, hierarchy: Hierarchy) -> Round:
+def _fit_all(model: Logistic, position: Position, variances: Floats, hierarchy: Hierarchy) -> Round:
     for _ in range(8):
-        fit = model.improve(point, variances, 4, hierarchy)
-        moved = np.average(np.abs(model.fitted(fit.point) - model.fitted(point)), weights=model.counts)
-        point, variances = fit.point, fit.variances
+        fit = model.improve(position, variances, 4, hierarchy)
+        moved = np.average(np.abs(fit.position.fitted - position.fitted), weights=model.counts)
+        position, variances = fit.position, fit.variances
         # Once the fit hardly moves, the information is still right and another round is wasted.
         if moved < 0.02:
             break
@@ -112,6 +118,13 @@ def _curve_basis(logits: Floats) -> Floats:
     """Intercept, slope, and a change of slope for each stretch between knots."""
     ramps = np.clip(logits[:, None], KNOTS[:-1], KNOTS[1:]) - np.clip(0, KNOTS[:-1], KNOTS[1:])
     return np.column_stack([np.ones(len(logits)), logits, ramps])
+
+
+def _curve_pieces() -> Floats:
+    """The basis is a straight line in each stretch: first each line's value at zero, then each line's slope."""
+    basis = _curve_basis(KNOTS)
+    slopes = np.diff(basis, axis=0) / np.diff(KNOTS)[:, None]
+    return np.vstack([basis[:-1] - slopes * KNOTS[:-1, None], slopes])
 
 
 def _to_posteriors(logits: Floats) -> Floats:

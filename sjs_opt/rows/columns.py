@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.rows.levels import Levels
+from sjs_opt.rows.matrix import Coded
 
 # Joint models hold dense matrices of this order, so their cost must not grow with the table's width.
 MOST_COLUMNS = 320
@@ -26,12 +26,14 @@ class OneHot:
     def width(self) -> int:
         return len(self.owner)
 
-    def matrix(self, codes: Ints) -> sparse.csr_array:
-        columns = np.empty((len(codes), len(self.features)), dtype=np.int32)
-        for place, feature in enumerate(self.features):
-            columns[:, place] = self.column_of[place][codes[:, feature]]
-        starts = np.arange(len(codes) + 1, dtype=np.int32) * len(self.features)
-        return sparse.csr_array((np.ones(columns.size), columns.ravel(), starts), shape=(len(codes), self.width))
+    def matrix(self, codes: Ints, further: Sequence[Ints] = ()) -> Coded:
+        """`further` holds other codes, whose indicators follow."""
+        columns = [
+            (column_of - column_of.min()).astype(np.int16).take(codes[:, feature])
+            for feature, column_of in zip(self.features, self.column_of, strict=True)
+        ]
+        widths = [*np.bincount(self.owner), *(column.max() + 1 for column in further)]
+        return Coded.indicators([*columns, *further], widths, len(codes))
 
     def apply(self, codes: Ints, coefficients: Floats) -> Floats:
         """matrix(codes) @ coefficients, without the matrix."""
@@ -45,9 +47,9 @@ def one_hot(levels: Sequence[Levels], features: Sequence[int]) -> OneHot:
     column_of: list[Ints] = []
     owner: list[int] = []
     for place, feature in enumerate(features):
-        own = _own_columns(levels[feature])
-        column_of.append(own + len(owner))
-        owner.extend([place] * (int(own.max()) + 1))
+        columns = _columns_of(levels[feature])
+        column_of.append(columns + len(owner))
+        owner.extend([place] * (int(columns.max()) + 1))
     return OneHot(tuple(features), tuple(column_of), np.array(owner, dtype=np.intp))
 
 
@@ -65,16 +67,7 @@ def batches(levels: Sequence[Levels], features: Sequence[int]) -> list[list[int]
     return runs
 
 
-def spread_by_cell(values: Floats, cell: Ints, cells: int) -> sparse.csr_array:
-    """(rows, cells * width): each row's `values` in the columns of its own cell."""
-    rows, width = values.shape
-    columns = (cell[:, None] * width + np.arange(width)).ravel().astype(np.int32)
-    return sparse.csr_array(
-        (values.ravel(), columns, np.arange(rows + 1, dtype=np.int32) * width), (rows, cells * width)
-    )
-
-
-def _own_columns(levels: Levels) -> Ints:
+def _columns_of(levels: Levels) -> Ints:
     if levels.size <= MOST_COLUMNS_PER_FEATURE:
         return np.arange(levels.size + 1)
     if levels.ranks is not None:

@@ -3,17 +3,29 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from sjs_opt.arrays import Floats
-from sjs_opt.rows.ridge import Design, Hierarchy, ascend, learn_variances, posterior
+from sjs_opt.rows.matrix import Design
+from sjs_opt.rows.ridge import Hierarchy, learn_variances, posterior
+
+LEAST_LOGIT = -700.0  # below it, the odds against overflow
+
+
+@dataclass(frozen=True)
+class Position:
+    """Coefficients, and what they make of the rows."""
+
+    point: Floats
+    logits: Floats
+    fitted: Floats
+    likelihood: float  # its log
 
 
 @dataclass(frozen=True)
 class Round:
-    """Where a fit stands. Near `point`, the log-likelihood is score·a - a·information·a / 2."""
+    """Where a fit stands. Near it, the log-likelihood is score·a - a·information·a / 2."""
 
-    point: Floats
+    position: Position
     variances: Floats  # the prior's
     score: Floats
     information: Floats
@@ -27,40 +39,49 @@ class Logistic:
     outcomes: Floats
     counts: Floats
 
-    def logits(self, point: Floats) -> Floats:
-        return self.offset + self.design.times(point)
-
-    def fitted(self, point: Floats) -> Floats:
-        return special.expit(self.logits(point))
+    def at(self, point: Floats) -> Position:
+        logits = self.offset + self.design.times(point)
+        # By NumPy's exp and log1p, which are many times faster than SciPy's expit and log_expit.
+        bounded = np.maximum(logits, LEAST_LOGIT)
+        against = np.exp(-bounded)
+        loss = np.log1p(against) + (1 - self.outcomes) * bounded
+        return Position(point, logits, 1 / (1 + against), -float(self.counts @ loss))
 
     def improve(
-        self, point: Floats, variances: Floats, steps: int = 1, hierarchy: Hierarchy | None = None, updates: int = 8
+        self, start: Position, variances: Floats, steps: int = 1, hierarchy: Hierarchy | None = None, updates: int = 8
     ) -> Round:
         """Take the curvature once, update the variances of `hierarchy`, and climb `steps` times."""
-        fitted = self.fitted(point)
-        information, slope = self.design.gram(self.counts * fitted * (1 - fitted)), self._slope(fitted)
-        score = slope + information @ point
+        information, slope = self.design.gram(self.counts * start.fitted * (1 - start.fitted)), self._slope(start)
+        score = slope + information @ start.point
         if hierarchy:
             variances = learn_variances(score, information, variances, hierarchy, updates)
-        covariance = posterior(information, variances)
-
-        def objective(trial: Floats) -> float:
-            likelihood = self.counts @ special.log_expit((2 * self.outcomes - 1) * self.logits(trial))
-            return float(likelihood - trial**2 @ (0.5 / variances))
-
+        covariance, position = posterior(information, variances), start
         for step in range(steps):
-            slope = self._slope(self.fitted(point)) if step else slope
-            point, gain = ascend(objective, point, covariance @ (slope - point / variances))
+            slope = self._slope(position) if step else slope
+            position, gain = self._ascend(position, covariance @ (slope - position.point / variances), variances)
             if gain < 1e-3:
                 break
-        return Round(point, variances, score, information, covariance)
+        return Round(position, variances, score, information, covariance)
 
     def held_out_logits(self, fit: Round) -> Floats:
         """One Newton step away from each row's own outcome."""
-        reach, fitted = self.design.quadratic_forms(fit.covariance), self.fitted(fit.point)
+        reach, fitted = self.design.quadratic_forms(fit.covariance), fit.position.fitted
         leverage = np.minimum(reach * fitted * (1 - fitted), 0.8)
         # One step overshoots for a row that alone decides a coefficient.
-        return self.logits(fit.point) - np.clip(reach * (self.outcomes - fitted) / (1 - leverage), -3, 3)
+        return fit.position.logits - np.clip(reach * (self.outcomes - fitted) / (1 - leverage), -3, 3)
 
-    def _slope(self, fitted: Floats) -> Floats:
-        return self.design.column_sums(self.counts * (self.outcomes - fitted))
+    def _slope(self, position: Position) -> Floats:
+        return self.design.column_sums(self.counts * (self.outcomes - position.fitted))
+
+    def _ascend(self, start: Position, step: Floats, variances: Floats) -> tuple[Position, float]:
+        """Halve `step` until it does not lower the log posterior. Returns the new position and the gain."""
+
+        def objective(position: Position) -> float:
+            return position.likelihood - position.point**2 @ (0.5 / variances)
+
+        for _ in range(30):
+            trial = self.at(start.point + step)
+            if (gain := objective(trial) - objective(start)) >= -1e-11 * abs(objective(start)):
+                return trial, gain
+            step = step / 2
+        return start, 0.0

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sjs_opt.arrays import Floats
+from sjs_opt.arrays import Floats, Ints, ratio
 from sjs_opt.rows.cells import Cells, FeatureSet, cut
 from sjs_opt.rows.columns import one_hot
 from sjs_opt.rows.encoder import Encoder
+from sjs_opt.rows.matrix import Coded
 from sjs_opt.rows.reading import Reading, learn_reading
-from sjs_opt.rows.ridge import Design
 from sjs_opt.rows.rows import Rows
 from sjs_opt.tables import Records
 
@@ -63,16 +63,19 @@ class Sides:
         """The numeric ones with enough levels to show a trend."""
         return [feature for feature in features if self.levels[feature].ranks is not None and self.widths[feature] > 3]
 
-    def drift_columns(self, features: Sequence[int]) -> Design:
-        """For both tables' rows: an indicator of each level, then each ordered feature's standardised rank."""
+    def drift_columns(self, features: Sequence[int], further: Sequence[Ints] = ()) -> tuple[Coded, int]:
+        """For both tables' rows: an indicator of each level, then each ordered feature's standardised rank.
+
+        Indicators of the `further` codes follow. Returns also the number of columns before those.
+        """
         levels, ordered = one_hot(self.levels, features), self.ordered(features)
-
-        def parts(rows: slice) -> list:
-            codes = self.codes[rows]
-            ranks = [np.asarray(self.levels[feature].ranks)[codes[:, feature]] for feature in ordered]
-            return [levels.matrix(codes), np.array(ranks).reshape(len(ordered), len(codes)).T]
-
-        return Design.build(len(self.codes), parts)
+        indicators = levels.matrix(self.codes, further)
+        ranks = np.zeros((indicators.width, len(ordered)))
+        for place, feature in enumerate(ordered):
+            columns, of_levels = levels.column_of[features.index(feature)], np.asarray(self.levels[feature].ranks)
+            ranks[:, place] = ratio(*(np.bincount(columns, part, len(ranks)) for part in (of_levels, None)))
+        before, after = np.hsplit(np.eye(len(ranks)), [levels.width])
+        return indicators.mapped(np.hstack([before, ranks, after])), levels.width + len(ordered)
 
     def cells(self, features: FeatureSet) -> Cells:
         return self.once(("cells", features), lambda: cut(self.source, self.levels, features, self.min_rows))

@@ -38,12 +38,12 @@ class Likeness:
             placing[columns, columns] = weight * (0.5 if ordered else 1.0)
             if ordered:
                 placing[columns, levels.width + place] = 0.8 * weight * np.asarray(sides.levels[feature].ranks)
-        level_axes = placing @ _axes(levels.matrix(sample.codes) @ placing, sample.shares)
+        level_axes = placing @ _axes(levels.apply(sample.codes, placing), sample.shares)
         likeness = Likeness(corrector, _axes(_outputs(sample, corrector), sample.shares), levels, level_axes)
         return Likeness(corrector, likeness.score_axes, levels, level_axes, sample.shares @ likeness(sample))
 
     def __call__(self, rows: Rows) -> Floats:
-        parts = [_outputs(rows, self.corrector) @ self.score_axes, self.levels.matrix(rows.codes) @ self.level_axes]
+        parts = [_outputs(rows, self.corrector) @ self.score_axes, self.levels.apply(rows.codes, self.level_axes)]
         return np.hstack(parts) - self.centre
 
 

@@ -6,7 +6,6 @@ independent and heavy-tailed, so they explain such a pattern badly, and b takes 
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from sjs_opt.arrays import Floats, row_sums
 from sjs_opt.methods.auto.margins import margins_of
 from sjs_opt.rows.columns import batches, one_hot
 from sjs_opt.rows.logistic import Logistic
+from sjs_opt.rows.matrix import Design
 from sjs_opt.rows.ridge import Hierarchy, posterior
 from sjs_opt.rows.sides import Sides
 
@@ -33,8 +33,7 @@ def fit_drift(sides: Sides) -> Drift:
     source, target = sides.source, sides.target
     features = batches(sides.levels, margins_of(sides).most_moved())[0]
     levels, ordered = one_hot(sides.levels, features), sides.ordered(features)
-    columns = sides.drift_columns(features)
-    width = columns.width
+    columns, width = sides.drift_columns(features)
     rest, labels = slice(width + 1), slice(width + 1, None)  # the intercept comes between
 
     # A numeric feature's trend is of one family with the categories; what its bins add to the trend is of another.
@@ -52,19 +51,15 @@ def fit_drift(sides: Sides) -> Drift:
         by_labels = row_sums(tilted)
         tilted /= by_labels[:, None]
         offset = sizes + np.log(by_labels) - tilted @ point[labels]
-        model = Logistic(columns.beside(partial(_intercept_and, tilted)), offset, in_target, counts)
-        fit = model.improve(point, variances, 2, hierarchy if number else None, updates=4)
-        point, variances = fit.point, fit.variances
+        model = Logistic(Design(columns, np.vstack([np.ones(len(tilted)), tilted.T])), offset, in_target, counts)
+        fit = model.improve(model.at(point), variances, 2, hierarchy if number else None, updates=4)
+        point, variances = fit.position.point, fit.variances
 
     drift, shares = columns.times(point[:width]), counts / counts.sum()
     carried = fit.information[labels, rest] @ posterior(fit.information[rest, rest], variances[rest])
     return Drift(
-        log_ratio=model.logits(point) - sizes,
+        log_ratio=fit.position.logits - sizes,
         size=float(np.sqrt(shares @ (drift - shares @ drift) ** 2)),
         score=fit.score[labels] - carried @ fit.score[rest],
         information=fit.information[labels, labels] - carried @ fit.information[rest, labels],
     )
-
-
-def _intercept_and(columns: Floats, rows: slice) -> list[Floats]:
-    return [np.ones((len(columns[rows]), 1)), columns[rows]]

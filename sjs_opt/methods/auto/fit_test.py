@@ -1,20 +1,19 @@
 """Does a set of features explain the target? Compare it with the reweighted source on everything else."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
-from sjs_opt.arrays import Floats, group_products, group_sums, row_sums
+from sjs_opt.arrays import Floats, Ints, group_products, group_sums, row_sums
 from sjs_opt.methods.auto.margins import guessed_from_features
 from sjs_opt.methods.auto.moments import integrate
 from sjs_opt.methods.auto.pilot import pilot_of
 from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.rows.cells import FeatureSet
-from sjs_opt.rows.columns import batches, spread_by_cell
+from sjs_opt.rows.columns import batches
+from sjs_opt.rows.matrix import Design
 from sjs_opt.rows.sides import Sides
 
 DRIFT_FEATURES = 25  # in a wider table, the same drift is shared among more features
@@ -22,7 +21,7 @@ SCORE_BINS = 5
 MOST_SCORED_CLASSES = 4
 # A direction with less information than this has too few rows for a chi-squared law, or is absorbed by the cells.
 LEAST_INFORMATION = 0.3
-CELLS_AT_ONCE = 500
+CELLS_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
@@ -80,21 +79,19 @@ def _check_fit(sides: Sides, features: FeatureSet) -> FitTest:
 
     variances = np.square(TUNING.drift_sizes)[:, None] * min(1, DRIFT_FEATURES / max(len(sides.features), 1))
     statistics, evidence = [], np.zeros(len(variances))
-    score_columns, smooth = _score_columns(sides)
+    bins, smooth = sides.once("score columns", partial(_score_columns, sides))
     for batch in batches(sides.levels, [feature for feature in sides.features if feature not in features]):
-        design = sides.drift_columns(batch)
-        width = design.width
-        if not statistics:
-            design = design.beside(score_columns)
+        columns, width = sides.drift_columns(batch, () if statistics else bins)
+        design = Design(columns, smooth[:0] if statistics else smooth)
         residual, scatter = design.column_sums(score), design.gram(root**2)
         # The cells' own weights are integrated out.
         information = scatter.copy()
-        cross: sparse.csr_array = sum(
-            spread_by_cell(shared[rows], pilot.cell[rows], size).T.tocsr() @ block for rows, block in design.blocks
-        )
         for start in range(0, size, CELLS_AT_ONCE):
             some = slice(start, start + CELLS_AT_ONCE)
-            part = cross[start * rank : some.stop * rank].toarray()
+            count = min(CELLS_AT_ONCE, size - start)
+            # The other cells' rows go to a group at each end.
+            part = design.sums_by(np.clip(pilot.cell - start + 1, 0, count + 1), shared, count + 2)[1:-1]
+            part = part.reshape(count * rank, -1)
             residual -= part.T @ (free * cells.score[some]).ravel()
             damped = free * cells.damping[some] @ part.reshape(-1, rank, part.shape[1])
             information -= part.T @ damped.reshape(part.shape)
@@ -105,7 +102,7 @@ def _check_fit(sides: Sides, features: FeatureSet) -> FitTest:
             )
             beyond = np.vstack([-slopes, np.eye(slopes.shape[1])])
             of_scores = _chi_squared(*_directions(residual @ beyond, beyond.T @ information @ beyond))
-            binned = slice(design.width - smooth)
+            binned = slice(columns.width)
             beside_scores = _chi_squared(*_directions(residual, information)) - of_scores
             residual, information = residual[binned], information[binned, binned]
         values, squares = _directions(residual, information)
@@ -133,8 +130,8 @@ def _p_value(statistic: Floats) -> float:
     return float(special.chdtrc(statistic[1], max(statistic[0], 0))) if statistic[1] else 1.0
 
 
-def _score_columns(sides: Sides) -> tuple[Callable[[slice], list[Any]], int]:
-    """For the commonest classes: bins of the posterior, then so many smooth columns."""
+def _score_columns(sides: Sides) -> tuple[list[Ints], Floats]:
+    """For the commonest classes: bins of the posterior, and smooth columns (columns, rows)."""
     source = sides.source
     priors = (source.shares @ source.posteriors).round(9)
     least = np.sort(priors)[-MOST_SCORED_CLASSES - 1] if source.classes > MOST_SCORED_CLASSES else -1
@@ -145,12 +142,6 @@ def _score_columns(sides: Sides) -> tuple[Callable[[slice], list[Any]], int]:
         bins.append(np.searchsorted(edges, column))
     smooth = np.hstack([posteriors, special.logit(posteriors.clip(0.01, 0.99)) / 5])  # about as wide as an indicator
     # Scores that belong to other rows or classes keep their distribution, but no longer go with the features.
-    guesses = sides.once("guesses", lambda: guessed_from_features(sides, posteriors))
+    guesses = guessed_from_features(sides, posteriors)
     together = row_sums((posteriors - source.shares @ posteriors[: len(source)]) * guesses)
-    smooth = np.column_stack([smooth, together])
-
-    def columns(rows: slice) -> list[Any]:
-        ones = np.ones((len(smooth[rows]), 1))
-        return [*(spread_by_cell(ones, column[rows], SCORE_BINS) for column in bins), smooth[rows]]
-
-    return columns, smooth.shape[1]
+    return bins, np.array([*smooth.T, together])

@@ -12,6 +12,8 @@ import numpy as np
 from sjs_opt.arrays import Floats, Ints, group_products, group_sums, row_sums, times
 from sjs_opt.rows.rows import Rows
 
+ENTRIES_AT_ONCE = 30_000
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -20,10 +22,13 @@ class Sizes:
 
     def instruments(self, posteriors: Floats, weights: Floats) -> Floats:
         """(rows, classes), for weights (rows, classes)."""
-        return posteriors / self.variance(posteriors, weights)[:, None]
+        return posteriors / self.moments(posteriors, weights)[1][:, None]
 
-    def variance(self, posteriors: Floats, weights: Floats) -> Floats:
-        return row_sums(posteriors * weights * (1 / self.target + weights / self.source))
+    def moments(self, posteriors: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """Each row's expected weight, and its local variance v."""
+        weighted = posteriors * weights
+        expected = row_sums(weighted)
+        return expected, expected / self.target + row_sums(weighted * weights) / self.source
 
 
 @dataclass(frozen=True)
@@ -42,28 +47,39 @@ class Comparison:
         return self.scores * self.weights, self.roots * self.weights
 
 
-def source_scores(source: Rows, weights: Floats, sizes: Sizes) -> Floats:
-    """The weighted source's side. The part of a weight that depends on the row's label meets held-out posteriors."""
-    assert source.held_out is not None
-    expected = row_sums(source.posteriors * weights)
-    surprise = source.at_label(weights) - expected
-    fitted, held_out = sizes.instruments(source.posteriors, weights), sizes.instruments(source.held_out, weights)
-    return fitted * (source.shares * expected)[:, None] + held_out * (source.shares * surprise)[:, None]
-
-
 def compare(source: Rows, target: Rows, weights: Floats, sizes: Sizes, skip: Ints | None = None) -> Comparison:
     """`weights` covers the source's rows, then the target's. Rows in `skip` count for nothing."""
-    on_source, on_target = weights[: len(source)], weights[len(source) :]
-    target_side = sizes.instruments(target.posteriors, on_target) * target.shares[:, None]
-    scores = np.concatenate([-source_scores(source, on_source, sizes), target_side])
-    # Both tables estimate the source's law together, so a cell that one of them lacks still has a variance.
-    posteriors = np.concatenate([source.posteriors, target.posteriors])
-    counts = np.concatenate([source.counts, target.shares * sizes.target])
-    pooled = counts / (sizes.source + sizes.target * row_sums(posteriors * weights))
-    roots = posteriors * np.sqrt(pooled / sizes.variance(posteriors, weights))[:, None]
+    # Stored class by class and taken in blocks, which is several times quicker for a few classes.
+    weights = np.asfortranarray(weights)
+    scores, roots = np.empty_like(weights), np.empty_like(weights)
+    for side, start, size in ((source, 0, sizes.source), (target, len(source), sizes.target)):
+        for first in range(0, len(side), step := ENTRIES_AT_ONCE // side.classes + 1):
+            shares = side.shares[rows := slice(first, first + step)]
+            place, posteriors = (
+                slice(start + first, start + first + len(shares)),
+                np.asfortranarray(side.posteriors[rows]),
+            )
+            expected, variance = sizes.moments(posteriors, weights[place])
+            scores[place] = posteriors * (shares / variance)[:, None]
+            if not start:
+                scores[place] *= -expected[:, None]
+                scores[place] -= _label_scores(source, rows, weights[place], expected, sizes)
+            # Both tables estimate the source's law together, so a cell that one of them lacks still has a variance.
+            pooled = shares * size / (sizes.source + sizes.target * expected)
+            roots[place] = posteriors * np.sqrt(pooled / variance)[:, None]
     if skip is not None:
         scores[skip] = roots[skip] = 0
     return Comparison(scores, roots, weights)
+
+
+def _label_scores(source: Rows, rows: slice, weights: Floats, expected: Floats, sizes: Sizes) -> Floats:
+    """The part of a weight that depends on the row's label meets held-out posteriors."""
+    assert source.held_out is not None
+    assert source.labels is not None
+    surprise = weights[np.arange(len(weights)), source.labels[rows]] - expected
+    return (
+        sizes.instruments(np.asfortranarray(source.held_out[rows]), weights) * (source.shares[rows] * surprise)[:, None]
+    )
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def fit_pilot(source: Rows, target: Rows, cells: Cells, common: Floats, rounds: 
 
     scales = scales_at(common)
     weights = np.outer(scales.mix, scales.common)
-    comparison = compare(source, target, weights[cell], sizes, unseen)
+    comparison = compare(source, target, _by_row(weights, cell), sizes, unseen)
     for _ in range(rounds):
         score, information = comparison.by_cell(cell, cells.size)
         (fitted,) = weigh(
@@ -66,7 +66,7 @@ def fit_pilot(source: Rows, target: Rows, cells: Cells, common: Floats, rounds: 
         # The label shift is what is left once each cell's growth is taken out.
         grown = ratio(row_sums(source_shares * weights), row_sums(source_shares * scales.common))
         scales = scales_at(ratio((source_shares * weights).sum(axis=0), grown @ source_shares, 1.0))
-        comparison = compare(source, target, weights[cell], sizes, unseen)
+        comparison = compare(source, target, _by_row(weights, cell), sizes, unseen)
     return Pilot(cells, cell, weights, scales, comparison)
 
 
@@ -80,8 +80,13 @@ def refitted(source: Rows, target: Rows, pilot: Pilot) -> Pilot:
     mean = np.add.reduce([point.probability * point.weights for point in hypotheses])
     weights = _kept_positive(mean, pilot.weights, pilot.scales)
     unseen = np.flatnonzero(pilot.cell == pilot.cells.unseen)
-    comparison = compare(source, target, weights[pilot.cell], Sizes(source.total, target.total), unseen)
+    comparison = compare(source, target, _by_row(weights, pilot.cell), Sizes(source.total, target.total), unseen)
     return replace(pilot, weights=weights, comparison=comparison)
+
+
+def _by_row(weights: Floats, cell: Ints) -> Floats:
+    """weights[cell], stored class by class."""
+    return weights.T.take(cell, axis=1).T
 
 
 def _kept_positive(weights: Floats, before: Floats, scales: Scales) -> Floats:

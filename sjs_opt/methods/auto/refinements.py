@@ -1,31 +1,46 @@
 """The evidence that further features shifted, given some that did: a score test turned into a Bayes factor."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
-from sjs_opt.arrays import Floats, Ints, group_sums, times
+from sjs_opt.arrays import Floats, Ints
+from sjs_opt.methods.auto.children import Children, Terms, children_of
 from sjs_opt.methods.auto.hierarchy import share_keeping
-from sjs_opt.methods.auto.moments import integrate
 from sjs_opt.methods.auto.pilot import pilot_of
 from sjs_opt.methods.auto.tuning import TUNING
-from sjs_opt.rows.cells import FeatureSet, renumber
+from sjs_opt.rows.cells import FeatureSet
 from sjs_opt.rows.sides import Sides
 
 # With more classes, only the directions in which the posteriors vary most are tested.
 MOST_DIRECTIONS = 10
-ENTRIES_AT_ONCE = 500_000
+ENTRIES_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True)
-class _Children:
-    """The cells, with rows, of one refinement."""
+class _Quadratic:
+    """Log-likelihoods evidence + score·a - a·information·a / 2. Cells come last, where NumPy is quick."""
 
-    parent: Ints
-    sums: Floats
-    ranks: Floats | None  # of their levels, where one numeric feature was added
+    score: Floats  # (rank, effects, cells)
+    information: Floats  # (rank, rank, effects, cells)
+    evidence: Floats  # (effects, cells)
+
+    def absorbing(self, directions: Floats) -> "_Quadratic":
+        """With a standard normal effect along each of `directions` (number, rank, effects, cells) integrated out."""
+        score, information, evidence = self.score, self.information, self.evidence
+        for direction in directions:
+            pull = np.einsum("ij...,j...->i...", information, direction)
+            spread = np.maximum(1 + np.einsum("i...,i...->...", pull, direction), 1)
+            along, damped = np.einsum("i...,i...->...", score, direction), pull / spread
+            evidence = evidence + (along**2 / spread - np.log(spread)) / 2
+            score, information = score - damped * along, information - damped[:, None] * pull
+        return _Quadratic(score, information, evidence)
+
+    def summed(self, starts: Ints) -> "_Quadratic":
+        return _Quadratic(
+            *(np.add.reduceat(part, starts, -1) for part in (self.score, self.information, self.evidence))
+        )
 
 
 class Refinements:
@@ -33,95 +48,86 @@ class Refinements:
 
     def __init__(self, sides: Sides, features: FeatureSet) -> None:
         pilot = pilot_of(sides, features)
-        self.sides, self.cell, self.parents = sides, pilot.cell, pilot.cells.size
         scores, roots = pilot.comparison.relative()
         basis = _directions(roots, sides.changes)
-        scores, roots = scores @ basis, roots @ basis
-        self.rank = basis.shape[1]
+        self.sides, self.rank, self.together = sides, basis.shape[1], basis.sum(axis=0)
         self.upper = np.triu_indices(self.rank)
-        self.terms = np.hstack([scores, roots[:, self.upper[0]] * roots[:, self.upper[1]]])
-        self.together = basis.sum(axis=0)
-        together = np.outer(self.together, self.together)
-        self.shapes = [together] if self.rank == 1 else [together, np.eye(self.rank)]
-        self.parent_effect = TUNING.free_size**2 * self.shapes[-1]
-        self.parent_sums = self._unpack(group_sums(self.cell, self.terms, self.parents))
-        self.baseline = integrate(*self.parent_sums, self.parent_effect).log_evidence.sum()
+        values, roots = np.empty((self.rank + len(self.upper[0]), len(roots))), basis.T @ roots.T
+        np.matmul(basis.T, scores.T, out=values[: self.rank])
+        for product, first, second in zip(values[self.rank :], *self.upper, strict=True):
+            np.multiply(roots[first], roots[second], out=product)
+        self.terms = Terms(pilot.cell, pilot.cells.size, sides.codes.T, values, self.rank)
+        self.shapes = [self.together.reshape(1, -1, 1, 1), np.eye(self.rank)[:, :, None, None]][: self.rank]
+        self.parent_effect = TUNING.free_size * self.shapes[-1]
+        self.baseline = self._unpack(self.terms.by_parent()).absorbing(self.parent_effect).evidence.sum()
 
     def log_bayes_factors(self, additions: Sequence[FeatureSet]) -> list[float]:
         """For each set of added features, against adding none."""
-        factors: list[float] = []
-        pending: list[_Children] = []
-        entries = 0
-        for number, added in enumerate(additions):
-            pending.append(self._children(added))
-            entries += (len(pending[-1].parent) + 4 * self.parents) * self.rank**2
-            if entries > ENTRIES_AT_ONCE or number == len(additions) - 1:
-                evidence = self._free_effects(pending)
-                if ordered := [place for place, children in enumerate(pending) if children.ranks is not None]:
-                    trends = self._trends([pending[place] for place in ordered])
-                    evidence[ordered] = np.logaddexp(evidence[ordered], trends) - np.log(2)
-                factors.extend(special.logsumexp(evidence, axis=1) - np.log(evidence.shape[1]) - self.baseline)
-                pending, entries = [], 0
-        return factors
+        factors: dict[FeatureSet, float] = {}
+        for batch in self._batches(additions):
+            evidence = self._free_effects(batch)
+            if ordered := [place for place, children in enumerate(batch) if children.ranks is not None]:
+                trends = self._trends([batch[place] for place in ordered])
+                evidence[:, ordered] = np.logaddexp(evidence[:, ordered], trends) - np.log(2)
+            mean = np.logaddexp.reduce(evidence) - np.log(len(evidence))
+            factors.update(zip((children.added for children in batch), mean - self.baseline, strict=True))
+        return [factors[added] for added in additions]
 
-    def _children(self, added: FeatureSet) -> _Children:
-        child, parent = self.cell, np.arange(self.parents)
-        for feature in added:
-            width = self.sides.widths[feature]
-            child = child * width + self.sides.codes[:, feature]
-            if len(parent) * width <= len(child):
-                distinct: Ints = np.arange(len(parent) * width)
-            else:
-                distinct, child = renumber(child)
-            parent = parent[distinct // width]
-        sums = group_sums(child, self.terms, len(parent))
-        filled = sums[:, self.rank] > 0
-        levels = self.sides.levels[added[0]]
-        if len(added) > 1 or levels.ranks is None or levels.size < 3:
-            return _Children(parent[filled], sums[filled], None)
-        return _Children(parent[filled], sums[filled], levels.ranks[distinct[filled] % width])
+    def _batches(self, additions: Sequence[FeatureSet]) -> Iterator[list[Children]]:
+        batch, entries = [], 0
+        for children in children_of(self.terms, additions, self.sides.levels):
+            batch.append(children)
+            entries += len(children.parent) * self.rank**2
+            if entries > ENTRIES_AT_ONCE:
+                yield batch
+                batch, entries = [], 0
+        if batch:
+            yield batch
 
-    def _free_effects(self, candidates: list[_Children]) -> Floats:
-        """Log evidence (candidates, effects), if each new cell departs from its parent on its own."""
-        owner, size = self._owners(candidates), len(candidates) * self.parents
-        score, information = self._unpack(np.concatenate([children.sums for children in candidates]))
-        children = integrate(score, information, self._effects(information))
-        score, information, evidence = (
-            group_sums(owner, np.moveaxis(part, 0, 1), size)
-            for part in (children.score, children.information, children.log_evidence)
-        )
-        evidence = evidence + integrate(score, information, self.parent_effect).log_evidence
-        return evidence.reshape(len(candidates), self.parents, -1).sum(axis=1)
+    def _free_effects(self, candidates: list[Children]) -> Floats:
+        """Log evidence (effects, candidates), if each new cell departs from its parent on its own."""
+        by_parent, by_candidate = self._runs(candidates)
+        cells = self._unpack(np.hstack([children.sums for children in candidates]))
+        evidence = [
+            cells.absorbing(effect).summed(by_parent).absorbing(self.parent_effect).evidence
+            for effect in self._effects(cells.information)
+        ]
+        return np.add.reduceat(np.vstack(evidence), by_candidate, 1)
 
-    def _trends(self, candidates: list[_Children]) -> Floats:
+    def _trends(self, candidates: list[Children]) -> Floats:
         """The same, if the departures follow the feature's rank: a smooth shift spends fewer parameters."""
-        owner, size = self._owners(candidates), len(candidates) * self.parents
-        ranks = np.concatenate([children.ranks for children in candidates])[:, None]
-        sums = np.concatenate([children.sums for children in candidates])
-        score, cross = self._unpack(group_sums(owner, sums * ranks, size))
-        _, information = self._unpack(group_sums(owner, sums * ranks**2, size))
-        parents = integrate(*self.parent_sums, self.parent_effect)
-        carried = cross @ np.tile(self.parent_effect @ parents.damping, (len(candidates), 1, 1))
-        score = score - times(carried, np.tile(self.parent_sums[0], (len(candidates), 1)))
-        evidence = integrate(score, information - carried @ cross, self._effects(information)).log_evidence.T
-        return self.baseline + evidence.reshape(len(candidates), self.parents, -1).sum(axis=1)
+        by_parent, by_candidate = self._runs(candidates)
+        ranks = np.concatenate([children.ranks for children in candidates])
+        sums = np.hstack([children.sums for children in candidates])
+        level, cross, slope = (self._unpack(np.add.reduceat(sums * ranks**power, by_parent, 1)) for power in range(3))
+        # The parent's weights and their slopes together; then the slopes alone.
+        information = [
+            np.hstack([one.information, other.information]) for one, other in ((level, cross), (cross, slope))
+        ]
+        both = _Quadratic(np.vstack([level.score, cross.score]), np.vstack(information), level.evidence)
+        both, last = both.absorbing(np.hstack([self.parent_effect, 0 * self.parent_effect])), slice(self.rank, None)
+        slopes = _Quadratic(both.score[last], both.information[last, last], both.evidence)
+        evidence = [slopes.absorbing(effect).evidence for effect in self._effects(slope.information)]
+        return np.add.reduceat(np.vstack(evidence), by_candidate, 1)
 
-    def _effects(self, information: Floats) -> Floats:
-        """(effects, cells, rank, rank): prior covariances of a change in a cell's share, its rates, or both."""
-        shapes = [np.broadcast_to(shape, information.shape) for shape in self.shapes]
+    def _effects(self, information: Floats) -> list[Floats]:
+        """The directions of a change in a cell's share, its rates, or both, each in several sizes."""
+        shapes = self.shapes
         if self.rank > 1:
-            keep = share_keeping(self.together, information)
-            shapes.append(keep @ keep.swapaxes(1, 2))
-        return np.array([size**2 * shape for shape in shapes for size in TUNING.effect_sizes])
+            shapes = [*shapes, share_keeping(self.together, information[:, :, 0].T).T[:, :, None]]
+        return [np.ascontiguousarray(shape) * np.array(TUNING.effect_sizes)[:, None] for shape in shapes]
 
-    def _owners(self, candidates: list[_Children]) -> Ints:
-        return np.concatenate([number * self.parents + children.parent for number, children in enumerate(candidates)])
+    def _runs(self, candidates: list[Children]) -> tuple[Ints, Ints]:
+        """Where each parent's cells start, and where each candidate's parents do."""
+        parents = self.terms.parents
+        owner = np.concatenate([number * parents + children.parent for number, children in enumerate(candidates)])
+        starts = np.flatnonzero(np.diff(owner, prepend=-1))
+        return starts, np.searchsorted(owner[starts], np.arange(len(candidates)) * parents)
 
-    def _unpack(self, sums: Floats) -> tuple[Floats, Floats]:
-        information = np.empty((len(sums), self.rank, self.rank))
-        information[:, self.upper[0], self.upper[1]] = sums[:, self.rank :]
-        information[:, self.upper[1], self.upper[0]] = sums[:, self.rank :]
-        return sums[:, : self.rank], information
+    def _unpack(self, sums: Floats) -> _Quadratic:
+        information = np.empty((self.rank, self.rank, sums.shape[1]))
+        information[self.upper] = information[self.upper[::-1]] = sums[self.rank :]
+        return _Quadratic(sums[: self.rank, None], information[:, :, None], np.zeros((1, sums.shape[1])))
 
 
 def _directions(roots: Floats, changes: Floats) -> Floats:
