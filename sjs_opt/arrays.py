@@ -1,6 +1,8 @@
 """Array types, and sums by group."""
 
 import math
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -56,12 +58,18 @@ def group_products(group: Ints, left: Floats, right: Floats, size: int) -> Float
         for column in range(left.shape[1]):
             sums[:, column] = group_sums(group, scaled(right, left[:, column]), size)
         return sums
-    order = np.argsort(group, kind="stable")
-    ends = np.searchsorted(group[order], np.arange(size + 1))
-    for index in np.flatnonzero(np.diff(ends)):
-        rows = order[ends[index] : ends[index + 1]]
-        sums[index] = left[rows].T @ right[rows]
+    left, right = np.ascontiguousarray(left), np.ascontiguousarray(right)  # else each `take` would copy them whole
+    for index, rows in members(group, size):
+        sums[index] += left.take(rows, axis=0).T @ right.take(rows, axis=0)
     return sums
+
+
+def members(group: Ints, size: int) -> Iterator[tuple[int, Ints]]:
+    """Each group with its rows, a few thousand at a time."""
+    order = np.argsort(group.astype(np.min_scalar_type(size)), kind="stable")  # narrow types are sorted by counting
+    for index, (start, end) in enumerate(pairwise([0, *np.bincount(group).cumsum().tolist()])):
+        for first in range(start, end, 4096):
+            yield index, order[first : min(first + 4096, end)]
 
 
 def entries(values: Floats, columns: Ints) -> Floats:

@@ -17,6 +17,7 @@ from sjs_opt.rows.levels import learn_levels
 from sjs_opt.rows.rows import Keys, Rows, scramble
 from sjs_opt.rows.target import Design
 from sjs_opt.tables import Column, Layout, Partitions, Records, Table, extract
+from sjs_opt.threads import side_by_side
 
 # A column is cut into this many bins to see how alike a cluster's rows are.
 BINS = 4
@@ -35,7 +36,10 @@ def design_of(records: Records) -> Design:
     columns = [*records.features.values(), *(() if records.scores is None else records.scores.T[:BINS])]
     if records.labels is not None and records.labels.min() >= 0:
         columns.append(records.labels * 1.0)
-    effects = [rows * _level_variance(column, shares, unit, sizes, copies_in_unit) for column in columns]
+    order = np.argsort(unit)
+    members = sparse.csr_array((shares[order], order, np.append(0, np.cumsum(np.bincount(unit)))))
+    level_variance = partial(_level_variance, shares, members, ratio(1.0, copies_in_unit), whole / rows)
+    effects = [rows * variance for variance in side_by_side(level_variance, columns, len(shares))]
     effect = max(effects, default=0) or whole
     # Chance alone takes the largest of many estimates past what whole clusters could cause.
     effect = max(effect if records.clusters is None else min(effect, whole), by_weights)
@@ -105,13 +109,19 @@ def _units(clusters: Keys | None, copies: Floats) -> tuple[Ints, Floats]:
     return unit, np.ones(len(distinct))
 
 
-def _level_variance(column: Column, shares: Floats, unit: Ints, sizes: Floats, copies: Floats) -> float:
-    """The mean, over a column's levels, of the variance of the level's share relative to that of one row."""
+def _level_variance(shares: Floats, members: sparse.csr_array, scale: Floats, of_sizes: float, column: Column) -> float:
+    """The mean, over a column's levels, of the variance of the level's share relative to that of one row.
+
+    `members` (units, rows) holds the `shares`, and `scale` is one over each unit's copies. What the units' sizes
+    alone would give, `of_sizes`, cancels in a share.
+    """
     levels = learn_levels("", column, shares * len(shares), BINS, len(shares) / 50, always_bin=False)
-    by_unit = sparse.csr_array((shares, (unit, levels.encode(column))), shape=(len(sizes), levels.size + 1))
-    overall, scale = by_unit.sum(axis=0), ratio(1.0, copies)
-    variances = scale @ by_unit.power(2) - 2 * overall * ((scale * sizes) @ by_unit) + overall**2 * (scale @ sizes**2)
-    return float(ratio(ratio(variances, overall).sum(), np.count_nonzero(overall) - 1))
+    parts = members.data, levels.encode(column).take(members.indices), members.indptr
+    by_unit = sparse.csr_array(parts, shape=(len(scale), levels.size + 1)).tocsc()
+    by_unit.sum_duplicates()
+    overall = by_unit.sum(axis=0)
+    by_unit.data **= 2
+    return float(ratio(max(ratio(scale @ by_unit, overall).sum() - of_sizes, 0), np.count_nonzero(overall) - 1))
 
 
 def _piece_sums(layout: Layout, table: Table, _: int) -> tuple[list[float], Keys, Floats]:

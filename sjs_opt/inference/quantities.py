@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -32,9 +32,10 @@ class Tally(ABC):
     def slopes(self, reading: Any, gradient: Floats) -> Floats:
         """(rows, classes): the derivative of `gradient @ sums` in the mass."""
 
-    def along(self, reading: Any, gradients: Iterable[Floats], moves: Floats) -> Floats:
-        """(gradients, rows): each row's slopes times its `moves` (rows, classes)."""
-        return np.array([row_sums(self.slopes(reading, gradient) * moves) for gradient in gradients])
+    def along(self, reading: Any, gradients: Iterable[Floats], moves: Floats, changes: Floats) -> None:
+        """Fill `changes` (rows, gradients) with each row's slopes times its `moves` (rows, classes)."""
+        for column, gradient in zip(changes.T, gradients, strict=True):
+            column[:] = row_sums(self.slopes(reading, gradient) * moves)
 
 
 @dataclass(frozen=True)
@@ -118,10 +119,12 @@ class Scorecard:
         """(rows, priors and quantities): how each changes as a row's mass changes by its `moves` (rows, classes)."""
         changes = np.empty((len(moves), self.classes + len(self.quantities)))
         changes[:, : self.classes] = moves
-        for (tally, part), reading in zip(self._split(sums).items(), readings, strict=True):
-            places = [place for place, each in enumerate(self.quantities) if each.tally == tally]
-            gradients = (self.quantities[place].gradient(part, rows) for place in places)
-            changes[:, np.add(places, self.classes)] = tally.along(reading, gradients, moves).T
+        parts, reading, end = self._split(sums), dict(zip(self.tallies, readings, strict=True)), self.classes
+        for tally, group in groupby(self.quantities, lambda quantity: quantity.tally):
+            run = list(group)
+            start, end = end, end + len(run)
+            gradients = (quantity.gradient(parts[tally], rows) for quantity in run)
+            tally.along(reading[tally], gradients, moves, changes[:, start:end])
         return changes
 
     def _split(self, sums: Floats) -> dict[Tally, Floats]:

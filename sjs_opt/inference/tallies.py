@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, Ints, bin_of, group_sums, row_sums
+from sjs_opt.arrays import Floats, Ints, bin_of, group_sums, members, row_sums
 from sjs_opt.inference.quantities import Tally
 from sjs_opt.rows.rows import Rows
 from sjs_opt.threads import cached, side_by_side
@@ -32,14 +32,11 @@ class Confusion(Tally):
     def slopes(self, reading: Ints, gradient: Floats) -> Floats:
         return gradient.reshape(self.classes, self.classes).T.take(reading, axis=0)
 
-    def along(self, reading: Ints, gradients: Iterable[Floats], moves: Floats) -> Floats:
+    def along(self, reading: Ints, gradients: Iterable[Floats], moves: Floats, changes: Floats) -> None:
         """Rows with one prediction share their slopes, so one product serves all of them and all quantities."""
         tables = np.array(list(gradients)).reshape(-1, self.classes, self.classes)
-        changes = np.empty((len(moves), len(tables)))
-        for predicted in range(self.classes):
-            rows = np.flatnonzero(reading == predicted)
+        for predicted, rows in members(reading, self.classes):
             changes[rows] = moves.take(rows, axis=0) @ np.ascontiguousarray(tables[:, :, predicted].T)
-        return changes.T
 
 
 @dataclass(frozen=True, eq=False)
