@@ -44,7 +44,7 @@ def group_sums(group: Ints, values: Floats, size: int) -> Floats:
     if values.ndim == 1:
         return np.bincount(group, values, size).astype(np.float64, copy=False)
     flat = values.reshape(rows, math.prod(values.shape[1:]))
-    if 0 < flat.shape[1] <= 6 and flat.size <= 60_000:  # too small to repay building a sparse matrix
+    if 0 < flat.shape[1] <= 6 and (flat.size <= 60_000 or flat.flags.f_contiguous):  # no sparse matrix repays this
         sums = np.array([np.bincount(group, column, size) for column in flat.T], dtype=np.float64).T
     else:
         sums = sparse.csc_array((np.ones(rows), group, np.arange(rows + 1)), shape=(size, rows)) @ flat
@@ -94,7 +94,7 @@ def scaled(values: Floats, factors: Floats, by: np.ufunc = np.multiply) -> Float
     """Each row of `values` (rows, columns) times its factor, or over it. NumPy broadcasts slowly over few columns."""
     if values.shape[1] > 3 or len(values) < 500:
         return by(values, factors[:, None])
-    result = np.empty(values.shape)
+    result = np.empty_like(values, float)
     for column in range(values.shape[1]):
         by(values[:, column], factors, out=result[:, column])
     return result

@@ -10,7 +10,7 @@ import numpy as np
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.errors import InputError, suggestion
 from sjs_opt.inference.metrics import Model, hit_rate
-from sjs_opt.inference.quantities import Quantity, difference, fraction, linear
+from sjs_opt.inference.quantities import Quantity, difference, entry, fraction, linear
 from sjs_opt.inference.tallies import Mean
 from sjs_opt.rows.rows import Rows
 from sjs_opt.tables.spelling import match, text_of, tidy
@@ -21,9 +21,7 @@ Payoffs = Mapping[tuple[Hashable, Hashable], float]
 def confusion(model: Model, classes: Sequence[str]) -> list[Quantity]:
     """Named ("confusion", class, predicted class)."""
     pairs = [(label, predicted) for label in classes for predicted in classes]
-    return [
-        linear(("confusion", *pair), model.confusion, np.eye(1, len(pairs), place)) for place, pair in enumerate(pairs)
-    ]
+    return [entry(("confusion", *pair), model.confusion, place) for place, pair in enumerate(pairs)]
 
 
 def by_class(model: Model, classes: Sequence[str]) -> list[Quantity]:

@@ -54,6 +54,11 @@ def linear(name: Hashable, tally: Tally, coefficients: Floats, least: float = 0.
     return Quantity(name, tally, partial(_dot, coefficients.ravel()), partial(_same, coefficients.ravel()), least, most)
 
 
+def entry(name: Hashable, tally: Tally, place: int) -> Quantity:
+    """One of the sums itself. With many classes, coefficients for each would fill the memory."""
+    return Quantity(name, tally, partial(_at, place), partial(_unit, place))
+
+
 def fraction(name: Hashable, tally: Tally, top: Floats, bottom: Floats) -> Quantity:
     """One linear function of the sums as a share of another, which must hold half a row."""
     ends = top.ravel(), bottom.ravel()
@@ -159,6 +164,14 @@ def _dot(coefficients: Floats, sums: Floats, rows: float) -> Floats:
 
 def _same(coefficients: Floats, sums: Floats, rows: float) -> Floats:
     return coefficients
+
+
+def _at(place: int, sums: Floats, rows: float) -> Floats:
+    return sums[..., place]
+
+
+def _unit(place: int, sums: Floats, rows: float) -> Floats:
+    return np.eye(1, len(sums), place)[0]
 
 
 def _over(top: Floats, bottom: Floats, sums: Floats, rows: float) -> float:
