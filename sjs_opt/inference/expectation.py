@@ -8,6 +8,10 @@ from sjs_opt.inference.assessment import UNSEEN_EVENTS
 from sjs_opt.inference.belief import Belief
 from sjs_opt.inference.design import spread_of
 
+# The share of the target on which a value could be anything, for each share of blur in its posteriors. With this,
+# the intervals of features, losses and class shares held on about 95% of real shifts.
+BEYOND_PER_BLUR = 2.0
+
 
 def expectation(answer: Answer, values: Floats, bounds: tuple[float, float] | None) -> dict[str, float | bool]:
     """`bounds` are what a value could be on rows that the source says nothing about."""
@@ -16,6 +20,8 @@ def expectation(answer: Answer, values: Floats, bounds: tuple[float, float] | No
     if bounds is None and least >= 0 and most <= 1:
         least, most = 0, 1
     estimate, smooth = source.shares * np.array([adjustment.weights, adjustment.smooth_weights]) @ values
+    # Weights cannot reach the part of a drifted target that the source does not overlap.
+    beyond = min(BEYOND_PER_BLUR * answer.fit.blur, 1.0)
     beliefs, means = [], []
     for account in answer.assessment.accounts:
         explanation = account.explanation
@@ -23,7 +29,7 @@ def expectation(answer: Answer, values: Floats, bounds: tuple[float, float] | No
         mass = source.shares * weights * ~explanation.correction.unknown(source.codes)
         means.append(mean := float(ratio(mass @ values, mass.sum(), estimate)))
         floor = (UNSEEN_EVENTS * np.ptp(values) / max(source.effective_size(weights), 1)) ** 2
-        slack = account.unknown_share * np.array([[mean - least], [most - mean]])
+        slack = max(account.unknown_share, beyond) * np.array([[mean - least], [most - mean]])
         if explanation.open_rates:
             slack -= explanation.open_rates.saved(values, least, most)
         spread = spread_of(explanation, source, answer.target.size, answer.target.design, (values - mean)[:, None])

@@ -69,6 +69,9 @@ def best_threshold(
     current = found.estimate[-2]
     gain = values[place] - goal.value(present.T.ravel() / between.sum(), answer.target.size)
     value = found.estimate[-1] if np.isnan(current + gain) else np.clip(current + gain, goal.least, goal.most)
+    # A cut that is best under the posteriors makes the most of their errors, so their blurred part may be anything.
+    ends = np.array([np.fmin(found.lower[-1], value), np.fmax(found.upper[-1], value)])
+    lower, upper = ends + answer.fit.blur * (np.array([goal.least, goal.most]) - ends)
     return Threshold(
         threshold=best,
         positive=layout.classes[positive],
@@ -76,8 +79,8 @@ def best_threshold(
         value=float(value),
         current=float(current),
         identified=bool(found.identified.all()),
-        lower=float(np.fmin(found.lower[-1], value)),
-        upper=float(np.fmax(found.upper[-1], value)),
+        lower=float(lower),
+        upper=float(upper),
     )
 
 

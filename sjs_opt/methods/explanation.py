@@ -25,12 +25,12 @@ class Correction:
     blind: Bools  # (cells,) where the data say nothing of the class rates
     new_codes: tuple[tuple[int, int], ...] = ()  # (feature, code): rows with such a value are reported as unsupported
     reading: Callable[[Rows], Floats] | None = None  # source posteriors to use in place of the rows' own
-    blur: Floats | None = None  # (classes,) the part of every posterior that is the same for all rows
+    blur: Floats | float = 0.0  # (classes,) the part of every posterior that is the same for all rows
 
     def posteriors(self, rows: Rows) -> Floats:
         posteriors = rows.posteriors if self.reading is None else self.reading(rows)
-        if self.blur is not None:
-            posteriors = (1 - self.blur.sum()) * posteriors + self.blur
+        if np.any(self.blur):
+            posteriors = (1 - np.sum(self.blur)) * posteriors + self.blur
         return corrected(posteriors, self.factors[self.cells.assign(rows.codes)])
 
     def unsupported(self, codes: Ints) -> Bools:

@@ -77,6 +77,11 @@ class Fit:
         return np.array([explanation.share for explanation in self.explanations])
 
     @property
+    def blur(self) -> float:
+        """The share of the posteriors that is the same for all rows, because the source hardly speaks for them."""
+        return sum(part.share * float(np.sum(part.correction.blur)) for part in self.explanations)
+
+    @property
     def corrector(self) -> Corrector:
         parts = tuple((part.share, part.correction) for part in self.explanations if part.share > 0)
         return Corrector(parts, self.cells)

@@ -146,7 +146,10 @@ def _spread(
     slopes = np.linalg.lstsq(scatter, gradients, rcond=1e-9)[0]
     room = np.minimum(np.sqrt(priors), 4 * priors)
     by_priors = room @ (slopes - normalised(room) @ slopes) ** 2
-    unseen = TUNING.unseen_priors**2 * by_priors + TUNING.unseen_other**2 * (mass @ residuals**2)
+    # A regression that explains little, as that of a ranking metric, does not hold over so long a way.
+    variances = mass @ residuals**2
+    explained = ratio((slopes * gradients).sum(axis=0), variances)
+    unseen = TUNING.unseen_priors**2 * by_priors * explained + TUNING.unseen_other**2 * variances
     assumed = (gradients * (shift.covariances @ gradients)).sum(axis=1) + severity * unseen
     by_cell = np.array([noise, 0 * noise])
     return Spread(shift.probabilities, shift.offsets @ gradients, noise + assumed, by_cell, assumed)

@@ -61,8 +61,8 @@ class Tuning:
     blur: float = 0.45
     # The sizes of changes that no feature shows, at distance 1 and in units of one row's spread: of the priors, and
     # of each quantity alone. Real.
-    unseen_priors: float = 0.245
-    unseen_other: float = 0.03
+    unseen_priors: float = 0.24
+    unseen_other: float = 0.1
     # Their variance grows in step with the distance, but fades out below this one. Judged: no real table lies there.
     onset: float = 0.03
     # The probability that the scores understate the move, and also that they mislead. Real.
