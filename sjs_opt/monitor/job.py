@@ -57,9 +57,7 @@ def run_job(
         store.settle(settings)
         notes = intake.add_rows(store, cut, target, rows)
         if ambiguity := intake.join_labels(store, cut):  # of labels that have waited: no file can put them right
-            notes.append(
-                Note("labels-ambiguous", f"Some labels that came before their rows were left out. {ambiguity}")
-            )
+            notes.append(Note("labels-ambiguous", f"Some early labels were left out. {ambiguity}"))
         if labels is not None and late is not None:
             notes += intake.add_labels(store, cut, labels, late)
             if ambiguity := intake.join_labels(store, cut):
