@@ -56,12 +56,14 @@ def cell_table(answer: Answer) -> pd.DataFrame:
     )
     weights = ratio(weighted, cells.source_rows)
     weights[cells.unseen] = np.nan
-    values = names.all_values(cells)
+    values, lead = names.all_values(cells), answer.fit.explanations[0]
+    # The identified set, unless another explanation is in play.
+    least, most = lead.open_rates.rate_ends() if lead.open_rates and lead.probability > 0.95 else (0, 1)
     by_class = {
         "source_rate": ratio(cells.source_rows, row_sums(cells.source_rows)[:, None], np.nan),
         "target_rate": np.where(empty | (blind & answer.fit.abstains), np.nan, rates),
-        "lower": np.where(empty, np.nan, np.where(blind, 0, (rates - half_width).clip(0))),
-        "upper": np.where(empty, np.nan, np.where(blind, 1, np.minimum(rates + half_width, 1))),
+        "lower": np.where(empty, np.nan, np.where(blind, np.minimum(least, rates), (rates - half_width).clip(0))),
+        "upper": np.where(empty, np.nan, np.where(blind, np.maximum(most, rates), np.minimum(rates + half_width, 1))),
         "weight": weights,
     }
     cell = np.repeat(np.arange(cells.size - int(empty[cells.unseen, 0])), classes)
