@@ -22,7 +22,7 @@ def blocks(rows: int, size: int = CACHED_ROWS) -> list[slice]:
 
 def bin_of(edges: Floats, values: Floats) -> Ints:
     """`np.searchsorted(edges, values, "right")`, in a narrow type and without the branches that make it slow."""
-    bins = np.empty(len(values), np.uint8 if len(edges) < 128 else np.int32)
+    bins: Ints = np.empty(len(values), np.uint8 if len(edges) < 128 else np.int32)
     if len(edges) < 128:
         for rows in blocks(len(values)):
             bins[rows] = len(edges) - (values[rows] < edges[:, None]).view(np.uint8).sum(axis=0, dtype=np.uint8)

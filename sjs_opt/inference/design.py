@@ -81,8 +81,9 @@ def spread_of(explanation: Explanation, source: Rows, target_size: float, target
     if source.copies is None and target.effect == 1:
         return spread
     mass, cells = (source.shares * source.at_label(explanation.weights))[:, None], explanation.correction.cells
-    means = ratio(*(group_sums(cells.source_cell, part, cells.size) for part in (mass * residuals, mass)))
-    residuals = residuals - means[cells.source_cell]
+    cell = cells.source_cell
+    means = ratio(group_sums(cell, mass * residuals, cells.size), group_sums(cell, mass, cells.size))
+    residuals = residuals - means.take(cell, axis=0)
     terms = mass * residuals
     of_source, of_target = ratio(1.0, source.counts) @ terms**2, (terms * residuals).sum(axis=0) / target_size
     unclustered = replace(source, clusters=None)
@@ -121,7 +122,7 @@ def _level_variance(shares: Floats, members: sparse.csr_array, scale: Floats, of
     by_unit.sum_duplicates()
     overall = by_unit.sum(axis=0)
     by_unit.data **= 2
-    return float(ratio(max(ratio(scale @ by_unit, overall).sum() - of_sizes, 0), np.count_nonzero(overall) - 1))
+    return float(ratio(max(ratio(scale @ by_unit, overall).sum() - of_sizes, 0), int(np.count_nonzero(overall)) - 1))
 
 
 def _piece_sums(layout: Layout, table: Table, _: int) -> tuple[list[float], Keys, Floats]:

@@ -52,7 +52,8 @@ class Levels:
 
     def encode(self, column: Column) -> Ints:
         slots, places = _slots(column, self.known, self.edges, self.reach)
-        return self.level_of.astype(np.int16 if self.size < 2**15 - 1 else np.int32)[slots].take(places)
+        codes: Ints = self.level_of[slots].astype(np.int16 if self.size < 2**15 - 1 else np.int32)
+        return codes.take(places)
 
     def new_values(self, column: Column, codes: Ints) -> set[str]:
         """A few of the values in `column` that the source never had."""
@@ -135,7 +136,7 @@ def _comparable_rows(rows: Floats, min_rows: float) -> float:
     """Where many levels just miss a limit, those just over it were lucky, and would all seem to shrink in a target."""
 
     def crowded(limit: float) -> bool:
-        return (
+        return bool(
             np.count_nonzero((rows < limit) & (rows >= max(limit / 2, limit - 4 * np.sqrt(limit)))) > MOST_NEAR_MISSES
         )
 
