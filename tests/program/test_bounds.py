@@ -46,6 +46,8 @@ def test_an_estimate_reports_the_identified_set(on_laws, seed, method):
     source, target, wanted = deficient(seed)
     result = on_laws(source, target, rows=1e12, entry=sjs_opt.estimate, method=method)
     assert not result.priors["identified"].any()
+    expected = result.expect(lambda table: table["y"] == 0)
+    assert_allclose([expected["lower"], expected["upper"]], wanted[0], atol=1e-3)
     assert_allclose(result.priors[["lower", "upper"]], wanted[:-1], atol=1e-3)
     assert_allclose(result.metrics.loc["accuracy", ["lower", "upper"]].to_numpy(float), wanted[-1], atol=1e-3)
 
