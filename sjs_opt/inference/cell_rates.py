@@ -32,7 +32,7 @@ def cell_rates(fit: Fit, accounts: list[Account], target_size: float) -> CellRat
 
 
 def _variances(accounts: list[Account], rates: Floats, shares: Floats) -> Floats:
-    """The best set's own, plus the disagreement between explanations, plus what a drift leaves open."""
+    """Those of the best set, plus the disagreement between explanations, plus what a drift leaves open."""
     classes = rates.shape[1]
     variances = ratio(accounts[0].spread.by_cell[:, :classes], shares[:, None] ** 2)
     for account in accounts:

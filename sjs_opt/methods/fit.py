@@ -25,6 +25,7 @@ class Diagnosis:
     faults: tuple[Note, ...] = ()  # columns that do not mean in the target what they meant in the source
     broken: tuple[int, ...] = ()  # the features among them; the rest of the diagnosis does without these
     scores_changed: bool = False  # whether it does without the scores too
+    suspicions: tuple[Note, ...] = ()  # features that may be broken, and were taken as they are
 
 
 @dataclass(frozen=True)

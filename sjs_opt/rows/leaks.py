@@ -21,9 +21,9 @@ def revealing_features(
     if predictions is not None:
         most = min(most, counts[predictions != labels].sum() / MODEL_ERROR_FACTOR)
     found = []
-    for feature, own in enumerate(levels):
-        table = group_sums(codes[:, feature] * np.intp(classes) + labels, counts, own.size * classes)
+    for feature, of_feature in enumerate(levels):
+        table = group_sums(codes[:, feature] * np.intp(classes) + labels, counts, of_feature.size * classes)
         # Each level is charged one error, since a level of one row fits any label.
-        if counts.sum() - table.reshape(own.size, classes).max(axis=1).sum() + own.size <= most:
+        if counts.sum() - table.reshape(of_feature.size, classes).max(axis=1).sum() + of_feature.size <= most:
             found.append(feature)
     return found

@@ -229,12 +229,14 @@ def test_without_a_model_an_outcome_that_has_not_arrived_voids_the_estimate(pair
     [lambda p: 0 * p + 0.5, lambda p: 1 - p, lambda p: p / 1000, lambda p: p.to_numpy()[::-1]],
     ids=["constant", "swapped", "rescaled", "other rows"],
 )
-def test_scores_that_broke_in_the_target_void_the_estimate(spoil):
+def test_scores_that_broke_in_the_target_leave_the_priors_to_the_features(spoil):
     pair = simulate.synthetic("none", seed=2)
     scores = spoil(pair.target["p_1"])
     result = estimate(pair, target=pair.target.assign(p_1=scores, p_0=1 - scores))
     assert "scores-changed" in codes(result)
     assert not result.metrics["identified"].any()
+    assert prior_error(result, pair) < 0.03
+    assert covers(result.metrics.loc["accuracy"], ((np.asarray(scores) > 0.5) == pair.labels).mean())
     assert_valid(result)
 
 

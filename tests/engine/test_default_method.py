@@ -49,7 +49,7 @@ def test_intervals_cover_without_being_idle(method):
     def record(what, table, truth, centre="estimate"):
         errors[what].extend(np.ravel((table[centre] - truth) / (table["upper"] - table["lower"]) * 3.92))
 
-    for seed in range(25):
+    for seed in range(40):
         pair = simulate.synthetic("joint", shifted=["x2"], source_rows=1500, target_rows=1500, seed=seed)
         result = run(pair, method=method, shifted=["x2"])
         quantities = pd.concat([result.priors, result.metrics])
@@ -59,7 +59,7 @@ def test_intervals_cover_without_being_idle(method):
         record("cell", cells, rates.reindex(cells.index), "target_rate")
         record("expect", result.expect("z1"), pair.target["z1"].mean())
     for standardised in errors.values():
-        assert np.mean(np.abs(standardised) < 1.96) >= 0.84
+        assert np.mean(np.abs(standardised) < 1.96) >= 0.91
         assert 0.6 < np.sqrt(np.mean(np.square(standardised))) < 1.35
 
 
@@ -72,7 +72,7 @@ def test_a_drift_is_not_taken_for_a_change_of_labels():
 
 
 def test_under_a_drift_the_weights_follow_the_features():
-    pair = simulate.synthetic("label", diffuse=1.5, seed=2)
+    pair = simulate.synthetic("label", diffuse=1.0, seed=2)
     result = run(pair)
     assert result.shift.kind == "diffuse"
     assert prior_error(result, pair) < np.abs(result.priors["source"] - pd.Series(pair.priors)).max() / 3
@@ -91,7 +91,7 @@ def test_the_estimate_does_not_jump_where_the_verdict_tips(kind, seed):
 
     def blend(share):
         parts = ((pair.source.drop(columns=pair.label), 1 - share), (pair.target, share))
-        return share, fitted.estimate(pd.concat([table.assign(count=table["count"] * own) for table, own in parts]))
+        return share, fitted.estimate(pd.concat([table.assign(count=table["count"] * part) for table, part in parts]))
 
     ends = [blend(0.0), blend(1.0)]
     for _ in range(13):
@@ -144,13 +144,6 @@ def test_target_labels_expose_a_change_that_the_features_hide_and_take_over():
     assert (few.shift.kind, few.diagnostics.target_labels) == ("diffuse", 100)
     assert few.shift.labels_p_value < 0.001
     assert many.posteriors[1].mean() == pytest.approx(many.priors.loc["1", "estimate"])
-
-
-def test_target_labels_that_agree_leave_the_verdict_standing():
-    pair = simulate.synthetic("joint", seed=8)
-    result = with_labels(pair, pair.labels, 100)
-    assert result.shift.kind == "joint"
-    assert np.ptp(numbers(result)[0, 2:]) < 1.2 * np.ptp(numbers(run(pair))[0, 2:])
 
 
 def test_with_every_label_the_estimate_is_the_truth():

@@ -34,7 +34,7 @@ def test_intervals_reach_a_large_shift_that_a_weak_score_shows_dimly():
         source, target = (table(rng, cell, rate, 0.25).drop(columns="cell") for rate in (0.3, 0.8))
         prior = sjs_opt.estimate(source, target, "y", proba="p", shifted=[]).priors.loc["1"]
         covered.append(prior["lower"] <= target.y.mean() <= prior["upper"])
-    assert np.mean(covered) >= 0.88
+    assert np.mean(covered) >= 0.9
 
 
 @pytest.mark.parametrize(("even", "odd"), [(0.3, 0.3), (0.5, 0.5), (0.15, 0.45)])

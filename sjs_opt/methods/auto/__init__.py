@@ -49,7 +49,7 @@ def fit(sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) ->
         partial(adjust, trusted, target, explanations),
         voids=tuple(note for note in faults if note.code == "outcome-feature"),
         doubts=tuple(note for note in faults if note.code == "scores-changed"),
-        notes=tuple(note for note in faults if note.code == "broken-feature"),
+        notes=(*(note for note in faults if note.code == "broken-feature"), *diagnosis.suspicions),
     )
 
 

@@ -3,6 +3,7 @@
 When a feature really shifts, those that go with it follow. When its column breaks, it moves alone.
 """
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -18,9 +19,16 @@ from sjs_opt.tables import Records
 
 FEWEST_ROWS = 50
 NEARLY_ALL = 0.99
+STUCK = "stuck at one value"
 
 
-def broken_features(sides: Sides, target: Target, kept: tuple[int, ...]) -> dict[int, Note]:
+@dataclass(frozen=True)
+class Fault:
+    note: Note
+    certain: bool = True  # else the change may be real, and is taken so
+
+
+def broken_features(sides: Sides, target: Target, kept: tuple[int, ...]) -> dict[int, Fault]:
     """`kept` are the features that the user vouches for."""
     if sides.target.total < FEWEST_ROWS:
         return {}
@@ -32,35 +40,35 @@ def broken_features(sides: Sides, target: Target, kept: tuple[int, ...]) -> dict
         if feature in sides.encoder.revealing and (after.max() > NEARLY_ALL or after[-1] > 0.5):
             found[feature] = _outcome(levels.name)
         elif feature not in kept and (fault := _fault(sides, target, feature, before, after)):
-            found[feature] = _broken(levels.name, fault)
+            found[feature] = fault
     return found
 
 
-def _fault(sides: Sides, target: Target, feature: int, before: Floats, after: Floats) -> str | None:
-    if np.abs(after - before).sum() / 2 <= TUNING.suspect_share:
+def _fault(sides: Sides, target: Target, feature: int, before: Floats, after: Floats) -> Fault | None:
+    """`before` and `after` are the shares of the feature's levels, the last being that of all new values."""
+    levels, one_level = sides.levels[feature], after.max() > NEARLY_ALL
+    if np.abs(after - before).sum() / 2 <= TUNING.suspect_share / (4 if one_level else 1):
         return None
-    levels = sides.levels[feature]
     missing = levels.level_of[-2]
-    if missing < levels.size or MISSING in target.new_values[feature]:
-        # Where the source has no blanks, they share the code of all new values.
-        only_blanks = missing < levels.size or len(target.new_values[feature]) == 1
-        if only_blanks and (after - before)[missing] > TUNING.suspect_share:
-            followed = _followed(sides, feature, before, after)
-            evident = missing == levels.size or after[missing] > NEARLY_ALL
-            return "blank" if followed is False or (followed is None and evident) else None
-    if after.max() > NEARLY_ALL and levels.binned and _is_constant(target, levels.name):
-        return (
-            "stuck at one value"
-            if _is_rare(sides.records, target, levels.name) or _followed(sides, feature, before, after) is False
-            else None
-        )
-    if levels.ranks is not None and after[-1] > NEARLY_ALL:
-        return "wholly outside the source's range, as if in another unit"
-    if after[:-1].max() > NEARLY_ALL and not levels.binned:
-        return "stuck at one value" if _followed(sides, feature, before, after) is False else None
-    if levels.binned and _followed(sides, feature, before, after) is False:
-        return "on another scale"
-    return None
+    has_blanks = missing < levels.size or target.new_values[feature] == {MISSING}
+    # `evident`: no subgroup of the source would look like this.
+    if has_blanks and (after - before)[missing] > np.abs(after - before).sum() / 4:
+        what, evident = "blank", one_level or missing == levels.size
+    elif one_level and levels.binned and (value := _only_value(target, levels.name)) is not None:
+        at_value = np.isclose(np.asarray(sides.records.features[levels.name]), value)
+        what, evident = STUCK, sides.source.shares @ at_value < TUNING.suspect_share
+    elif levels.ranks is not None and after[-1] > NEARLY_ALL:
+        what, evident = "wholly outside the source's range, as if in another unit", True
+    elif levels.binned:
+        what, evident = "on another scale", False
+    elif after[:-1].max() > NEARLY_ALL:
+        what, evident = STUCK, False
+    else:
+        return None
+    followed = _followed(sides, feature, before, after)
+    if followed is False or (evident and (followed is None or what == STUCK)):
+        return _broken(levels.name, what)
+    return _suspect(levels.name) if followed is None and what == STUCK else None
 
 
 def _followed(sides: Sides, feature: int, before: Floats, after: Floats) -> bool | None:
@@ -82,21 +90,11 @@ def _followed(sides: Sides, feature: int, before: Floats, after: Floats) -> bool
     return bool(seen @ seen - noise[1] > (expected @ expected - noise[0]) / 4)
 
 
-def _is_constant(target: Target, name: str) -> bool:
-    return bool(_moments(target, name)[1] == 0)
-
-
-def _is_rare(source: Records, target: Target, name: str) -> bool:
-    """Whether too few of the source's rows have the target's one value for it to be a subgroup of them."""
-    at_value = np.isclose(np.asarray(source.features[name]), _moments(target, name)[0])
-    return bool(source.counts @ at_value < TUNING.suspect_share * source.counts.sum())
-
-
-def _moments(target: Target, name: str) -> tuple[float, float]:
-    """The mean and variance of a numeric feature, the latter zero where rounding could account for it."""
+def _only_value(target: Target, name: str) -> float | None:
+    """That of a numeric feature which varies by no more than rounding could account for."""
     rows, total, squares = target.total_of_records(partial(_power_sums, name))
     mean, square = ratio(np.array([total, squares]), rows)
-    return mean, 0.0 if square - mean**2 <= 1e-12 * square else square - mean**2
+    return float(mean) if square - mean**2 <= 1e-12 * square else None
 
 
 def _power_sums(name: str, records: Records) -> Floats:
@@ -105,17 +103,25 @@ def _power_sums(name: str, records: Records) -> Floats:
     return records.counts[present] @ column[present, None] ** np.arange(3)
 
 
-def _broken(name: str, fault: str) -> Note:
+def _broken(name: str, what: str) -> Fault:
     message = (
-        f"In the target, the feature {name!r} is {fault}, and the other features show no such change. The default "
+        f"In the target, the feature {name!r} is {what}, which no shift of the rows accounts for. The default "
         "method sets it aside. Mend the column or `ignore` it; if the change is real, name it in `shifted`."
     )
-    return Note("broken-feature", message)
+    return Fault(Note("broken-feature", message))
 
 
-def _outcome(name: str) -> Note:
+def _suspect(name: str) -> Fault:
+    message = (
+        f"In the target, the feature {name!r} has one value. The data cannot tell a stuck column from a target of one "
+        "subgroup, and it is taken for the latter. If it is stuck, mend it or `ignore` it."
+    )
+    return Fault(Note("broken-feature", message), certain=False)
+
+
+def _outcome(name: str) -> Fault:
     message = (
         f"The feature {name!r} nearly settles the source's label, but in the target it is constant or new, as an "
         "outcome that has not arrived would be. If it is one, `ignore` it; if not, list it in `features`."
     )
-    return Note("outcome-feature", message)
+    return Fault(Note("outcome-feature", message))

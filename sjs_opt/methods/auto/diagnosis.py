@@ -33,7 +33,9 @@ SCORES_CHANGED = Note(
 
 def diagnose(sides: Sides, target: Target, options: Options) -> Diagnosis:
     faults = broken_features(sides, target, sides.named([*(options.fixed_features or ()), *options.subcells]))
-    broken, notes = tuple(faults), tuple(faults.values())
+    broken = tuple(feature for feature, fault in faults.items() if fault.certain)
+    notes = tuple(faults[feature].note for feature in broken)
+    suspicions = tuple(fault.note for fault in faults.values() if not fault.certain)
     trusted = sides.without(broken, False)
     choice = _choose(trusted, options)
     if scores_changed := _scores_changed(trusted, choice):
@@ -52,7 +54,7 @@ def diagnose(sides: Sides, target: Target, options: Options) -> Diagnosis:
     if diffuse <= 0.5:
         kind = _sparse_kind(trusted, evidence_of(trusted, target, choice.best, shrink=True), choice.log_odds)
     p_value = _fit(trusted, choice, choice.best).p_value
-    return Diagnosis(choice, kind, p_value, diffuse, notes, broken, scores_changed)
+    return Diagnosis(choice, kind, p_value, diffuse, notes, broken, scores_changed, suspicions)
 
 
 def contenders(choice: Choice, options: Options) -> dict[FeatureSet, float]:
@@ -98,7 +100,9 @@ def _diffuse_probability(sides: Sides, choice: Choice, features: FeatureSet) -> 
     odds = np.exp(TUNING.drift_log_odds + len(features) * choice.log_odds) * np.expm1(np.clip(evidence, 0, 50))
     odds = max(odds, against)
     untested = _untested_share(sides, features) if choice.log_odds else 0.0
-    return float(max(odds / (1 + odds), np.clip(4 * (untested - 0.45), 0, 1)))
+    if choice.log_odds and len(features) >= DEFAULT_MOST_FEATURES and not test.batches[:, 1].any():
+        untested = 1.0  # the search went as far as it may, and left nothing to test: so would any drift
+    return float(max(odds / (1 + odds), np.clip(4 * (untested - TUNING.untested_share), 0, 1)))
 
 
 def _untested_share(sides: Sides, features: FeatureSet) -> float:

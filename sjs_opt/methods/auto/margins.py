@@ -59,7 +59,8 @@ def margins_of(sides: Sides) -> Margins:
 def guessed_from_features(sides: Sides, values: Floats) -> Floats:
     """For both tables' rows, the sum over features of the level's mean of `values` in the source, at variance one.
 
-    A source row is left out of its own levels, or thin levels would learn the source by heart.
+    A source row is left out of its own levels, or thin levels would learn the source by heart. All guesses are
+    zero where they follow the values by no more than chance.
     """
     source = sides.source
     centred = values[: len(source)] - source.shares @ values[: len(source)]
@@ -70,8 +71,13 @@ def guessed_from_features(sides: Sides, values: Floats) -> Floats:
         sums = group_sums(codes[: len(source)], centred * source.counts[:, None], width)
         guesses += (sums / rows[:, None]).take(codes, axis=0)
         shares_of_itself += (1 / rows).take(codes)
-    guesses[: len(source)] -= centred * shares_of_itself[: len(source), None]
-    return guesses / np.sqrt((source.shares @ guesses[: len(source)] ** 2).sum() + 1e-12)
+    on_source = guesses[: len(source)]
+    on_source -= centred * (shares_of_itself[: len(source)] * source.counts / source.actual)[:, None]
+    spread, of_values, shared = (
+        (source.shares @ part).sum() for part in (on_source**2, centred**2, on_source * centred)
+    )
+    by_chance = sum(sides.widths) / source.total * spread * of_values
+    return guesses / np.sqrt(spread) if shared > 2 * np.sqrt(by_chance) + 1e-12 else 0 * guesses
 
 
 def _shares(sides: Sides, rows: slice, masses: Floats) -> Floats:

@@ -44,8 +44,12 @@ class Tuning:
     safe_lead: float = 6.0
     # An explanation less likely than this is not fitted; above it, it fades in. Judged.
     least_probability: float = 0.04
-    # The scores changed if they moved this many times as far as all the features did, in chi-squared. Real.
+    # The scores changed if they moved this many times as far as all features did, in chi-squared. Real shifts stayed
+    # under it but for one case, and retrained or recalibrated models were above 3.
     score_lead: float = 2.0
+    # A set is untested if this share of the target has no cells with source rows enough; a quarter more rules it out.
+    # Real.
+    untested_share: float = 0.45
     # A feature is examined for a fault once this share of its rows has moved to other levels. Judged.
     suspect_share: float = 0.2
 
@@ -61,12 +65,12 @@ class Tuning:
     blur: float = 0.45
     # The sizes of changes that no feature shows, at distance 1 and in units of one row's spread: of the priors, and
     # of each quantity alone. Real.
-    unseen_priors: float = 0.24
+    unseen_priors: float = 0.25
     unseen_other: float = 0.1
     # Their variance grows in step with the distance, but fades out below this one. Judged: no real table lies there.
     onset: float = 0.03
     # The probability that the scores understate the move, and also that they mislead. Real.
-    side_probability: float = 0.2
+    side_probability: float = 0.15
     # The weighted source's residuals count by half at this effective number of rows. Real.
     residual_rows: float = 500.0
 

@@ -1,0 +1,124 @@
+"""The default method's parts, each against something worked out independently."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from outcomes import covers, run
+from scipy import stats
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+
+import sjs_opt
+from sjs_opt import simulate
+from sjs_opt.inference.source import Source
+from sjs_opt.methods.auto.diffuse import label_shift
+from sjs_opt.methods.auto.drift import Drift, fit_drift
+from sjs_opt.methods.auto.fit_test import check_fit
+from sjs_opt.methods.auto.margins import margins_of
+from sjs_opt.methods.auto.moments import Sizes, compare, integrate
+from sjs_opt.methods.auto.search import choose_by_evidence
+from sjs_opt.options import parse_options
+
+LAW = {"exact": True, "numeric": 0, "levels": [2, 3, 3, 2], "source_rows": 10**8, "target_rows": 10**8}
+SMALL = {"source_rows": 1500, "target_rows": 1500}
+
+
+def sides_of(pair):
+    options = dict(pair.options)
+    origin = Source(pair.source, parse_options(options.pop("label"), options)).meet(pair.target)
+    return origin.reference.beside(origin.reference.target(origin.target_data))
+
+
+def label_weights(pair, sides):
+    return np.array(list(pair.priors.values())) / (sides.source.shares @ sides.source.indicators)
+
+
+def test_an_integrated_effect_gives_the_evidence_of_two_normal_laws():
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(size=(2, 3, 3))
+    information, covariance, score = first @ first.T + np.eye(3), second @ second.T, rng.normal(size=3)
+    noise = np.linalg.inv(information)
+    density = [stats.multivariate_normal(cov=noise + extra).logpdf(noise @ score) for extra in (covariance, 0)]
+    found = integrate(score, information, covariance)
+    assert found.log_evidence == pytest.approx(density[0] - density[1])
+    np.testing.assert_allclose(found.information, np.linalg.inv(noise + covariance))
+
+
+def test_the_moments_vanish_at_the_true_weights_however_poor_the_posteriors():
+    pair = simulate.synthetic("label", seed=1, **LAW)
+    sides = sides_of(pair)
+    source, target = (replace(rows, posteriors=rows.posteriors[:, ::-1] ** 2) for rows in (sides.source, sides.target))
+    source = replace(source, held_out=source.posteriors)
+
+    def score(weights):
+        every_row = np.tile(weights, (len(sides.codes), 1))
+        return np.abs(compare(source, target, every_row, Sizes(1, 1)).scores.sum(axis=0)).max()
+
+    assert score(label_weights(pair, sides)) < 1e-9 < 1e-2 < score(np.ones(2))
+
+
+@pytest.mark.parametrize("shifted", [[], ["x2"], ["x1", "x3"]])
+def test_the_search_finds_the_smallest_set_that_fits(shifted):
+    sides = sides_of(simulate.synthetic("joint" if shifted else "label", shifted=shifted or None, seed=2, **LAW))
+    best = choose_by_evidence(sides, None).best
+    assert best == sides.named(shifted)
+    assert check_fit(sides, best).p_value > 0.99
+    assert not best or check_fit(sides, best[1:]).p_value < 1e-6
+
+
+def test_the_test_of_fit_is_calibrated_where_the_shift_is_as_assumed():
+    tests = [check_fit(sides_of(simulate.synthetic("label", seed=seed, **SMALL)), ()) for seed in range(40)]
+    assert stats.kstest([test.p_value for test in tests], "uniform").pvalue > 0.01
+    assert min(test.scores_p_value for test in tests) > 1e-3
+
+
+def test_the_margins_and_the_drift_model_tell_labels_from_a_drift():
+    pair = simulate.synthetic("label", seed=3, **LAW)
+    labels, drifted = sides_of(pair), sides_of(simulate.synthetic("diffuse", seed=3, **LAW))
+    assert margins_of(labels).unexplained() < 1e-9 < 0.3 < margins_of(drifted).unexplained()
+    found = label_shift(fit_drift(labels), 0.0).estimate
+    assert np.diff(found) == pytest.approx(np.diff(np.log(label_weights(pair, labels))), abs=0.01)
+    assert np.ptp(label_shift(fit_drift(drifted), 0.0).estimate) < 0.1
+
+
+@pytest.mark.parametrize(("size", "misfit", "credited"), [(0.2, 0.0, 2.0), (2.0, 0.0, 0.0), (0.2, 0.05, 0.0)])
+def test_a_large_drift_or_stray_scores_take_the_credit_from_the_labels(size, misfit, credited):
+    information = 500 * np.array([[1.0, -1.0], [-1.0, 1.0]])
+    drift = Drift(np.empty(0), size, information @ [-1.0, 1.0], information)
+    assert np.diff(label_shift(drift, misfit).estimate)[0] == pytest.approx(credited, abs=0.02)
+
+
+def test_intervals_grow_with_the_drift_from_the_sampling_error():
+    widths, doubts = [], []
+    for strength in (0.03, 0.5, 2.0):
+        pair = simulate.synthetic("diffuse", strength=strength, seed=4, **LAW)
+        result = run(pair)
+        assert result.shift.kind == "diffuse"
+        prior = result.priors.loc["1"]
+        assert covers(prior, pair.priors["1"])
+        widths.append(prior["upper"] - prior["lower"])
+        doubts.append(result.diagnostics.doubt)
+    assert widths[0] < 0.03 < 0.1 < widths[1] < widths[2]
+    assert doubts[1:] == ["assumptions"] * 2
+
+
+def test_a_label_shift_under_a_strong_drift_stays_inside_the_interval():
+    pair = simulate.synthetic("label", diffuse=1.5, seed=2)
+    assert covers(run(pair).priors.loc["1"], pair.priors["1"])
+
+
+def test_sensors_that_all_drift_do_not_carry_the_answer_away():
+    """Every reading rises and the scores follow, while the rows and their labels are as before."""
+    pair = simulate.synthetic("none", levels=[], numeric=8, signal=2.0, seed=5, **SMALL)
+    features = list(pair.features)
+    model = LogisticRegression().fit(pair.source[features], pair.source.y)
+    drifted = pair.target[features] + 1.5 * np.sign(model.coef_[0]) * ([1, 1, 1, -1] * 2)
+    source, scores = pair.source[[*features, "y"]], model.predict_proba(drifted)
+    source = source.assign(p=model.predict_proba(source[features])[:, 1])
+    result = sjs_opt.estimate(source, drifted.assign(p=scores[:, 1]), "y", proba="p")
+    truth, right = pair.priors["1"], scores.argmax(axis=1) == pair.labels
+    assert abs(result.priors.loc["1", "estimate"] - truth) < abs(scores[:, 1].mean() - truth) / 2
+    assert covers(result.priors.loc["1"], truth)
+    assert covers(result.metrics.loc["accuracy"], right.mean())
+    assert log_loss(pair.labels, result.posteriors) < log_loss(pair.labels, scores)
