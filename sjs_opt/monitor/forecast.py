@@ -18,9 +18,9 @@ GAIN = 0.6  # the weight of the last period, if it has many labels
 HALF_GAIN_LABELS = 100
 # Before any miss is known, outcomes drift by this much a period, in deviations of one row: in a stream that no sparse
 # shift explains, and in one that it does. That guess is worth so many periods.
-DRIFT, SPARSE_DRIFT, PRIOR_PERIODS = 0.075, 0.025, 4
+DRIFT, SPARSE_DRIFT, PRIOR_PERIODS = 0.08, 0.025, 6
 FLOOR = 0.02  # a share at 0 or 1 can still drift
-MEMORY = 0.6  # of a miss, from one labelled period to the next
+MEMORY = 0.8  # of a miss, from one labelled period to the next
 FIRST_MISS = 0.5  # how much of the miss of an estimate that had no past to go by
 MOVE = 0.3  # the variance that comes with a forecast move, over its square
 
@@ -88,6 +88,7 @@ def _hidden(parts: Sequence[Part], expected: Floats, main: slice) -> tuple[Float
     # A miss that a few labels measure says less, and makes less forgotten.
     clarity = ratio(expected, expected + noise, 1.0) * np.isfinite(misses)
     weights = clarity * MEMORY ** (np.cumsum(clarity[::-1], axis=0)[::-1] - clarity)
+    weights *= ratio(clarity.sum(axis=0), weights.sum(axis=0))  # so that a long record outweighs the first guess
     excess = (weights * np.nan_to_num(squares)).sum(axis=0).clip(0)
     excess = (excess + expected * ratio(excess[main].sum(), expected[main].sum())) / 2
     periods = PRIOR_PERIODS + np.array([part.foreseen is not None for part in parts]) @ weights
