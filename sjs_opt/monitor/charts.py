@@ -61,7 +61,7 @@ def chart(history: History, subject: Subject, segment: str | None = None) -> Fig
     series["sizeable"] = history.sizeable
     if not history.in_sequence:
         series = series.iloc[history.order[:MOST_NAMED_SEGMENTS]]
-    points = [(series["first_estimate"], "first estimate", FIRST)]
+    points = [(series["first_estimate"], "at first", FIRST)]
     # Where all labels are in, the estimate is the realised value, and one mark will do.
     series.loc[
         (series["mark"] == "estimate") & ((series["estimate"] - series["realised"]).abs() < 1e-4) & history.uses_labels,

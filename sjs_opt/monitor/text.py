@@ -48,7 +48,7 @@ def title(history: History, subject: Subject) -> str:
         "metric": metric,
         "by_class": f"{metric} for {class_text(label, first)}",
         "confusion": f"Share with {class_text(label, first)}, predicted {shortened(last)}",
-        "comparison": f"{metric}: {shortened(first)} less the monitored model",
+        "comparison": f"{metric}: lead of {shortened(first)}",
     }[subject.quantity]
 
 

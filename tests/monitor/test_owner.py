@@ -37,7 +37,8 @@ def test_segments_crossed_with_time(source, week, tmp_path):
     accuracy = monitoring.segments.query("name == 'accuracy'")
     assert accuracy["segment"].tolist() == ["b", "a", "b", "a"]
     assert (accuracy["estimate"] < 0.3).tolist() == [True, False, True, False]
-    assert monitoring.alerts[["state", "segment"]].to_numpy().tolist() == [["fired", "b"]] * 2
+    # After so large a surprise, one labelled week leaves the next in doubt.
+    assert monitoring.alerts[["state", "segment"]].to_numpy().tolist() == [["fired", "b"], ["undecided", "b"]]
     assert judge_alerts(options["alerts"], monitoring.findings("2024-W02"))["segment"].tolist() == ["b"]
 
 
@@ -66,7 +67,7 @@ def test_classes_money_and_a_challenger(source, week, tmp_path):
     alone = estimator.estimate(rows.drop(columns=["y", "id"]))
     assert [row["estimate"] for row in period["comparison"]] == pytest.approx(alone.comparison["estimate"].tolist())
     assert judge_alerts(list(truths), alone.findings)["state"].tolist() == [state for *_, state in truths.values()]
-    assert "kind: a less the monitored model" in monitoring.report(tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "lead of kind: a" in monitoring.report(tmp_path / "page.html").read_text(encoding="utf-8")
 
 
 def test_the_labels_that_an_undecided_alert_asks_for_settle_it(learner, week):
