@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse, special
 
-from sjs_opt.arrays import Floats, Ints, group_sums, normalised, ratio
+from sjs_opt.arrays import Floats, Ints, bin_of, group_sums, normalised, ratio
 from sjs_opt.rows.columns import OneHot, batches, one_hot
 from sjs_opt.rows.levels import Levels
-from sjs_opt.rows.logistic import Logistic, Position, Round
+from sjs_opt.rows.logistic import LEAST_LOGIT, Logistic, Position, Round
 from sjs_opt.rows.matrix import Coded, Design
 from sjs_opt.rows.packing import Pack
 from sjs_opt.rows.ridge import Hierarchy
@@ -30,9 +30,12 @@ class Calibration:
 
     def posteriors(self, codes: Ints, scores: Floats) -> Floats:
         before = _score_logits(scores)
-        logits = self.design.apply(codes, self.effects) + _crossed(scores) @ self.crossed
-        for model, curve in enumerate(self.curves):
-            logits[:, model] += np.interp(before[:, model], KNOTS, curve)
+        logits = self.design.apply(codes, self.effects)
+        if len(self.crossed):
+            logits += _crossed(scores) @ self.crossed
+        slopes = np.diff(self.curves) / np.diff(KNOTS)
+        line = bin_of(KNOTS[1:-1], before.ravel()).reshape(before.shape) + np.arange(0, slopes.size, slopes.shape[1])
+        logits += (self.curves[:, :-1] - slopes * KNOTS[:-1]).take(line) + slopes.take(line) * before
         return _to_posteriors(logits)
 
 
@@ -45,7 +48,7 @@ def calibrate(
 
     def regression(model: int, others: tuple[Pack, ...], table: sparse.csr_array, dense: Floats) -> Logistic:
         before = np.ascontiguousarray(logits[:, model])
-        stretch = Pack((), len(KNOTS) - 1, (before >= KNOTS[1:-1, None]).sum(axis=0, dtype=np.int16))
+        stretch = Pack((), len(KNOTS) - 1, bin_of(KNOTS[1:-1], before).astype(np.intp))
         coded = Coded((stretch, replace(stretch, scale=before), *others), table, len(before))
         return Logistic(Design(coded, dense), before, np.ascontiguousarray(outcomes[:, model]), counts)
 
@@ -105,7 +108,8 @@ def _fit_all(model: Logistic, position: Position, variances: Floats, hierarchy: 
 
 def _score_logits(scores: Floats) -> Floats:
     modelled = scores[:, 1:] if scores.shape[1] == 2 else scores
-    return np.clip(special.logit(np.clip(modelled, 0, 1)), KNOTS[0], KNOTS[-1])
+    inside = np.clip(modelled, SMALLEST_POSTERIOR, 1 - SMALLEST_POSTERIOR)
+    return np.clip(np.log(inside / (1 - inside)), KNOTS[0], KNOTS[-1])
 
 
 def _crossed(scores: Floats) -> Floats:
@@ -128,9 +132,10 @@ def _curve_pieces() -> Floats:
 
 
 def _to_posteriors(logits: Floats) -> Floats:
+    against = np.exp(-np.clip(logits, LEAST_LOGIT, -LEAST_LOGIT))
     if logits.shape[1] == 1:
-        logits = np.hstack([-logits, logits])
-    return normalised(np.maximum(special.expit(logits), SMALLEST_POSTERIOR))
+        against = np.column_stack([1 / against, against])
+    return normalised(np.maximum(1 / (1 + against), SMALLEST_POSTERIOR))
 
 
 def _useful_features(

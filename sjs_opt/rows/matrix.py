@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
 from scipy import sparse
 
 from sjs_opt.arrays import Floats, Ints, group_products
-from sjs_opt.rows.packing import Pack, pack, pair_codes
+from sjs_opt.rows.packing import Pack, add_by_code, pack, pair_codes
+from sjs_opt.threads import cached
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,8 @@ class Coded:
     def indicators(columns: Sequence[Ints], widths: Sequence[int], rows: int) -> "Coded":
         """For each column of codes in turn, `width` indicators."""
         sizes, starts = [int(column.max()) + 1 for column in columns], np.cumsum([0, *widths])
-        packs = pack(columns, sizes, rows, 2)
+        packs = pack(columns, sizes, 2 * rows, 2)  # larger ones pay here, as their tables are read only once
+        packs = [replace(joined, code=joined.code.astype(np.intp)) for joined in packs]
         table = np.zeros((sum(joined.size for joined in packs), starts[-1]), bool)
         for joined, lines in zip(packs, _lines(packs), strict=True):
             levels = np.unravel_index(codes := np.arange(joined.size), [sizes[member] for member in joined.members])
@@ -49,7 +50,7 @@ class Coded:
         """(width, codes of `by`), without the packs before `first`."""
         sums = np.zeros((self.table.shape[0], by.size if by else 1))
         for joined, lines in zip(self.packs[first:], _lines(self.packs)[first:], strict=True):
-            np.add.at(sums[lines].ravel(), pair_codes(joined, by) if by else joined.code, joined.scaled(weights))
+            add_by_code(sums[lines].ravel(), pair_codes(joined, by) if by else joined.code, joined.scaled(weights))
         return self._transposed @ sums
 
     def gram(self, weights: Floats) -> Floats:
@@ -72,11 +73,11 @@ class Coded:
             forms += joined.scaled(total)
         return forms
 
-    @cached_property
+    @cached
     def _transposed(self) -> sparse.csc_array:
         return self.table.T
 
-    @cached_property
+    @cached
     def _dense(self) -> Floats:
         return self.table.toarray()
 

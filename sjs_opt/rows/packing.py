@@ -44,8 +44,14 @@ def crossing(first: Pack, second: Pack) -> Pack:
     return Pack(first.members + second.members, first.size * second.size, pair_codes(first, second))
 
 
+def add_by_code(sums: Floats, code: Ints, values: Floats) -> None:
+    # Quicker than bincount, but only with NumPy's own dtype object: with an unpickled one it is 30 times slower.
+    np.add.at(sums, code, values.astype(float, copy=False).view(float))
+
+
 def pair_codes(first: Pack, second: Pack) -> Ints:
-    """In 16 bits where they fit, since this arithmetic is bound by memory."""
-    codes = np.multiply(first.code, second.size, dtype=np.int16 if first.size * second.size < 2**15 else np.intp)
+    """Narrow codes stay narrow where they fit, since a wide table has many."""
+    needed = np.int16 if first.size * second.size <= MOST_ENTRIES else np.intp
+    codes = np.multiply(first.code, second.size, dtype=np.result_type(first.code, second.code, needed))
     codes += second.code
     return codes

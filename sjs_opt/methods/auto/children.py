@@ -11,7 +11,7 @@ import numpy as np
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.rows.cells import FeatureSet, renumber
 from sjs_opt.rows.levels import Levels
-from sjs_opt.rows.packing import ROWS_PER_ENTRY, Pack, crossing, pack
+from sjs_opt.rows.packing import ROWS_PER_ENTRY, Pack, add_by_code, crossing, pack
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Terms:
         """The groups that have rows, and their sums."""
         sums = np.zeros((len(self.values), size))
         for total, values in zip(sums, self.values, strict=True):
-            np.add.at(total, group, values)
+            add_by_code(total, group, values)
         filled = (sums[self.mass] > 0).nonzero()[0]
         return filled, sums.take(filled, axis=1)
 

@@ -15,7 +15,7 @@ from sjs_opt.rows.sides import Sides
 
 # With more classes, only the directions in which the posteriors vary most are tested.
 MOST_DIRECTIONS = 10
-ENTRIES_AT_ONCE = 20_000
+ENTRIES_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True)
