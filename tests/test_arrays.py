@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import sjs_opt
-from sjs_opt import threads
-from sjs_opt.arrays import CACHED_ROWS, bin_of, group_products, ratio, scaled
+from sjs_opt.arrays import CACHED_ROWS, bin_of, group_products, ratio, scaled, threads
 from sjs_opt.rows.rows import _order
 
 

@@ -12,12 +12,12 @@ import numpy as np
 from scipy import sparse
 
 from sjs_opt.arrays import Floats, Ints, group_sums, ratio
+from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.methods.explanation import Explanation, Spread
 from sjs_opt.rows.levels import learn_levels
 from sjs_opt.rows.rows import Keys, Rows, scramble
 from sjs_opt.rows.target import Design
 from sjs_opt.tables import Column, Layout, Partitions, Records, Table, extract
-from sjs_opt.threads import side_by_side
 
 # A column is cut into this many bins to see how alike a cluster's rows are.
 BINS = 4

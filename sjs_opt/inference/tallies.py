@@ -7,9 +7,9 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from sjs_opt.arrays import Floats, Ints, bin_of, group_sums, members, row_sums
+from sjs_opt.arrays.threads import cached, side_by_side
 from sjs_opt.inference.quantities import Tally
 from sjs_opt.rows.rows import Rows
-from sjs_opt.threads import cached, side_by_side
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import special
 
 from sjs_opt.arrays import Floats, group_sums, normalised, ratio, row_sums, scaled
+from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.inference.answer import Answer, Estimates
 from sjs_opt.inference.assessment import residual_mass
 from sjs_opt.methods.selection.choice import Choice
@@ -14,7 +15,6 @@ from sjs_opt.report.findings import INDEXED, ROW
 from sjs_opt.rows.naming import Names, cell_text
 from sjs_opt.rows.tilt import corrected
 from sjs_opt.solvers import Likelihood, solve
-from sjs_opt.threads import side_by_side
 
 MOST_SHOWN_FEATURES = 6
 MOST_SHOWN_LEVELS = 24

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sjs_opt.arrays import CACHED_ROWS, Floats, Ints, blocks, normalised
+from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.errors import InputError, Note, suggestion
 from sjs_opt.options import Options
 from sjs_opt.rows.calibration import SMALLEST_POSTERIOR, Calibration, calibrate, stand_in_scores
@@ -17,7 +18,6 @@ from sjs_opt.rows.levels import Levels, default_bins, default_min_rows, learn_le
 from sjs_opt.rows.rows import Keys, Rows, row_keys, visible_columns
 from sjs_opt.tables.records import Records
 from sjs_opt.tables.table import column_name
-from sjs_opt.threads import side_by_side
 
 if TYPE_CHECKING:
     from sjs_opt.rows.classifier import CrossFitted

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from sjs_opt.arrays import Floats, Ints, group_products
+from sjs_opt.arrays.threads import cached
 from sjs_opt.rows.packing import Pack, add_by_code, pack, pair_codes
-from sjs_opt.threads import cached
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """Rows as the estimators see them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sjs_opt.arrays import Bools, Floats, Ints, blocks, entries, ratio
-from sjs_opt.threads import cached, side_by_side
+from sjs_opt.arrays.threads import cached, side_by_side
 
 Keys = NDArray[np.uint64]
 
@@ -65,6 +65,10 @@ class Rows:
 
     def mean_one(self, weights: Floats) -> Floats:
         return ratio(weights, self.shares @ weights, 1.0)
+
+    def with_counts(self, counts: Floats) -> "Rows":
+        """Each real row behind them keeps its weight."""
+        return replace(self, counts=counts, copies=None if self.copies is None else self.copies * counts / self.counts)
 
     def take(self, which: Ints | Bools | slice) -> "Rows":
         places = which if isinstance(which, slice) or which.dtype != bool else np.flatnonzero(which)

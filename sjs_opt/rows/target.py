@@ -8,11 +8,11 @@ from typing import TypeVar
 import numpy as np
 
 from sjs_opt.arrays import Floats, blocks
+from sjs_opt.arrays.threads import side_by_side, thread_count
 from sjs_opt.errors import InputError
 from sjs_opt.rows.encoder import Encoder
 from sjs_opt.rows.rows import Rows, merge_equal, scramble, stack
 from sjs_opt.tables import Partitions, Records, Table
-from sjs_opt.threads import side_by_side, thread_count
 
 T = TypeVar("T")
 Sums = list[Floats]
@@ -166,7 +166,7 @@ def _draw(rows: Rows, most: float, seed: int) -> tuple[Rows, Floats, bool]:
             threshold = counts[~certain].sum() / (most - certain.sum())
     draws = (scramble(keys[block] + np.uint64(seed % 2**64)) / 2.0**64 for block in blocks(len(keys)))
     kept = np.flatnonzero(np.concatenate([draw * threshold for draw in draws]) < counts)
-    return replace(rows.take(first[kept]), counts=np.maximum(counts[kept], threshold)), counts[kept], threshold > 0
+    return rows.take(first[kept]).with_counts(np.maximum(counts[kept], threshold)), counts[kept], threshold > 0
 
 
 def _variance_of_draw(sample: Rows, drawn_counts: Floats) -> float:
@@ -179,7 +179,7 @@ def _join(pieces: Sequence[_Piece]) -> _Piece:
     first, counts, _ = merge_equal(sample)
     _, drawn_counts, _ = merge_equal(replace(sample, counts=np.concatenate([piece.drawn_counts for piece in pieces])))
     return _Piece(
-        sample=replace(sample.take(first), counts=counts),
+        sample=sample.take(first).with_counts(counts),
         drawn_counts=drawn_counts,
         size=sum(piece.size for piece in pieces),
         sampled=any(piece.sampled for piece in pieces),
@@ -194,7 +194,7 @@ def _target(whole: _Piece, rows: Rows | None, by_piece: Callable, of_records: Ca
     sample = whole.sample
     if whole.sampled:
         variance = _variance_of_draw(sample, whole.drawn_counts)
-        sample = replace(sample, counts=sample.shares / (1 / whole.size + variance))
+        sample = sample.with_counts(sample.shares / (1 / whole.size + variance))
     labelled = stack(whole.labelled) if any(map(len, whole.labelled)) else None
     new_values = tuple(map(frozenset, whole.new_values))
     return Target(whole.size, sample, whole.sampled, labelled, new_values, rows, by_piece, of_records)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from sjs_opt.arrays import Floats, Ints
+from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.errors import InputError
 from sjs_opt.tables.fields import Field, derive, settle
 from sjs_opt.tables.labels import labelled_rows, read_classes
@@ -14,7 +15,6 @@ from sjs_opt.tables.records import Categories, Column, Records
 from sjs_opt.tables.sampling import read_chances, read_clusters, read_counts, read_sampling_weights, refuse_rows
 from sjs_opt.tables.scores import ScoreColumns, check_not_swapped, most_probable, reaches, read_scores
 from sjs_opt.tables.table import Table
-from sjs_opt.threads import side_by_side
 
 
 def extract(table: Table, layout: Layout, labelled: bool, counted: bool = True) -> Records:

@@ -17,12 +17,12 @@ from bs4.dammit import UnicodeDammit
 from pyarrow import csv
 
 from sjs_opt.arrays import Ints
+from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.errors import InputError
 from sjs_opt.options import Options
 from sjs_opt.tables import numerals
 from sjs_opt.tables.grids import HEADER_WITHIN, as_table, find_header
 from sjs_opt.tables.table import Table
-from sjs_opt.threads import side_by_side
 
 DELIMITERS = ",;\t|"
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")

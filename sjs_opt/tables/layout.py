@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.errors import InputError, Note, listing
 from sjs_opt.options import Options, limits
 from sjs_opt.tables import screening
@@ -25,7 +26,6 @@ from sjs_opt.tables.roles import Roles
 from sjs_opt.tables.sampling import read_counts
 from sjs_opt.tables.scores import ScoreColumns, match_columns, read_all, read_scores, refuse_lists
 from sjs_opt.tables.table import Table
-from sjs_opt.threads import side_by_side
 
 MOST_ABSENT = 0.05  # the share of source rows that the model may give to classes without a labelled row
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
+from sjs_opt.arrays.threads import thread_count
 from sjs_opt.errors import InputError, SJSError
-from sjs_opt.threads import thread_count
 
 T = TypeVar("T")
 CONNECT_SECONDS = 5

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sjs_opt.arrays import Bools, Floats, Ints
+from sjs_opt.arrays.threads import cached
 from sjs_opt.errors import InputError
 from sjs_opt.tables import numerals
 from sjs_opt.tables.records import Categories
 from sjs_opt.tables.spelling import BLANKS, TRUTH, key, match, natural, text_of, tidy
-from sjs_opt.threads import cached
 
 if TYPE_CHECKING:
     from sjs_opt.tables.table import Table
