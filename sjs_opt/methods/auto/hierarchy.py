@@ -4,16 +4,19 @@ Each part is Gaussian, with a size from a grid that includes zero. The data weig
 sets the shrinkage and tells the kinds of shift apart.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
 from scipy import special
 
-from sjs_opt.arrays import Floats, ratio, times
+from sjs_opt.arrays import Floats, blocks, ratio, row_sums, times
 from sjs_opt.methods.auto.moments import Integrated, integrate
 from sjs_opt.methods.auto.tuning import TUNING
+
+ENTRIES_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True)
@@ -58,12 +61,14 @@ class Scales:
         rarity = np.maximum(rare_share / np.maximum(self.source_priors, 1e-4), 1)
         return size**2 * (keep_total * rarity) @ keep_total.T
 
-    def cell_covariance(self, mix: float, rate: float, label_shift: bool, information: Floats) -> Floats:
+    def cell_covariances(self, mix: Floats, rate: Floats, label_shift: bool, information: Floats) -> Floats:
+        """(points, cells, classes, classes), for the sizes of some points of a grid."""
         common = self.common if label_shift else np.ones_like(self.common)
+        mix, rate = mix[:, None, None, None], rate[:, None, None, None]
         of_rates = self.mix[:, None, None] * np.diag(np.maximum(common, 0.1) ** 2)
-        if not mix:
+        if not mix.all():
             keep = share_keeping(common, information)
-            of_rates = keep @ of_rates @ keep.swapaxes(1, 2)
+            of_rates = np.where(mix > 0, of_rates, keep @ of_rates @ keep.swapaxes(1, 2))
         return mix**2 * np.outer(common, common) + rate**2 * of_rates
 
 
@@ -114,28 +119,49 @@ class Hypothesis:
 
 def weigh(score: Floats, information: Floats, scales: Scales, prior: Grid) -> list[Hypothesis]:
     """The grid's points that keep some probability. `score` (cells, classes) is taken at weights of one."""
-    kept: list[tuple[float, tuple]] = []
-    for ((mix, rate), probability), label_shift in product(prior.cell.items(), (False, True)):
-        if not (labels := [size for size in prior.label if (size > 0) == label_shift]):
-            continue
-        covariance = scales.cell_covariance(mix, rate, label_shift, information)
-        # A cell's weights are its growth times the label shift, a product that is linearised at the pilot's values.
-        growth = scales.mix if label_shift and mix else np.ones(len(score))
-        offset = np.outer(1 - growth, scales.common - 1)
-        pull = times(information, offset)
-        cells = integrate(score - pull, information, covariance)
-        spreads = np.array([scales.label_covariance(size, prior.rare_share) for size in labels])
-        common = integrate(growth @ cells.score, np.tensordot(growth**2, cells.information, 1), spreads)
-        log_evidence = np.vdot(offset, score - pull / 2) + cells.log_evidence.sum() + common.log_evidence
-        log_posterior = np.log(probability) + log_evidence
-        for point, label in enumerate(labels):
-            mean, spread = 1 + spreads[point] @ common.score[point], spreads[point] @ common.damping[point]
-            parts = ((label, mix, rate), mean, spread, cells, covariance, growth, 1 + offset)
-            kept.append((log_posterior[point] + np.log(prior.label[label]), parts))
-        best = max(log for log, _ in kept)
-        kept = [(log, parts) for log, parts in kept if log > best - 8]
+    kept: list[tuple[float, Callable[[float], Hypothesis]]] = []
+    points, best = list(prior.cell), -np.inf
+    for label_shift, some in product((False, True), blocks(len(points), ENTRIES_AT_ONCE // information.size + 1)):
+        if labels := [size for size in prior.label if (size > 0) == label_shift]:
+            log_evidence, hypothesis = _weigh_points(score, information, scales, prior.rare_share, points[some], labels)
+            logs = log_evidence + np.log(
+                np.outer([*map(prior.cell.get, points[some])], [*map(prior.label.get, labels)])
+            )
+            best = max(best, logs.max())
+            kept.extend((log, partial(hypothesis, *place)) for place, log in np.ndenumerate(logs))
+            kept = [(log, make) for log, make in kept if log > best - 8]
     probabilities = special.softmax([log for log, _ in kept])
-    return [Hypothesis(share, *parts) for share, (_, parts) in zip(probabilities, kept, strict=True)]
+    return [make(probability) for probability, (_, make) in zip(probabilities, kept, strict=True)]
+
+
+def _weigh_points(
+    score: Floats,
+    information: Floats,
+    scales: Scales,
+    rare_share: float,
+    points: list[tuple[float, float]],
+    labels: list[float],
+) -> tuple[Floats, Callable[[int, int, float], Hypothesis]]:
+    """The log evidence (points, labels), and the hypothesis at any of them. The labels' sizes are all zero or none."""
+    (mix, rate), label_shift = np.array(points).T, labels[0] > 0
+    covariances = scales.cell_covariances(mix, rate, label_shift, information)
+    # A cell's weights are its growth times the label shift, a product that is linearised at the pilot's values.
+    growth = np.where(label_shift * mix[:, None] > 0, scales.mix, 1.0)
+    offsets = (1 - growth)[:, :, None] * (scales.common - 1)
+    pull = times(information, offsets)
+    cells = integrate(score - pull, information, covariances)
+    spreads = np.array([scales.label_covariance(size, rare_share) for size in labels])
+    of_all = np.einsum("pc,pcij->pij", growth**2, cells.information)
+    common = integrate(growth[:, None] @ cells.score, of_all[:, None], spreads)
+    means, doubts = 1 + times(spreads, common.score), spreads @ common.damping
+
+    def hypothesis(point: int, label: int, probability: float) -> Hypothesis:
+        at, sizes = (point, label), (labels[label], *points[point])
+        parts = means[at], doubts[at], cells[point], covariances[point], growth[point], 1 + offsets[point]
+        return Hypothesis(probability, sizes, *parts)
+
+    of_cells = row_sums(row_sums(offsets * (score - pull / 2)) + cells.log_evidence)
+    return of_cells[:, None] + common.log_evidence, hypothesis
 
 
 def sharpened(probabilities: Floats) -> Floats:

@@ -9,10 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, Ints, group_products, group_sums, row_sums, times
+from sjs_opt.arrays import CACHED_ROWS, Floats, Ints, blocks, group_products, group_sums, row_sums, times
 from sjs_opt.rows.rows import Rows
-
-ENTRIES_AT_ONCE = 30_000
 
 
 @dataclass(frozen=True)
@@ -53,12 +51,9 @@ def compare(source: Rows, target: Rows, weights: Floats, sizes: Sizes, skip: Int
     weights = np.asfortranarray(weights)
     scores, roots = np.empty_like(weights), np.empty_like(weights)
     for side, start, size in ((source, 0, sizes.source), (target, len(source), sizes.target)):
-        for first in range(0, len(side), step := ENTRIES_AT_ONCE // side.classes + 1):
-            shares = side.shares[rows := slice(first, first + step)]
-            place, posteriors = (
-                slice(start + first, start + first + len(shares)),
-                np.asfortranarray(side.posteriors[rows]),
-            )
+        for rows in blocks(len(side), CACHED_ROWS // side.classes + 1):
+            shares, posteriors = side.shares[rows], np.asfortranarray(side.posteriors[rows])
+            place = slice(start + rows.start, start + rows.start + len(shares))
             expected, variance = sizes.moments(posteriors, weights[place])
             scores[place] = posteriors * (shares / variance)[:, None]
             if not start:
@@ -90,6 +85,9 @@ class Integrated:
     information: Floats  # (..., classes, classes) for the mean
     log_evidence: Floats  # (...,) at mean zero, against no effect
     damping: Floats  # (..., classes, classes) inverse of identity + information · covariance
+
+    def __getitem__(self, place: int) -> "Integrated":
+        return Integrated(self.score[place], self.information[place], self.log_evidence[place], self.damping[place])
 
 
 def integrate(score: Floats, information: Floats, covariance: Floats) -> Integrated:
