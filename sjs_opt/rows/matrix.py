@@ -96,10 +96,14 @@ class Design:
     def column_sums(self, weights: Floats) -> Floats:
         return np.append(self.coded.column_sums(weights), self.dense @ weights)
 
-    def sums_by(self, group: Ints, weights: Floats, size: int) -> Floats:
-        """(size, weights, width): the column sums in each group, under each of `weights` (rows, weights)."""
-        coded = [self.coded.column_sums(column, Pack((), size, group)) for column in np.ascontiguousarray(weights.T)]
-        return np.dstack([np.moveaxis(coded, 2, 0), group_products(group, weights, self.dense.T, size)])
+    def sums_by(self, group: Ints, weights: Floats, groups: range) -> Floats:
+        """(groups, weights, width): the column sums in some groups, under each of `weights` (rows, weights)."""
+        wanted = (group >= groups.start) & (group < groups.stop)
+        rows = slice(None) if wanted.all() else np.flatnonzero(wanted)
+        by, weights = Pack((), len(groups), group[rows] - groups.start), np.asfortranarray(weights[rows])
+        coded = Coded(tuple(joined.take(rows) for joined in self.coded.packs), self.coded.table, len(weights))
+        sums = np.stack([coded.column_sums(column, by).T for column in weights.T], axis=1)
+        return np.dstack([sums, group_products(by.code, weights, self.dense[:, rows].T, by.size)])
 
     def gram(self, weights: Floats) -> Floats:
         weighted, split = self.dense * weights, self.coded.width

@@ -25,6 +25,9 @@ class Pack:
     def scaled(self, values: Floats) -> Floats:
         return values if self.scale is None else values * self.scale
 
+    def take(self, rows: Ints | slice) -> "Pack":
+        return Pack(self.members, self.size, self.code[rows], None if self.scale is None else self.scale[rows])
+
 
 def pack(columns: Sequence[Ints], sizes: Sequence[int], rows: float, crossed: int) -> list[Pack]:
     """Packs small enough that any `crossed` of them make a table worth filling from `rows`."""

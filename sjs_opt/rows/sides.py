@@ -73,7 +73,7 @@ class Sides:
         ranks = np.zeros((indicators.width, len(ordered)))
         for place, feature in enumerate(ordered):
             columns, of_levels = levels.column_of[features.index(feature)], np.asarray(self.levels[feature].ranks)
-            ranks[:, place] = ratio(*(np.bincount(columns, part, len(ranks)) for part in (of_levels, None)))
+            ranks[:, place] = ratio(np.bincount(columns, of_levels, len(ranks)), np.bincount(columns, None, len(ranks)))
         before, after = np.hsplit(np.eye(len(ranks)), [levels.width])
         return indicators.mapped(np.hstack([before, ranks, after])), levels.width + len(ordered)
 

@@ -35,7 +35,7 @@ def test_a_design_multiplies_as_its_full_matrix_does(rows, sizes):
 
     assert np.allclose(design.times(point), full @ point)
     assert np.allclose(design.column_sums(weights), weights @ full)
-    assert np.allclose(design.sums_by(group, several, 900)[group[0]], several.T * (group == group[0]) @ full)
+    assert np.allclose(design.sums_by(group, several, range(group[0], 900))[0], several.T * (group == group[0]) @ full)
     assert np.allclose(design.gram(weights), full.T * weights @ full)
     assert np.allclose(design.quadratic_forms(root @ root.T), ((full @ root) ** 2).sum(axis=1))
 

@@ -21,7 +21,7 @@ SCORE_BINS = 5
 MOST_SCORED_CLASSES = 4
 # A direction with less information than this has too few rows for a chi-squared law, or is absorbed by the cells.
 LEAST_INFORMATION = 0.3
-CELLS_AT_ONCE = 2000
+CELLS_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,8 @@ def _check_fit(sides: Sides, features: FeatureSet) -> FitTest:
     shared = roots * root[:, None]
 
     variances = np.square(TUNING.drift_sizes)[:, None] * min(1, DRIFT_FEATURES / max(len(sides.features), 1))
-    statistics, evidence = [], np.zeros(len(variances))
+    statistics: list[Floats] = []
+    evidence = np.zeros(len(variances))
     bins, smooth = sides.once("score columns", partial(_score_columns, sides))
     for batch in batches(sides.levels, [feature for feature in sides.features if feature not in features]):
         columns, width = sides.drift_columns(batch, () if statistics else bins)
@@ -88,10 +89,7 @@ def _check_fit(sides: Sides, features: FeatureSet) -> FitTest:
         information = scatter.copy()
         for start in range(0, size, CELLS_AT_ONCE):
             some = slice(start, start + CELLS_AT_ONCE)
-            count = min(CELLS_AT_ONCE, size - start)
-            # The other cells' rows go to a group at each end.
-            part = design.sums_by(np.clip(pilot.cell - start + 1, 0, count + 1), shared, count + 2)[1:-1]
-            part = part.reshape(count * rank, -1)
+            part = design.sums_by(pilot.cell, shared, range(size)[some]).reshape(-1, len(residual))
             residual -= part.T @ (free * cells.score[some]).ravel()
             damped = free * cells.damping[some] @ part.reshape(-1, rank, part.shape[1])
             information -= part.T @ damped.reshape(part.shape)
@@ -139,7 +137,7 @@ def _score_columns(sides: Sides) -> tuple[list[Ints], Floats]:
     for column in posteriors.T:
         wanted = np.arange(1, SCORE_BINS) / SCORE_BINS + 1e-9
         edges = np.quantile(column[: len(source)], wanted, weights=source.counts, method="inverted_cdf")
-        bins.append(np.searchsorted(edges, column))
+        bins.append(np.asarray(np.searchsorted(edges, column)))
     smooth = np.hstack([posteriors, special.logit(posteriors.clip(0.01, 0.99)) / 5])  # about as wide as an indicator
     # Scores that belong to other rows or classes keep their distribution, but no longer go with the features.
     guesses = guessed_from_features(sides, posteriors)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sjs_opt.arrays import CACHED_ROWS, Floats, Ints, blocks, group_products, group_sums, row_sums, times
+from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.rows.rows import Rows
 
 
@@ -50,18 +51,25 @@ def compare(source: Rows, target: Rows, weights: Floats, sizes: Sizes, skip: Int
     # Stored class by class and taken in blocks, which is several times quicker for a few classes.
     weights = np.asfortranarray(weights)
     scores, roots = np.empty_like(weights), np.empty_like(weights)
-    for side, start, size in ((source, 0, sizes.source), (target, len(source), sizes.target)):
-        for rows in blocks(len(side), CACHED_ROWS // side.classes + 1):
-            shares, posteriors = side.shares[rows], np.asfortranarray(side.posteriors[rows])
-            place = slice(start + rows.start, start + rows.start + len(shares))
-            expected, variance = sizes.moments(posteriors, weights[place])
-            scores[place] = posteriors * (shares / variance)[:, None]
-            if not start:
-                scores[place] *= -expected[:, None]
-                scores[place] -= _label_scores(source, rows, weights[place], expected, sizes)
-            # Both tables estimate the source's law together, so a cell that one of them lacks still has a variance.
-            pooled = shares * size / (sizes.source + sizes.target * expected)
-            roots[place] = posteriors * np.sqrt(pooled / variance)[:, None]
+
+    def fill(block: tuple[bool, slice]) -> None:
+        labelled, rows = block
+        side, start, size = (source, 0, sizes.source) if labelled else (target, len(source), sizes.target)
+        shares, posteriors = side.shares[rows], np.asfortranarray(side.posteriors[rows])
+        place = slice(start + rows.start, start + rows.start + len(shares))
+        expected, variance = sizes.moments(posteriors, weights[place])
+        scores[place] = posteriors * (shares * (-expected if labelled else 1) / variance)[:, None]
+        if labelled:
+            scores[place] -= _label_scores(source, rows, weights[place], expected, sizes)
+        # Both tables estimate the source's law together, so a cell that one of them lacks still has a variance.
+        pooled = shares * size / (sizes.source + sizes.target * expected)
+        roots[place] = posteriors * np.sqrt(pooled / variance)[:, None]
+
+    step = 2 * CACHED_ROWS // source.classes
+    parts = [
+        (labelled, rows) for labelled, side in ((True, source), (False, target)) for rows in blocks(len(side), step)
+    ]
+    side_by_side(fill, parts, weights.size // 2)
     if skip is not None:
         scores[skip] = roots[skip] = 0
     return Comparison(scores, roots, weights)
@@ -72,9 +80,8 @@ def _label_scores(source: Rows, rows: slice, weights: Floats, expected: Floats, 
     assert source.held_out is not None
     assert source.labels is not None
     surprise = weights[np.arange(len(weights)), source.labels[rows]] - expected
-    return (
-        sizes.instruments(np.asfortranarray(source.held_out[rows]), weights) * (source.shares[rows] * surprise)[:, None]
-    )
+    instruments = sizes.instruments(np.asfortranarray(source.held_out[rows]), weights)
+    return instruments * (source.shares[rows] * surprise)[:, None]
 
 
 @dataclass(frozen=True)
