@@ -146,7 +146,7 @@ class Result:
     @property
     def posteriors(self) -> pd.DataFrame:
         """The target's class probabilities, corrected for the shift: Tasche (2024), eq. (9b)."""
-        return ByClass.of(self._posteriors, self._origin.reference.layout)
+        return ByClass.of(self._posteriors, self._origin.reference.layout, axis="columns")
 
     @cached_property
     def _posteriors(self) -> pd.DataFrame:
@@ -175,6 +175,8 @@ class Result:
         0 and 1 if all values lie between those, else to the values' own range.
         """
         numbers = source_values(self._origin.source, self._origin.reference.records, values)
+        if bounds is not None and (np.shape(bounds) != (2,) or not all(isinstance(end, Real) for end in bounds)):
+            raise InputError(f"`bounds` must be two numbers, the least and the most, not {bounds!r}.")
         if bounds is not None and not bounds[0] <= numbers.min() <= numbers.max() <= bounds[1]:
             raise InputError(
                 f"The values run from {numbers.min():g} to {numbers.max():g}, outside `bounds`. Widen them."
@@ -199,7 +201,10 @@ class Result:
         """About how many chosen labels give `goal` an interval that reaches `half_width` to each side."""
         if not isinstance(half_width, Real) or not half_width > 0:
             raise InputError(f"`half_width` must be a positive number, such as 0.02 for ±2 points, not {half_width!r}.")
-        costs = label_costs(self._answer, places_of(goal, self._answer))
+        places = places_of(goal, self._answer)
+        if np.isnan(self._answer.assessment.values[places]).any():
+            raise InputError(f"The goal {goal!r} is undefined on this target: no row counts towards it. Name another.")
+        costs = label_costs(self._answer, places)
         return max(cost.labels_for(half_width, self._answer.level) for cost in costs)
 
     def best_threshold(self, metric: str | None = None, costs: Mapping[str, float] | None = None) -> Threshold:

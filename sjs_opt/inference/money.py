@@ -1,5 +1,6 @@
 """The value of the model's predictions, for payoffs and amounts that are named after the estimate."""
 
+from collections.abc import Hashable
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,8 @@ def value(origin: Origin, answer: Answer, payoffs: breakdown.Payoffs, amount: An
     reference = origin.reference
     if reference.rows.predictions is None:
         raise InputError("Payoffs follow the model's predictions. Name `proba` or `prediction` in the estimate.")
+    if not isinstance(amount, Hashable):
+        raise InputError(f"`amount` must name a column of the target, not be a {type(amount).__name__}.")
     money = breakdown.money(reference.model, payoffs, reference.layout.classes, amount is not None)
     if amount is not None and column_name(amount) != reference.layout.amount:
         answer = _with_amounts(origin, answer, column_name(amount))

@@ -145,3 +145,50 @@ def test_a_partitioned_target_gets_the_same_rows(tables, unlabelled, tmp_path):
     plan = sjs_opt.estimate(source, tmp_path, "y", **ROLES).choose_rows(80)
     np.testing.assert_allclose(plan["chance"], unlabelled.choose_rows(80)["chance"])
     assert plan["chosen"].sum() == 80
+
+
+def test_a_second_round_counts_only_the_labels_that_the_first_got(tables):
+    source, target = tables
+    chances = np.where(target["p"] > 0.5, 0.4, 0.1)
+    filled = np.random.default_rng(0).random(len(target)) < chances / 4
+    first = with_labels(source, label_chance="chance").estimate(
+        target.assign(y=target["y"].where(filled), chance=chances)
+    )
+    assert first.choose_rows(100, seed=1)["chance"].sum() == pytest.approx(filled.sum() + 100, abs=3)
+
+
+def test_labels_drawn_row_by_row_keep_their_doubt_in_a_single_cluster(tables):
+    source, target = tables
+    source, target = source.assign(shop=np.arange(len(source))), target.assign(shop=0)
+    row = (
+        with_labels(source, cluster="shop")
+        .estimate(target.assign(y=target["y"].sample(100, random_state=0)))
+        .metrics.loc["accuracy"]
+    )
+    counted = 2 * 1.96 * np.sqrt(accuracy(target) * (1 - accuracy(target)) / 100)
+    assert row["upper"] - row["lower"] == pytest.approx(counted, rel=0.3)
+
+
+@pytest.mark.parametrize("shops", [1, 3])
+def test_a_few_labelled_clusters_say_little_of_the_others(tables, shops):
+    source, target = (table.assign(shop=np.arange(len(table)) // 20) for table in tables)
+    changed = target.assign(y=target["y"].where(target["shop"] % 10 < 7, 1 - target["y"]))
+    labelled = changed.assign(y=changed["y"].where(changed["shop"] < shops))
+    assert covers(with_labels(source, cluster="shop").estimate(labelled).metrics.loc["accuracy"], accuracy(changed))
+
+
+@pytest.mark.parametrize("copies", [1, 15])
+def test_the_labels_needed_suffice_under_very_unequal_weights(tables, copies):
+    source, target = tables[0], pd.concat([tables[1]] * copies, ignore_index=True)
+    rng, estimator = np.random.default_rng(0), with_labels(source, sampling_weight="w", label_chance="chance")
+    target = target.assign(w=rng.lognormal(0, 2, len(target)), p=target["p"] * rng.uniform(0.999, 1, len(target)))
+    before = estimator.estimate(target.assign(y=np.nan, chance=0))
+    plan = before.choose_rows(before.labels_needed("prior:1", 0.04), "prior:1")
+    row = estimator.estimate(target.assign(y=target["y"].where(plan["chosen"]), chance=plan["chance"])).priors.loc[1]
+    assert (row["upper"] - row["lower"]) / 2 == pytest.approx(0.04, rel=0.3)
+
+
+def test_no_number_of_labels_is_named_for_an_undefined_goal(tables):
+    result = sjs_opt.estimate(*tables, "y", **ROLES, threshold=1)
+    with pytest.raises(sjs_opt.InputError, match="undefined"):
+        result.labels_needed("precision", 0.05)

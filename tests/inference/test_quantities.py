@@ -49,6 +49,8 @@ def test_money_needs_the_amount_in_the_target_alone(tables):
     pd.testing.assert_series_equal(later, at_once)
     with pytest.raises(sjs_opt.InputError, match="not a class"):
         estimate(source, target, payoffs={(2, 0): 1})
+    with pytest.raises(sjs_opt.InputError, match="name a column"):
+        estimate(source, target).value(PAYOFFS, target["stake"])
 
 
 def test_a_challenger_is_compared_row_by_row(tables):
@@ -68,12 +70,22 @@ def test_a_class_is_found_by_its_name_and_by_its_value(tables):
     assert pickle.loads(pickle.dumps(result.priors)).loc[0, "source"] == result.priors.loc["0", "source"]
     with pytest.raises(KeyError):
         result.priors.loc[2]
+    assert result.priors.loc[[1, 0]].index.tolist() == ["1", "0"]
+    assert result.priors.loc[0:1].index.tolist() == ["0", "1"]
+    assert result.priors.loc[[True, False]].index.tolist() == ["0"]
+    assert result.priors.at[1, "lower"] == result.priors.loc["1", "lower"]
+    assert result.posteriors[["1", "0"]].columns.tolist() == [1, 0]
+    assert result.confusion.loc[[(1, 0)]].index.tolist() == [("1", "0")]
+    with pytest.raises(KeyError):
+        result.posteriors.loc["1"]  # rows are no classes
 
 
 def test_many_classes_get_their_confusion_matrix_on_demand():
     pair = simulate.synthetic("label", classes=12, source_rows=1500, target_rows=1500)
     result = sjs_opt.estimate(pair.source, pair.target, **pair.options, shifted=[])
     assert result.to_dict()["confusion"] == []
+    with pytest.raises(sjs_opt.InputError, match="more than 10 classes"):
+        result.choose_rows(10, f"recall:{result.priors.index[0]}")
     assert np.trace(result.confusion["estimate"].unstack()) == pytest.approx(
         result.metrics["estimate"]["accuracy"], abs=1e-3
     )

@@ -6,7 +6,7 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
-from sjs_opt.arrays import Bools, Floats, Ints
+from sjs_opt.arrays import Bools, Floats, Ints, group_sums, ratio
 from sjs_opt.errors import InputError
 from sjs_opt.inference.answer import Answer
 from sjs_opt.inference.labels.planning import Plan
@@ -28,12 +28,18 @@ def choose_rows(origin: Origin, answer: Answer, budget: int, goal: str | None, s
     labelled = rows["labelled"].to_numpy()
     chosen, chances = _draw(rows["need"].to_numpy(float), rows["stratum"].to_numpy(), ~labelled, budget, seed)
     if labelled.any():
-        before = rows["chance"].to_numpy() if "chance" in rows else labelled.mean()
+        before = rows["chance"].to_numpy() if "chance" in rows else np.ones(len(rows))
         # Where the first round's chance is blank, that of both rounds cannot be known.
         if np.isnan(before).any():
             raise InputError("A second round needs every row's chance in the first. Give them all in `label_chance`.")
-        chances = 1 - (1 - before) * (1 - chances)
+        chances = 1 - (1 - _as_filled(before, labelled)) * (1 - chances)
     return pd.DataFrame({"chosen": chosen, "chance": chances}, index=rows.index)
+
+
+def _as_filled(chances: Floats, labelled: Bools) -> Floats:
+    """Smaller where some drawn rows were left without a label, among the sure rows and among the others."""
+    sure = (chances == 1) * 1
+    return chances * np.minimum(ratio(group_sums(sure, labelled * 1.0, 2), group_sums(sure, chances, 2)), 1)[sure]
 
 
 def _of_piece(reference: Reference, of_records: partial, table: Table, _: int) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """What a sample of labels shows on its own. Its intervals rest on the sample's design, whatever the shift."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -41,7 +41,11 @@ def observe(scorecard: Scorecard, sample: LabelSample, expected: Floats, target_
     slopes = scorecard.influence(at, target_size, readings)
     size = sample.stands_for * np.sqrt(1 - sample.chances)
     residuals = scorecard.along(at, target_size, readings, rows.indicators - sample.posteriors)
-    noise = variance_of_sum(rows, size[:, None] * sample.smoother.held_out(residuals))
+    terms = size[:, None] * sample.smoother.held_out(residuals)
+    noise = variance_of_sum(rows, terms)
+    if rows.clusters is not None:
+        # The rows may have been drawn one by one, and centred terms cancel within a few large clusters.
+        noise = np.maximum(noise, variance_of_sum(replace(rows, clusters=None), terms))
 
     least, most = _ends(slopes, len(rows), classes)
     stakes = (size**2 / rows.actual)[:, None] * (most - least) ** 2
@@ -54,7 +58,9 @@ def observe(scorecard: Scorecard, sample: LabelSample, expected: Floats, target_
     compared, chances = sample.compared, sample.compared_chances
     least, most = _ends(scorecard.influence(at, target_size, scorecard.read(compared)), len(compared), classes)
     stakes = compared.shares[:, None] * (most - least) ** 2 / 4
-    of_one_label = ratio((1 - chances) * rows.total / rows.actual.sum() / target_size, chances)
+    of_one_label = ratio(
+        (1 - chances) * sample.drawn_together * compared.counts / compared.actual / target_size, chances
+    )
     worst = of_one_label @ stakes
     imagined = IMAGINED_ROWS * ratio(
         of_one_label**2 @ ratio(stakes**2, compared.shares[:, None]), (chances > 0) @ stakes

@@ -6,13 +6,15 @@ from math import ceil
 import numpy as np
 from scipy import special
 
-from sjs_opt.arrays import Bools, Floats, Ints, ratio, row_sums
+from sjs_opt.arrays import Bools, Floats, Ints, blocks, ratio, row_sums
+from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.errors import InputError, suggestion
 from sjs_opt.inference.answer import Answer
 from sjs_opt.inference.labels.likeness import Likeness
 from sjs_opt.inference.labels.sample import COMPARED_ROWS
 from sjs_opt.inference.labels.strata import Strata, cut_strata
 from sjs_opt.inference.quantities import Scorecard
+from sjs_opt.inference.reference import MOST_LISTED_CLASSES
 from sjs_opt.methods.fit import Corrector
 from sjs_opt.rows.rows import Rows
 from sjs_opt.tables.spelling import match
@@ -26,15 +28,30 @@ EVEN_PART = 0.1
 
 @dataclass(frozen=True)
 class Cost:
-    """With n chosen labels, a quantity's variance is about `per_label / n - finite`."""
+    """What chosen labels do for one quantity. The arrays are over a sample of the target."""
 
-    per_label: float
-    finite: float  # what a target of finite size saves
+    shares: Floats
+    weights: Floats  # the share of one real row
+    needs: Floats
+    variances: Floats  # of a label's influence
     rows: float
 
+    @property
+    def finite(self) -> float:
+        """The variance that a target of finite size saves."""
+        return float(self.shares @ (self.weights * self.variances))
+
     def labels_for(self, half_width: float, level: float) -> int:
-        variance = (half_width / special.ndtri((1 + level) / 2)) ** 2
-        return max(1, ceil(min(self.per_label / (variance + self.finite + 1e-300), self.rows) - 1e-6))
+        """A row's chance is `scale` times its weight and need. At one, it costs a label and adds no variance."""
+        variance, sure = (half_width / special.ndtri((1 + level) / 2)) ** 2, np.zeros(len(self.shares), dtype=bool)
+        while True:
+            spread = self.shares * self.variances * ~sure
+            scale = spread @ (1 / self.needs) / (variance + spread @ self.weights + 1e-300)
+            more = ~sure & (scale * self.weights * self.needs > 1)
+            if not more.any():
+                labels = float(self.shares @ np.where(sure, 1 / self.weights, scale * self.needs))
+                return max(1, ceil(min(labels, self.rows) - 1e-6))
+            sure |= more
 
 
 @dataclass(frozen=True)
@@ -64,7 +81,9 @@ class Stakes:
         """(rows, priors and quantities)."""
         posteriors = (1 - distrust) * self.corrector(rows) + distrust * self.priors
         of_metrics = (
-            row_sums(posteriors * slope**2) - row_sums(posteriors * slope) ** 2 + LEAST_VARIANCE * np.ptp(slope, 1) ** 2
+            row_sums(posteriors * slope**2)
+            - row_sums(posteriors * slope) ** 2
+            + LEAST_VARIANCE * np.ptp(np.asfortranarray(slope), 1) ** 2
             for slope in self.scorecard.influence(self.sums, self.size, self.scorecard.read(rows))
         )
         of_priors = posteriors * (1 - posteriors) + LEAST_VARIANCE * 2 / rows.classes
@@ -80,9 +99,8 @@ def label_costs(answer: Answer, places: list[int] | None = None) -> list[Cost]:
         np.sqrt(stakes.variances(sample)[:, wanted]),
     )
     rows = answer.target.size * design.effect
-    per_label = sample.shares @ (variances / _needs(deviations, sample.shares @ deviations))
-    finite = sample.shares @ variances * design.by_weights / rows
-    return [Cost(float(first), float(second), rows) for first, second in zip(per_label, finite, strict=True)]
+    weights, needs = sample.counts / sample.actual / answer.target.size, _needs(deviations, sample.shares @ deviations)
+    return [Cost(sample.shares, weights, *columns, rows) for columns in zip(needs.T, variances.T, strict=True)]
 
 
 def places_of(goal: str | None, answer: Answer) -> list[int]:
@@ -96,6 +114,10 @@ def places_of(goal: str | None, answer: Answer) -> list[int]:
         return [label]
     if (name := ("by_class", classes[label], kind) if label >= 0 else goal) in names:
         return [len(classes) + names.index(name)]
+    if label >= 0 and len(classes) > MOST_LISTED_CLASSES:
+        raise InputError(
+            f"With more than {MOST_LISTED_CLASSES} classes, the only goal for one class is 'prior:{classes[label]}'."
+        )
     known = [*(name for name in names if isinstance(name, str)), *(f"prior:{name}" for name in classes)]
     raise InputError(f"The goal {goal!r} is no metric or prior of this result. {suggestion(goal, known)}")
 
@@ -123,8 +145,9 @@ class Plan:
 
     def __call__(self, rows: Rows) -> tuple[Floats, Ints]:
         """Neyman's rule: a chance in proportion to the row's weight and to the deviation of its label."""
-        blocks = (rows.take(slice(start, start + COMPARED_ROWS)) for start in range(0, len(rows), COMPARED_ROWS))
-        needs, strata = zip(*map(self._of_block, blocks), strict=True)
+        parts = blocks(len(rows), COMPARED_ROWS)
+        found = side_by_side(lambda block: self._of_block(rows.take(block)), parts, len(rows))
+        needs, strata = zip(*found, strict=True)
         return np.concatenate(needs), np.concatenate(strata)
 
     def _of_block(self, rows: Rows) -> tuple[Floats, Ints]:

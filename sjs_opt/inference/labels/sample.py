@@ -1,6 +1,7 @@
 """The labelled target rows as a probability sample: how much of the target each one speaks for."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -32,6 +33,15 @@ class LabelSample:
     compared: Rows  # a sample of all the target's rows
     compared_chances: Floats
     unreachable: float  # the share of the target that had no chance of a label
+
+    @cached_property
+    def drawn_together(self) -> float:
+        """The rows of one draw: a cluster's where whole clusters were labelled, and one where each cluster has some."""
+        drawn, others = self.rows.take(self.chances < 1), self.compared.take(self.compared_chances > 0)
+        if drawn.clusters is None or others.clusters is None or not len(drawn):
+            return 1.0
+        unseen = others.shares @ ~np.isin(others.clusters, self.rows.clusters)  # type: ignore[arg-type]
+        return float(1 + (drawn.actual.sum() / len(np.unique(drawn.clusters)) - 1) * unseen)
 
 
 def label_sample(sides: Sides, target: Target, corrector: Corrector) -> LabelSample:
@@ -94,7 +104,7 @@ def _check_random(sides: Sides, rows: Rows, stands_for: Floats, reachable: Rows,
     if not len(reachable):
         return
     both = ((rows, stands_for / stands_for.sum()), (reachable, reachable.shares))
-    shares = []
+    shares: list[tuple] = []
     for label in np.argsort(-(reachable.shares @ reachable.posteriors))[: 1 if rows.classes == 2 else 10]:
         cuts = np.quantile(reachable.posteriors[:, label], SCORE_CUTS, weights=reachable.shares, method="inverted_cdf")
         shares.append(("scores", *(mass @ (part.posteriors[:, label, None] <= cuts + 1e-9) for part, mass in both)))

@@ -55,7 +55,8 @@ def fit_smoother(
     basis -= mass @ basis / mass.sum()
     sizes, axes = np.linalg.eigh((basis.T * mass) @ basis)
     fits = [Smoother(basis @ axes, mass, rows.actual, 1 / (sizes + penalty)) for penalty in PENALTIES]
-    best = min(fits, key=lambda fit: round(ratio(stands_for**2, copies) @ row_sums(fit.held_out(residuals) ** 2), 14))
+    squares = ratio(stands_for**2, copies)
+    best = min(fits, key=lambda fit: round(float(squares @ row_sums(fit.held_out(residuals) ** 2)), 14))
     # A sample of the target has its own noise, which matters once the labels are about as many.
     trust = 1 / (1 + copies.sum() / worth)
     return best, stands_for + trust * mass * (best.basis @ (best.gains * (lacking @ axes)))

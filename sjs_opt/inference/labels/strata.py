@@ -18,7 +18,7 @@ class Strata:
     def assign(self, places: Floats) -> Ints:
         node = np.zeros(len(places), dtype=np.int16)
         for directions, cuts in self.levels:
-            node = 2 * node + (np.einsum("ij,ij->i", places, directions[node]) > cuts[node])
+            node = 2 * node + (np.einsum("ij,ij->i", places, directions.take(node, axis=0)) > cuts[node])
         return node
 
 
@@ -30,10 +30,10 @@ def cut_strata(places: Floats, chances: Floats) -> Strata:
         centred = places - ratio(group_sums(node, places * chances[:, None], nodes), mass[:, None])[node]
         directions = np.ones((nodes, places.shape[1]))
         for _ in range(6):  # the power method
-            along = np.einsum("ij,ij->i", centred, directions[node])
+            along = np.einsum("ij,ij->i", centred, directions.take(node, axis=0))
             directions = group_sums(node, centred * (along * chances)[:, None], nodes)
             directions = ratio(directions, np.sqrt(row_sums(directions**2))[:, None])
-        along = np.einsum("ij,ij->i", places, directions[node])
+        along = np.einsum("ij,ij->i", places, directions.take(node, axis=0))
         order = np.lexsort([along, node])
         middles = np.searchsorted(np.cumsum(chances[order]), np.cumsum(mass) - mass / 2).clip(max=len(order) - 1)
         levels.append((directions, cuts := along[order[middles]]))
