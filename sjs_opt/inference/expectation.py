@@ -37,11 +37,13 @@ def expectation(answer: Answer, values: Floats, bounds: tuple[float, float] | No
     (lower,), (upper,) = Belief.mixture(beliefs).interval(answer.level)
     # The interval follows the final weights. Target labels move those but hold no values, so it then spans both.
     moves = [estimate, smooth, *([answer.fit.shares @ means] if answer.update else [])] - answer.fit.shares @ means
-    lower, upper = (least, most) if caveats.void else (lower + moves.min(), upper + moves.max())
+    # Target labels may show that the outcomes changed in a way that no weights describe.
+    refuted = answer.update is not None and answer.update.contradicts
+    lower, upper = (least, most) if caveats.void or refuted else (lower + moves.min(), upper + moves.max())
     return {
         "source": float(source.shares @ values),
         "estimate": np.nan if answer.fit.abstains and caveats.undefined else float(estimate),
         "lower": float(np.clip(min(lower, estimate), least, most)),
         "upper": float(np.clip(max(upper, estimate), least, most)),
-        "identified": caveats.identified,
+        "identified": caveats.identified and not refuted,
     }

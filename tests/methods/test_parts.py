@@ -20,7 +20,7 @@ from sjs_opt.methods.auto.moments import Sizes, compare, integrate
 from sjs_opt.methods.auto.search import choose_by_evidence
 from sjs_opt.options import parse_options
 
-LAW = {"exact": True, "numeric": 0, "levels": [2, 3, 3, 2], "source_rows": 10**8, "target_rows": 10**8}
+LAW = {"exact": True, "numeric": 0, "levels": [2, 3, 3, 2, 2, 2], "source_rows": 10**8, "target_rows": 10**8}
 SMALL = {"source_rows": 1500, "target_rows": 1500}
 
 

@@ -100,8 +100,6 @@ def _diffuse_probability(sides: Sides, choice: Choice, features: FeatureSet) -> 
     odds = np.exp(TUNING.drift_log_odds + len(features) * choice.log_odds) * np.expm1(np.clip(evidence, 0, 50))
     odds = max(odds, against)
     untested = _untested_share(sides, features) if choice.log_odds else 0.0
-    if choice.log_odds and len(features) >= DEFAULT_MOST_FEATURES and not test.batches[:, 1].any():
-        untested = 1.0  # the search went as far as it may, and left nothing to test: so would any drift
     return float(max(odds / (1 + odds), np.clip(4 * (untested - TUNING.untested_share), 0, 1)))
 
 
