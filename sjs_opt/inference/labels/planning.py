@@ -28,6 +28,19 @@ EVEN_PART = 0.1
 
 @dataclass(frozen=True)
 class Cost:
+    """With n labels and no chance above one, a quantity's variance is about `per_label / n - finite`."""
+
+    per_label: float
+    finite: float  # what a target of finite size saves
+    rows: float
+
+    def labels_for(self, half_width: float, level: float) -> int:
+        variance = (half_width / special.ndtri((1 + level) / 2)) ** 2
+        return max(1, ceil(min(self.per_label / (variance + self.finite + 1e-300), self.rows) - 1e-6))
+
+
+@dataclass(frozen=True)
+class Allocation:
     """What chosen labels do for one quantity. The arrays are over a sample of the target."""
 
     shares: Floats
@@ -42,15 +55,15 @@ class Cost:
         return float(self.shares @ (self.weights * self.variances))
 
     def labels_for(self, half_width: float, level: float) -> int:
-        """A row's chance is `scale` times its weight and need. At one, it costs a label and adds no variance."""
-        variance, sure = (half_width / special.ndtri((1 + level) / 2)) ** 2, np.zeros(len(self.shares), dtype=bool)
+        """A row whose chance reaches one costs a label and adds no variance. The others share the rest."""
+        sure = np.zeros(len(self.shares), dtype=bool)
         while True:
-            spread = self.shares * self.variances * ~sure
-            scale = spread @ (1 / self.needs) / (variance + spread @ self.weights + 1e-300)
-            more = ~sure & (scale * self.weights * self.needs > 1)
+            spread, need = self.shares * self.variances * ~sure, self.shares @ (self.needs * ~sure)
+            cost = Cost(float(need * spread @ (1 / self.needs)), float(spread @ self.weights), self.rows)
+            drawn = cost.labels_for(half_width, level)
+            more = ~sure & (drawn * self.weights * self.needs > need)
             if not more.any():
-                labels = float(self.shares @ np.where(sure, 1 / self.weights, scale * self.needs))
-                return max(1, ceil(min(labels, self.rows) - 1e-6))
+                return max(1, min(drawn + round(float(self.shares @ (sure / self.weights))), round(self.rows)))
             sure |= more
 
 
@@ -90,7 +103,7 @@ class Stakes:
         return np.maximum(np.column_stack([of_priors, *of_metrics]), 0)
 
 
-def label_costs(answer: Answer, places: list[int] | None = None) -> list[Cost]:
+def label_costs(answer: Answer, places: list[int] | None = None) -> list[Allocation]:
     """For each prior and quantity of the answer, were it the goal; or for those at the rising `places`."""
     (sample, _), design, stakes = answer.target.thinned(COMPARED_ROWS), answer.target.design, Stakes.of(answer, places)
     wanted = slice(None) if places is None else stakes.among(places)
@@ -100,7 +113,7 @@ def label_costs(answer: Answer, places: list[int] | None = None) -> list[Cost]:
     )
     rows = answer.target.size * design.effect
     weights, needs = sample.counts / sample.actual / answer.target.size, _needs(deviations, sample.shares @ deviations)
-    return [Cost(sample.shares, weights, *columns, rows) for columns in zip(needs.T, variances.T, strict=True)]
+    return [Allocation(sample.shares, weights, *columns, rows) for columns in zip(needs.T, variances.T, strict=True)]
 
 
 def places_of(goal: str | None, answer: Answer) -> list[int]:
