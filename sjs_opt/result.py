@@ -49,6 +49,8 @@ class Result:
     @staticmethod
     def of(origin: Origin, answer: Answer) -> "Result":
         (segments, notes), reference = segment_table(origin), origin.reference
+        if reference.options.use_target_labels and answer.update is None:
+            notes = (*notes, Note("no-labels", "No row of the target has a label, so the estimate uses none."))
         return Result(describe(reference, answer, (*notes, *reference.layout.notes), segments), answer, origin)
 
     @property
@@ -165,7 +167,9 @@ class Result:
 
     def correct(self, table: Any) -> pd.DataFrame:
         """Corrected class probabilities for new rows from the target's population."""
-        return self._correct_table(load(table, "table", self._origin.reference.options, self._origin.source.columns))
+        reference = self._origin.reference
+        corrected = self._correct_table(load(table, "table", reference.options, self._origin.source.columns))
+        return ByClass.of(corrected, reference.layout, axis="columns")
 
     def expect(self, values: Any, bounds: tuple[float, float] | None = None) -> pd.Series:
         """The target's mean of a quantity known for each source row: source, estimate, lower, upper, identified.

@@ -68,6 +68,7 @@ def test_a_class_is_found_by_its_name_and_by_its_value(tables):
     assert result.by_class.loc[(1, "recall"), "estimate"] == result.metrics.loc["recall", "estimate"]
     assert pickle.loads(pickle.dumps(result)).to_dict() == result.to_dict()
     assert pickle.loads(pickle.dumps(result.priors)).loc[0, "source"] == result.priors.loc["0", "source"]
+    pd.testing.assert_frame_equal(pd.DataFrame(result.correct(tables[1])), result.posteriors)
     with pytest.raises(KeyError):
         result.priors.loc[2]
     assert result.priors.loc[[1, 0]].index.tolist() == ["1", "0"]

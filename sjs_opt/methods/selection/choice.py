@@ -1,8 +1,7 @@
 """What a choice of features hands on."""
 
 from dataclasses import dataclass
-
-import numpy as np
+from math import exp
 
 from sjs_opt.rows.cells import FeatureSet
 
@@ -28,11 +27,11 @@ class Choice:
         """The best set and those that fit about as well, best first, with their probabilities."""
         if self.feature_cost is None:
             return {self.best: 1.0}
-        odds = {features: np.exp(score - self.scores[self.best]) for features, score in self.scores.items()}
+        odds = {features: exp(min(score - self.scores[self.best], 700)) for features, score in self.scores.items()}
         for features in odds:
             # A larger set always fits too (Corollary 4.3), so only the evidence for it counts, not its prior odds.
             if set(features) > set(self.best):
-                odds[features] -= np.exp(-self.feature_cost * (len(features) - len(self.best)))
+                odds[features] -= exp(-self.feature_cost * (len(features) - len(self.best)))
         ranked = sorted(self.ranking(), key=lambda features: -round(odds[features], 6))
         floor = max([LEAST_ODDS, *(0.9 * odds[features] for features in ranked[MOST_CONTENDERS:][:1])])
         kept = {features: odds[features] - floor for features in ranked[:MOST_CONTENDERS] if odds[features] > floor}
