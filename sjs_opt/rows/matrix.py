@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 from scipy import sparse
 
-from sjs_opt.arrays import Floats, Ints, group_products
+from sjs_opt.arrays import Floats, Ints, blocks, group_products
 from sjs_opt.arrays.threads import cached
 from sjs_opt.rows.packing import Pack, add_by_code, pack, pair_codes
 
@@ -106,11 +106,14 @@ class Design:
         return np.dstack([sums, group_products(by.code, weights, self.dense[:, rows].T, by.size)])
 
     def gram(self, weights: Floats) -> Floats:
-        weighted, split = self.dense * weights, self.coded.width
-        gram = np.empty((split + len(weighted),) * 2)
-        gram[:split, :split], gram[split:, split:] = self.coded.gram(weights), weighted @ self.dense.T
-        for place, column in enumerate(weighted, split):
-            gram[place, :split] = gram[:split, place] = self.coded.column_sums(column)[:, 0]
+        split = self.coded.width
+        gram = np.empty((split + len(self.dense),) * 2)
+        gram[:split, :split] = self.coded.gram(weights)
+        gram[split:, split:] = sum(
+            self.dense[:, rows] * weights[rows] @ self.dense[:, rows].T for rows in blocks(len(weights))
+        )
+        for place, column in enumerate(self.dense, split):
+            gram[place, :split] = gram[:split, place] = self.coded.column_sums(column * weights)[:, 0]
         return gram
 
     def quadratic_forms(self, matrix: Floats) -> Floats:

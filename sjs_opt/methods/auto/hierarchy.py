@@ -129,7 +129,7 @@ def weigh(score: Floats, information: Floats, scales: Scales, prior: Grid) -> li
             )
             best = max(best, logs.max())
             kept.extend((log, partial(hypothesis, *place)) for place, log in np.ndenumerate(logs))
-            kept = [(log, make) for log, make in kept if log > best - 8]
+            kept = [(log, make) for log, make in kept if log >= best - 8]
     probabilities = special.softmax([log for log, _ in kept])
     return [make(probability) for probability, (_, make) in zip(probabilities, kept, strict=True)]
 

@@ -110,5 +110,5 @@ def _inverse(matrices: Floats) -> tuple[Floats, Floats]:
     if matrices.shape[-1] != 2:
         return np.linalg.inv(matrices), np.linalg.slogdet(matrices)[1]
     a, b, c, d = (matrices[..., row, column] for row in (0, 1) for column in (0, 1))
-    determinant = np.maximum(a * d - b * c, 1.0)
+    determinant = np.maximum(a * d - b * c, np.maximum(a + d - 1, 1.0))  # true bounds, which rounding could break
     return (np.stack([d, -b, -c, a], axis=-1) / determinant[..., None]).reshape(matrices.shape), np.log(determinant)
