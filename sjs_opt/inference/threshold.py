@@ -68,10 +68,13 @@ def best_threshold(
     # The gain comes from the posteriors that chose the cut, so that the best cut never seems worse than the present.
     current = found.estimate[-2]
     gain = values[place] - goal.value(present.T.ravel() / between.sum(), answer.target.size)
-    value = found.estimate[-1] if np.isnan(current + gain) else np.clip(current + gain, goal.least, goal.most)
+    labelled = answer.update is not None  # the labels then speak for the value
+    value = (
+        found.estimate[-1] if labelled or np.isnan(current + gain) else np.clip(current + gain, goal.least, goal.most)
+    )
     # A cut that is best under the posteriors makes the most of their errors, so their blurred part may be anything.
     ends = np.array([np.fmin(found.lower[-1], value), np.fmax(found.upper[-1], value)])
-    lower, upper = ends + answer.fit.blur * (np.array([goal.least, goal.most]) - ends)
+    lower, upper = ends + (0.0 if labelled else answer.fit.blur) * (np.array([goal.least, goal.most]) - ends)
     return Threshold(
         threshold=best,
         positive=layout.classes[positive],

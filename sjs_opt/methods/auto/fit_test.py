@@ -80,8 +80,9 @@ def _check_fit(sides: Sides, features: FeatureSet) -> FitTest:
     variances = np.square(TUNING.drift_sizes)[:, None] * min(1, DRIFT_FEATURES / max(len(sides.features), 1))
     statistics: list[Floats] = []
     evidence = np.zeros(len(variances))
-    bins, smooth = sides.once("score columns", partial(_score_columns, sides))
-    for batch in batches(sides.levels, [feature for feature in sides.features if feature not in features]):
+    others = [feature for feature in sides.features if feature not in features]
+    bins, smooth = _score_columns(sides, others)
+    for batch in batches(sides.levels, others):
         columns, width = sides.drift_columns(batch, () if statistics else bins)
         design = Design(columns, smooth[:0] if statistics else smooth)
         residual, scatter = design.column_sums(score), design.gram(root**2)
@@ -128,18 +129,19 @@ def _p_value(statistic: Floats) -> float:
     return float(special.chdtrc(statistic[1], max(statistic[0], 0))) if statistic[1] else 1.0
 
 
-def _score_columns(sides: Sides) -> tuple[list[Ints], Floats]:
+def _score_columns(sides: Sides, others: list[int]) -> tuple[list[Ints], Floats]:
     """For the commonest classes: bins of the posterior, and smooth columns (columns, rows)."""
     source = sides.source
     priors = (source.shares @ source.posteriors).round(9)
     least = np.sort(priors)[-MOST_SCORED_CLASSES - 1] if source.classes > MOST_SCORED_CLASSES else -1
-    posteriors, bins = sides.posteriors[:, priors > least].round(9), []
+    posteriors = sides.posteriors[:, priors > least].round(9)
+    bins: list[Ints] = []
     for column in posteriors.T:
         wanted = np.arange(1, SCORE_BINS) / SCORE_BINS + 1e-9
         edges = np.quantile(column[: len(source)], wanted, weights=source.counts, method="inverted_cdf")
         bins.append(np.asarray(np.searchsorted(edges, column)))
     smooth = np.hstack([posteriors, special.logit(posteriors.clip(0.01, 0.99)) / 5])  # about as wide as an indicator
     # Scores that belong to other rows or classes keep their distribution, but no longer go with the features.
-    guesses = guessed_from_features(sides, posteriors)
+    guesses = guessed_from_features(sides, others, posteriors)
     together = row_sums((posteriors - source.shares @ posteriors[: len(source)]) * guesses)
     return bins, np.array([*smooth.T, together])

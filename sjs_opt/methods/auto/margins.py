@@ -56,8 +56,8 @@ def margins_of(sides: Sides) -> Margins:
     return sides.once("margins", measure)
 
 
-def guessed_from_features(sides: Sides, values: Floats) -> Floats:
-    """For both tables' rows, the sum over features of the level's mean of `values` in the source, at variance one.
+def guessed_from_features(sides: Sides, features: list[int], values: Floats) -> Floats:
+    """For both tables' rows, the sum over `features` of the level's mean of `values` in the source, at variance one.
 
     A source row is left out of its own levels, or thin levels would learn the source by heart. All guesses are
     zero where they follow the values by no more than chance.
@@ -65,7 +65,7 @@ def guessed_from_features(sides: Sides, values: Floats) -> Floats:
     source = sides.source
     centred = values[: len(source)] - source.shares @ values[: len(source)]
     guesses, shares_of_itself = np.zeros_like(values), np.zeros(len(values))
-    for feature in sides.features:
+    for feature in features:
         codes, width = sides.codes[:, feature], sides.widths[feature]
         rows = group_sums(codes[: len(source)], source.counts, width) + TUNING.cell_rows
         sums = group_sums(codes[: len(source)], centred * source.counts[:, None], width)
