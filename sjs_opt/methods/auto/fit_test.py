@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from sjs_opt.arrays import Floats, Ints, group_products, group_sums, row_sums
+from sjs_opt.arrays import Floats, Ints, bin_of, group_products, group_sums, row_sums
 from sjs_opt.methods.auto.margins import guessed_from_features
 from sjs_opt.methods.auto.moments import integrate
 from sjs_opt.methods.auto.pilot import pilot_of
@@ -134,14 +134,15 @@ def _score_columns(sides: Sides, others: list[int]) -> tuple[list[Ints], Floats]
     source = sides.source
     priors = (source.shares @ source.posteriors).round(9)
     least = np.sort(priors)[-MOST_SCORED_CLASSES - 1] if source.classes > MOST_SCORED_CLASSES else -1
-    posteriors = sides.posteriors[:, priors > least].round(9)
+    posteriors = sides.posteriors.T[priors > least].round(9).T
     bins: list[Ints] = []
     for column in posteriors.T:
         wanted = np.arange(1, SCORE_BINS) / SCORE_BINS + 1e-9
         edges = np.quantile(column[: len(source)], wanted, weights=source.counts, method="inverted_cdf")
-        bins.append(np.asarray(np.searchsorted(edges, column)))
-    smooth = np.hstack([posteriors, special.logit(posteriors.clip(0.01, 0.99)) / 5])  # about as wide as an indicator
+        bins.append(bin_of(np.nextafter(edges, 2), column))
+    inside = posteriors.clip(0.01, 0.99)
+    log_odds = np.log(inside / (1 - inside)) / 5  # about as wide as an indicator
     # Scores that belong to other rows or classes keep their distribution, but no longer go with the features.
     guesses = guessed_from_features(sides, others, posteriors)
     together = row_sums((posteriors - source.shares @ posteriors[: len(source)]) * guesses)
-    return bins, np.array([*smooth.T, together])
+    return bins, np.array([*posteriors.T, *log_odds.T, together])

@@ -64,15 +64,17 @@ def guessed_from_features(sides: Sides, features: list[int], values: Floats) -> 
     """
     source = sides.source
     centred = values[: len(source)] - source.shares @ values[: len(source)]
-    guesses, shares_of_itself = np.zeros_like(values), np.zeros(len(values))
+    terms = [source.counts, *(column * source.counts for column in centred.T)]
+    guesses, shares_of_itself = np.zeros(values.shape, order="F"), np.zeros(len(source))
     for feature in features:
-        codes, width = sides.codes[:, feature], sides.widths[feature]
-        rows = group_sums(codes[: len(source)], source.counts, width) + TUNING.cell_rows
-        sums = group_sums(codes[: len(source)], centred * source.counts[:, None], width)
-        guesses += (sums / rows[:, None]).take(codes, axis=0)
-        shares_of_itself += (1 / rows).take(codes)
+        codes = sides.codes[:, feature].astype(np.intp)
+        rows, *sums = (group_sums(codes[: len(source)], term, sides.widths[feature]) for term in terms)
+        rows += TUNING.cell_rows
+        for guess, of_levels in zip(guesses.T, sums, strict=True):
+            guess += (of_levels / rows).take(codes)
+        shares_of_itself += (1 / rows).take(codes[: len(source)])
     on_source = guesses[: len(source)]
-    on_source -= centred * (shares_of_itself[: len(source)] * source.counts / source.actual)[:, None]
+    on_source -= centred * (shares_of_itself * source.counts / source.actual)[:, None]
     spread, of_values, shared = (
         (source.shares @ part).sum() for part in (on_source**2, centred**2, on_source * centred)
     )

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from sjs_opt.arrays import Bools, Floats, group_products, group_sums, normalised, row_sums, times
+from sjs_opt.arrays import Bools, Floats, group_products, group_sums, normalised, row_sums, scaled, times
 from sjs_opt.methods.auto.hierarchy import Hypothesis, Scales, grid, open_grid, sharpened, weigh
 from sjs_opt.methods.auto.moments import Sizes, compare
 from sjs_opt.methods.auto.pilot import pilot_of, refitted
@@ -119,17 +119,17 @@ def _spread(
 ) -> Spread:
     """The posterior of the weights carried to each quantity, plus the noise of both tables' labels."""
     cells, cell = evidence.cells, evidence.cells.source_cell
-    residuals = residuals * known[cell, None]
     probabilities = np.array([hypothesis.probability for hypothesis in evidence.hypotheses])
     # The noise grows with the weights, and shrinkage must not hide it.
     unshrunk = np.tensordot(probabilities, [hypothesis.weights for hypothesis in evidence.hypotheses], 1)
     largest = np.clip(unshrunk, table, 2 * np.maximum(table, evidence.pilot_weights))
-    terms = sampling_terms(source, source.at_label(largest[cell]), target_size)
-    gradients = group_products(cell, source.indicators * source.shares[:, None], residuals, cells.size)
+    terms = sampling_terms(source, source.at_label(largest.take(cell, axis=0)), target_size)
     # The same rows set the weights and the residuals, so the two errors are correlated.
-    instruments = Sizes(source.total, target_size).instruments(source.posteriors, evidence.pilot_weights[cell])
-    shared = -group_products(cell, instruments * terms[:, None], residuals, cells.size)
-    noise = group_sums(cell, terms[:, None] * residuals**2, cells.size)
+    weights = evidence.pilot_weights.take(cell, axis=0)
+    instruments = Sizes(source.total, target_size).instruments(source.posteriors, weights)
+    by_row = np.hstack([scaled(source.indicators, source.shares), scaled(instruments, -terms)])
+    gradients, shared = np.hsplit(group_products(cell, by_row, residuals, cells.size) * known[:, None, None], 2)
+    noise = group_sums(cell, scaled(residuals**2, terms), cells.size) * known[:, None]
 
     def variance(hypothesis: Hypothesis, summed: bool) -> Floats:
         of_labels = noise.sum(axis=0) if summed else noise
