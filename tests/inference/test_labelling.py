@@ -192,3 +192,16 @@ def test_no_number_of_labels_is_named_for_an_undefined_goal(tables):
     result = sjs_opt.estimate(*tables, "y", **ROLES, threshold=1)
     with pytest.raises(sjs_opt.InputError, match="undefined"):
         result.labels_needed("precision", 0.05)
+
+
+def test_labels_aimed_at_precision_are_believed_there(tables, unlabelled):
+    source, target = tables
+    flagged, errors = target["p"] > 0.5, []
+    labels = target["y"].where(~flagged | (np.arange(len(target)) % 6 > 0), 0)
+    for seed in range(5):
+        plan = unlabelled.choose_rows(330, "precision", seed)
+        result = with_labels(source, label_chance="c").estimate(
+            target.assign(y=labels[plan["chosen"]], c=plan["chance"])
+        )
+        errors.append(result.metrics.loc["precision", "estimate"] - labels[flagged].mean())
+    assert abs(np.mean(errors)) < 0.015

@@ -41,7 +41,7 @@ def observe(scorecard: Scorecard, sample: LabelSample, expected: Floats, target_
     slopes = scorecard.influence(at, target_size, readings)
     size = sample.stands_for * np.sqrt(1 - sample.chances)
     residuals = scorecard.along(at, target_size, readings, rows.indicators - sample.posteriors)
-    terms = size[:, None] * sample.smoother.held_out(residuals)
+    terms = size[:, None] * sample.held_out(residuals)
     noise = variance_of_sum(rows, terms)
     if rows.clusters is not None:
         # The rows may have been drawn one by one, and centred terms cancel within a few large clusters.

@@ -19,6 +19,8 @@ from sjs_opt.rows.target import Target
 COMPARED_ROWS = 10_000
 # A bound on the chance that a truly random sample is refused.
 FALSE_REFUSALS = 1e-4
+# A sample is aimed at a prediction that has so many labels, and so many times its share of them.
+AIMED_LABELS, AIMED_FACTOR = 5, 3
 SCORE_CUTS = np.linspace(0.1, 0.9, 9)
 
 
@@ -29,10 +31,17 @@ class LabelSample:
     stands_for: Floats  # (rows,) its share of the target over its chance
     weights: Floats  # (rows,) the same, adjusted so that the sample resembles the target
     posteriors: Floats  # (rows, classes) without the labels
-    smoother: Smoother
+    smoothers: list[tuple[Ints, Smoother]]  # each with its rows
     compared: Rows  # a sample of all the target's rows
     compared_chances: Floats
     unreachable: float  # the share of the target that had no chance of a label
+
+    def held_out(self, values: Floats) -> Floats:
+        """What is left of `values` (rows, quantities) after a fit without the row itself; zero for a sure row."""
+        left = np.zeros_like(values)
+        for members, smoother in self.smoothers:
+            left[members] = smoother.held_out(values[members])
+        return left
 
     @cached_property
     def drawn_together(self) -> float:
@@ -48,9 +57,10 @@ def label_sample(sides: Sides, target: Target, corrector: Corrector) -> LabelSam
     rows = target.labelled
     assert rows is not None
     compared, worth = target.thinned(max(COMPARED_ROWS, 10 * len(rows)))
-    shares = np.array([0.0, 1.0, 0.0]) if rows.chances is None else _stratum_shares(target)
-    # Rows that were sure of a label, and the others, are each scaled to their share: a sheet may be half filled.
-    filled = ratio(group_sums(_stratum(rows), rows.counts / target.size / _given(rows), 3), shares)
+    by_prediction = _stratum_shares(target)
+    shares = by_prediction.sum(axis=1)
+    # A sheet may come back half filled. That lowers the chances, of the sure rows and of the others.
+    filled = ratio(group_sums(_stratum(rows), rows.counts / target.size / _given(rows), 3), shares).clip(max=1)
     chances, compared_chances = (_given(part) * filled[_stratum(part)] for part in (rows, compared))
     stands_for = rows.counts / target.size / chances
     compared_chances[np.isnan(compared_chances)] = ratio(rows.counts @ (_stratum(rows) == 1) / target.size, shares[1])
@@ -58,16 +68,30 @@ def label_sample(sides: Sides, target: Target, corrector: Corrector) -> LabelSam
     _check_random(sides, rows, stands_for, compared.take(compared_chances > 0), worth)
 
     likeness, posteriors = Likeness.of(sides, compared, corrector), corrector(rows)
-    drawn, open_rows = chances < 1, (compared_chances > 0) & (compared_chances < 1)
-    smoother, weights = fit_smoother(
-        rows, likeness(rows), rows.indicators - posteriors, stands_for * drawn,
-        likeness(compared), compared.shares * open_rows, worth,
-    )  # fmt: skip
-    weights = np.where(drawn, weights, stands_for)
+    places, others, residuals = likeness(rows), likeness(compared), rows.indicators - posteriors
+    drawn, open_rows = chances < 1, compared.shares * ((compared_chances > 0) & (compared_chances < 1))
+    open_shares = by_prediction[np.unique(_stratum(rows)[drawn])].sum(axis=0)
+    # A prediction that the sample is aimed at is weighted by itself, so that no other rows add noise to its precision.
+    labels = group_sums(_predicted(rows), rows.actual * drawn, rows.classes)
+    apart = (labels >= AIMED_LABELS) & (labels * open_shares.sum() >= AIMED_FACTOR * open_shares * labels.sum())
+    group, smoothers, weights = np.where(apart, np.arange(rows.classes), -1), [], stands_for.copy()
+    for kind in np.unique(group[_predicted(rows)[drawn]]):
+        members, alike = np.flatnonzero(drawn & (group[_predicted(rows)] == kind)), group[_predicted(compared)] == kind
+        share = open_shares[group == kind].sum()
+        stands_for[members] *= share / stands_for[members].sum()
+        smoother, weights[members] = fit_smoother(
+            rows.take(members), places[members], residuals[members], stands_for[members],
+            others[alike], open_rows[alike], worth * share * (1 - chances[members]).mean(),
+        )  # fmt: skip
+        smoothers.append((members, smoother))
     unreachable = float(shares[filled == 0].sum())
     return LabelSample(
-        rows, chances, stands_for, weights, posteriors, smoother, compared, compared_chances, unreachable
+        rows, chances, stands_for, weights, posteriors, smoothers, compared, compared_chances, unreachable
     )
+
+
+def _predicted(rows: Rows) -> Ints:
+    return np.zeros(len(rows), dtype=np.intp) if rows.predictions is None else rows.predictions
 
 
 def _given(rows: Rows) -> Floats:
@@ -81,14 +105,16 @@ def _stratum(rows: Rows) -> Ints:
 
 
 def _stratum_shares(target: Target) -> Floats:
-    shares, (blank, stood_for, squares) = (part / target.size for part in target.total(_by_stratum))
+    """(strata, predictions)."""
+    table, (blank, stood_for, squares) = (part / target.size for part in target.total(_by_stratum))
+    shares = table.sum(axis=1)
     if blank > 0 and abs(stood_for - shares[1]) > 5 * np.sqrt(squares / target.size):
         raise InputError(
             "`label_chance` is blank for some rows, so those that have one are taken as the whole sample. But they "
             f"stand for {stood_for + shares[2]:.0%} of the target. Give the chance of every row that was drawn, "
             "labelled or not, and a chance of 0 to rows that could not be drawn."
         )
-    return shares
+    return table
 
 
 def _by_stratum(rows: Rows) -> list[Floats]:
@@ -96,7 +122,8 @@ def _by_stratum(rows: Rows) -> list[Floats]:
     listed = (stratum == 1) & ~np.isnan(chances)
     stands_for = rows.counts[listed] / chances[listed]
     sums = [rows.counts @ np.isnan(chances), stands_for.sum(), ratio(stands_for**2, rows.actual[listed]).sum()]
-    return [group_sums(stratum, rows.counts, 3), np.array(sums)]
+    table = group_sums(stratum * rows.classes + _predicted(rows), rows.counts, 3 * rows.classes)
+    return [table.reshape(3, -1), np.array(sums)]
 
 
 def _check_random(sides: Sides, rows: Rows, stands_for: Floats, reachable: Rows, worth: float) -> None:

@@ -22,7 +22,7 @@ FEWEST_ROWS = 30
 @dataclass(frozen=True)
 class Smoother:
     basis: Floats  # (rows, functions) centred and orthogonal under `mass`
-    mass: Floats  # (rows,) in the fit; zero for a row that takes no part
+    mass: Floats  # (rows,) in the fit
     copies: Floats
     gains: Floats  # (functions,)
 
@@ -38,12 +38,12 @@ def fit_smoother(
     rows: Rows, places: Floats, residuals: Floats, stands_for: Floats, others: Floats, shares: Floats, worth: float
 ) -> tuple[Smoother, Floats]:
     """Also the adjusted weights. The target's rows lie at `others`, with `shares`, and are `worth` so many rows."""
-    copies = rows.actual * (stands_for > 0)
+    copies = rows.actual
     # A row that stands for many must fit best, or its errors would spill over into rows of another kind.
     mass = stands_for * ratio(copies.sum(), stands_for.sum())
     if copies.sum() < FEWEST_ROWS or not shares.any():
-        return Smoother(np.zeros((len(rows), 0)), mass, rows.actual, np.zeros(0)), stands_for
-    landmarks = places[_landmarks(rows, copies)]
+        return Smoother(np.zeros((len(rows), 0)), mass, copies, np.zeros(0)), stands_for
+    landmarks = places[_landmarks(rows)]
     sizes, axes = np.linalg.eigh(_kernel(landmarks, landmarks))
     whitening = axes[:, sizes > 1e-6] / np.sqrt(sizes[sizes > 1e-6])
     basis = np.hstack([_kernel(places, landmarks) @ whitening, LINEAR_SCALE * places])
@@ -54,7 +54,7 @@ def fit_smoother(
 
     basis -= mass @ basis / mass.sum()
     sizes, axes = np.linalg.eigh((basis.T * mass) @ basis)
-    fits = [Smoother(basis @ axes, mass, rows.actual, 1 / (sizes + penalty)) for penalty in PENALTIES]
+    fits = [Smoother(basis @ axes, mass, copies, 1 / (sizes + penalty)) for penalty in PENALTIES]
     squares = ratio(stands_for**2, copies)
     best = min(fits, key=lambda fit: round(float(squares @ row_sums(fit.held_out(residuals) ** 2)), 14))
     # A sample of the target has its own noise, which matters once the labels are about as many.
@@ -62,11 +62,10 @@ def fit_smoother(
     return best, stands_for + trust * mass * (best.basis @ (best.gains * (lacking @ axes)))
 
 
-def _landmarks(rows: Rows, copies: Floats) -> Ints:
+def _landmarks(rows: Rows) -> Ints:
     """Drawn by their content, so that the order of the rows changes nothing."""
-    taking_part = np.flatnonzero(copies)
     keys = row_keys(visible_columns(rows.codes, rows.scores, rows.predictions), len(rows))
-    return taking_part[np.unique(keys[taking_part], return_index=True)[1][:MOST_LANDMARKS]]
+    return np.unique(keys, return_index=True)[1][:MOST_LANDMARKS]
 
 
 def _kernel(places: Floats, landmarks: Floats) -> Floats:

@@ -58,17 +58,28 @@ class Update:
 
 def update_with(sample: LabelSample, scorecard: Scorecard, free: Assessment, target_size: float) -> Update:
     observed = observe(scorecard, sample, free.expected, target_size)
+    places = {name: place for place, name in enumerate(scorecard.names, scorecard.classes)}
     # The priors, of which two are one number, and the accuracy.
     tested = [
         *range(scorecard.classes == 2, scorecard.classes),
-        *(scorecard.classes + place for place, name in enumerate(scorecard.names) if name == "accuracy"),
+        *([places["accuracy"]] if "accuracy" in places else []),
     ]
-    belief = Belief(*(part[:, tested] for part in vars(free.belief).values()))
-    seen, noise = observed.values[tested], observed.noise[tested] + 1e-24
-    distances = (seen - belief.means) / np.sqrt(_variances(belief) + noise)
-    below = (belief.probabilities * special.ndtr(distances)).sum(axis=0)
+    belief, seen, noise = _among(tested, free, observed)
+    below = special.ndtr((seen - belief.means) / np.sqrt(_variances(belief) + noise))
+    below = (belief.probabilities * below).sum(axis=0)
     p_value = float(np.clip(2 * np.minimum(below, 1 - below).min() * len(tested), 0, 1))
-    return Update(sample, labels_share(belief, free.values[tested], seen, noise), p_value, observed)
+    # A sample that is aimed at a rare prediction shows its precision well, and little else.
+    precisions = [
+        place for name, place in places.items() if isinstance(name, tuple) and name[::2] == ("by_class", "precision")
+    ]
+    judged = tested + [place for place in precisions if np.isfinite(observed.values[place] + free.values[place])]
+    belief, seen, noise = _among(judged, free, observed)
+    return Update(sample, labels_share(belief, free.values[judged], seen, noise), p_value, observed)
+
+
+def _among(places: list[int], free: Assessment, observed: Observed) -> tuple[Belief, Floats, Floats]:
+    belief = Belief(*(part[:, places] for part in vars(free.belief).values()))
+    return belief, observed.values[places], observed.noise[places] + 1e-24
 
 
 def labels_share(belief: Belief, free: Floats, seen: Floats, noise: Floats) -> float:
