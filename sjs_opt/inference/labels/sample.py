@@ -1,5 +1,6 @@
 """The labelled target rows as a probability sample: how much of the target each one speaks for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -31,7 +32,7 @@ class LabelSample:
     stands_for: Floats  # (rows,) its share of the target over its chance
     weights: Floats  # (rows,) the same, adjusted so that the sample resembles the target
     posteriors: Floats  # (rows, classes) without the labels
-    smoothers: list[tuple[Ints, Smoother]]  # each with its rows
+    smoothers: Sequence[tuple[Ints, Smoother]]  # each with its rows
     compared: Rows  # a sample of all the target's rows
     compared_chances: Floats
     unreachable: float  # the share of the target that had no chance of a label
