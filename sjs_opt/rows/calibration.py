@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse, special
 
 from sjs_opt.arrays import Floats, Ints, bin_of, group_sums, normalised, ratio
+from sjs_opt.arrays.blas import one_blas_thread
 from sjs_opt.rows.columns import OneHot, batches, one_hot
 from sjs_opt.rows.levels import Levels
 from sjs_opt.rows.logistic import LEAST_LOGIT, Logistic, Position, Round
@@ -39,6 +40,7 @@ class Calibration:
         return _to_posteriors(logits)
 
 
+@one_blas_thread()
 def calibrate(
     codes: Ints, scores: Floats, indicators: Floats, counts: Floats, levels: Sequence[Levels], features: Sequence[int]
 ) -> tuple[Calibration, Floats]:

@@ -13,6 +13,7 @@ from functools import partial
 
 import numpy as np
 
+from sjs_opt.arrays.blas import one_blas_thread
 from sjs_opt.methods.auto.adjustment import adjust
 from sjs_opt.methods.auto.diagnosis import contenders
 from sjs_opt.methods.auto.diffuse import explain_diffuse
@@ -25,6 +26,7 @@ from sjs_opt.rows.sides import Sides
 from sjs_opt.rows.target import Target
 
 
+@one_blas_thread()
 def fit(sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) -> Fit:
     trusted = sides.without(diagnosis.broken, diagnosis.scores_changed)
     best, diffuse = diagnosis.choice.best, _diffuse_share(diagnosis, options)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from sjs_opt.arrays import group_sums
+from sjs_opt.arrays.blas import one_blas_thread
 from sjs_opt.errors import Note
 from sjs_opt.methods.auto.broken import broken_features
 from sjs_opt.methods.auto.fit_test import FitTest, check_fit
@@ -31,6 +32,7 @@ SCORES_CHANGED = Note(
 )
 
 
+@one_blas_thread()
 def diagnose(sides: Sides, target: Target, options: Options) -> Diagnosis:
     faults = broken_features(sides, target, sides.named([*(options.fixed_features or ()), *options.subcells]))
     broken = tuple(feature for feature, fault in faults.items() if fault.certain)
