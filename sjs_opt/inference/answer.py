@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from sjs_opt.arrays import Bools, Floats
+from sjs_opt.arrays.blas import one_blas_thread
 from sjs_opt.inference.assessment import Assessment, Judge, assess
 from sjs_opt.inference.caveats import Caveats, find_caveats
 from sjs_opt.inference.cell_rates import CellRates, cell_rates
@@ -79,6 +80,7 @@ class Answer:
         return "sampling" if sampled >= whole / 2 else "assumptions"
 
 
+@one_blas_thread()
 def answer(judge: Judge, sides: Sides, target: Target, fit: Fit, names: Names, level: float) -> Answer:
     judge = judge.beside(target.sample)
     assessment = assess(judge, target, fit)

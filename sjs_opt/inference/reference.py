@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
+from sjs_opt.arrays.blas import one_blas_thread
 from sjs_opt.inference import breakdown
 from sjs_opt.inference.answer import Answer, answer
 from sjs_opt.inference.assessment import Judge
@@ -42,6 +43,7 @@ class Reference:
         return Reference.of(records, encoder, rows, layout, options)
 
     @staticmethod
+    @one_blas_thread()
     def of(records: Records, encoder: Encoder, rows: Rows, layout: Layout, options: Options) -> "Reference":
         def figures(model: Model) -> list[Quantity]:
             if options.payoffs is None:
@@ -55,6 +57,7 @@ class Reference:
             quantities += breakdown.confusion(model, layout.classes) + breakdown.by_class(model, layout.classes)
         return Reference(options, layout, records, encoder, rows, model, Judge.of(rows, quantities))
 
+    @one_blas_thread()
     def target(self, data: Records | Partitions) -> Target:
         most, seed = sample_size(self.rows), self.options.seed
         if isinstance(data, Partitions):

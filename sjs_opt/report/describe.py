@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sjs_opt.arrays.blas import one_blas_thread
 from sjs_opt.errors import Note
 from sjs_opt.inference.answer import Answer
 from sjs_opt.inference.labels.planning import label_costs, places_of
@@ -19,6 +20,7 @@ from sjs_opt.report.remarks import remarks_on
 WIDE = 0.05
 
 
+@one_blas_thread()
 def describe(
     reference: Reference, answer: Answer, notes: tuple[Note, ...] = (), segments: pd.DataFrame | None = None
 ) -> Findings:
