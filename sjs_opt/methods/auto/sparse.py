@@ -5,7 +5,19 @@ from functools import partial
 
 import numpy as np
 
-from sjs_opt.arrays import Bools, Floats, group_products, group_sums, normalised, row_sums, scaled, times
+from sjs_opt.arrays import (
+    CACHED_ROWS,
+    Bools,
+    Floats,
+    blocks,
+    group_products,
+    group_sums,
+    normalised,
+    row_sums,
+    scaled,
+    times,
+)
+from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.methods.auto.hierarchy import Hypothesis, Scales, grid, open_grid, sharpened, weigh
 from sjs_opt.methods.auto.moments import Sizes, compare
 from sjs_opt.methods.auto.pilot import pilot_of, refitted
@@ -128,8 +140,15 @@ def _spread(
     weights = evidence.pilot_weights.take(cell, axis=0)
     instruments = Sizes(source.total, target_size).instruments(source.posteriors, weights)
     by_row = np.hstack([scaled(source.indicators, source.shares), scaled(instruments, -terms)])
-    gradients, shared = np.hsplit(group_products(cell, by_row, residuals, cells.size) * known[:, None, None], 2)
-    noise = group_sums(cell, scaled(residuals**2, terms), cells.size) * known[:, None]
+
+    def sums(rows: slice) -> Floats:
+        squares = group_products(cell[rows], terms[rows, None], residuals[rows] ** 2, cells.size)
+        return np.hstack([group_products(cell[rows], by_row[rows], residuals[rows], cells.size), squares])
+
+    # In blocks that stay in the cache, unless the cells' sums would outweigh them.
+    parts = blocks(len(cell), max(CACHED_ROWS // 2, 64 * cells.size * source.classes))
+    summed = np.add.reduce(side_by_side(sums, parts, len(cell))) * known[:, None, None]
+    (gradients, shared), noise = np.hsplit(summed[:, :-1], 2), summed[:, -1]
 
     def variance(hypothesis: Hypothesis, summed: bool) -> Floats:
         of_labels = noise.sum(axis=0) if summed else noise
