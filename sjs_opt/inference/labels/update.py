@@ -20,6 +20,8 @@ ERRORS = ((0.35, 0.0, 0.45), (1.0, 0.02, 0.35), (1.0, 0.12, 0.2))
 # A cell's rates may change by this much where the labels have taken over.
 CELL_CHANGE = 0.15
 CONTRADICTION = 0.01
+# An interval follows the point estimate by up to this many standard errors. At worst, 95% then becomes 94.3%.
+MOST_LEAN = 0.25
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,8 @@ class Update:
     ) -> tuple[Floats, Floats, Floats]:
         """Estimates, lower ends and upper ends."""
         values = scorecard.evaluate(free.sums + self.trust * (observed.sums - free.sums), target_size)
-        lower, upper = observed.interval(level)
+        most = MOST_LEAN * np.sqrt(observed.noise)
+        lower, upper = observed.interval(level) + np.nan_to_num(np.clip(values - observed.values, -most, most))
         if (part := observed.unreachable).any():
             # Only the label-free estimate speaks for those rows, and what the labels show may have reached them too.
             low, high = np.clip(free_ends, *scorecard.limits)

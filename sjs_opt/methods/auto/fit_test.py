@@ -115,14 +115,14 @@ def _check_fit(sides: Sides, features: FeatureSet) -> FitTest:
 
 
 def _directions(residual: Floats, information: Floats) -> tuple[Floats, Floats]:
-    """The residual's variance and square along each of its independent directions."""
+    """The residual's variance and square along each of its independent directions that can be tested."""
     values, vectors = np.linalg.eigh(information)
-    return np.maximum(values, 0), (residual @ vectors) ** 2
+    tested = values > LEAST_INFORMATION
+    return values[tested], (residual @ vectors[:, tested]) ** 2
 
 
 def _chi_squared(values: Floats, squares: Floats) -> Floats:
-    tested = values > LEAST_INFORMATION
-    return np.array([(squares[tested] / values[tested]).sum(), tested.sum()])
+    return np.array([(squares / values).sum(), len(values)])
 
 
 def _p_value(statistic: Floats) -> float:
