@@ -155,9 +155,10 @@ class Result:
         reference, target = self._origin.reference, self._origin.target_data
         if isinstance(target, Partitions):
             return pd.concat(target.map(partial(_numbered, self._correct_table), "Correcting posteriors"))
-        return _posterior_frame(
-            reference.layout, target, self._answer.adjustment.corrector(reference.encoder.rows(target))
-        )
+        rows = self._answer.target.rows
+        if rows is None or len(rows) < len(target.counts):  # the estimate left out rows that count for nothing
+            rows = reference.encoder.rows(target)
+        return _posterior_frame(reference.layout, target, self._answer.adjustment.corrector(rows))
 
     @property
     def _correct_table(self) -> Callable[[Table], pd.DataFrame]:

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from sjs_opt.errors import InputError
+from sjs_opt.monitor.period import POWER
 from sjs_opt.monitor.rules import CLEAR, FIRED, UNDECIDED, Alert, judge_alerts, parse_alerts
 from sjs_opt.monitor.subjects import rows_of
 from sjs_opt.report.findings import plain
@@ -11,8 +12,6 @@ from sjs_opt.report.text import number, wrapped
 from sjs_opt.result import Result
 
 _VERDICTS = {FIRED: "fired", UNDECIDED: "is undecided", CLEAR: "is clear"}
-# An interval must be shorter than the gap to the threshold, since the labels will move the estimate too.
-ROOM = 1.4
 
 
 def verdicts(rules: list[str] | None, result: Result) -> list[dict[str, Any]]:
@@ -31,7 +30,7 @@ def verdicts(rules: list[str] | None, result: Result) -> list[dict[str, Any]]:
 def _labels_needed(alert: Alert, state: dict[str, Any], result: Result) -> int | None:
     if state["state"] == UNDECIDED and not alert.of_segments:
         with suppress(InputError):  # not every figure can be a goal, and the estimate may lie on the threshold
-            return result.labels_needed(alert.subject.text, abs(state["estimate"] - alert.threshold) / ROOM)
+            return result.labels_needed(alert.subject.text, abs(state["estimate"] - alert.threshold) / POWER)
     return None
 
 

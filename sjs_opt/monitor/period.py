@@ -16,6 +16,7 @@ from sjs_opt.report.findings import ROW
 
 # The rows of an array of figures.
 SOURCE, ESTIMATE, LOWER, UPPER, IDENTIFIED = range(len(ROW))
+# An interval must be shorter than the gap to the threshold by this factor, since the labels will move the estimate too.
 POWER = 1.4
 FEW_LABELS = 30
 

@@ -93,13 +93,13 @@ def labels_share(belief: Belief, free: Floats, seen: Floats, noise: Floats) -> f
     return float(np.clip(ratio((gap / noise) @ wanted, (gap / noise) @ gap, 1.0), 0, 1))
 
 
-def posterior_means(belief: Belief, seen: Floats, noise: Floats, scale: Floats | float = 1.0) -> Floats:
-    """Of quantities that labels show as `seen` with a variance of `noise`. A share has a `scale` of one."""
+def posterior_means(belief: Belief, seen: Floats, noise: Floats) -> Floats:
+    """Of shares that labels show as `seen` with a variance of `noise`."""
     factors, changes, chances = np.array(ERRORS).T[:, :, None, None]
     centre = np.average(belief.means, axis=0, weights=belief.probabilities)
     means, variances = (
         centre + factors * (belief.means - centre),
-        factors**2 * _variances(belief) + (changes * scale) ** 2,
+        factors**2 * _variances(belief) + changes**2,
     )
     gaps, both = seen - means, variances + noise
     odds = special.softmax(
