@@ -21,6 +21,7 @@ from sjs_opt.errors import InputError
 
 # `sample_weight` and `groups`, as far as they were given: a value for each row.
 Metadata = dict[str, np.ndarray]
+RARE_CLASS = 20  # rows; a fold's model may well lack a class of no more
 
 
 def scores_of(model: Any, X: Any, classes: np.ndarray) -> Floats:
@@ -67,11 +68,18 @@ def held_out_scores(model: Any, X: Any, y: np.ndarray, parameters: Metadata, fol
 
     Not their mean over the folds: that would be a better model than the one that scores the target.
     """
-    classes = np.unique(y)
+    classes, places, sizes = np.unique(y, return_inverse=True, return_counts=True)
+    common, unseen = sizes[places] > RARE_CLASS, 0
     scores = np.full((len(y), len(classes)), np.nan)
     for train, test in folds:
         train, test = (np.arange(len(y))[part] for part in (train, test))
         new = np.setdiff1d(test[np.isnan(scores[test, 0])], train)
+        unseen += np.count_nonzero(common[new] & ~np.isin(y[new], y[train]))
+        if unseen > len(y) / 10:
+            raise InputError(
+                "`cv` tests many rows on a model that has seen none of their class, as when the rows are sorted by "
+                "class. Give a number of folds, or a splitter that shuffles."
+            )
         if len(new):
             of_fold = {name: values[train] for name, values in parameters.items()}
             fitted = clone(model).fit(_safe_indexing(X, train), y[train], **of_fold)

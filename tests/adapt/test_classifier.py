@@ -11,7 +11,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, GroupKFold, RepeatedKFold, ShuffleSplit, TimeSeriesSplit
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, RepeatedKFold, ShuffleSplit, TimeSeriesSplit
 from sklearn.multiclass import OutputCodeClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -185,3 +185,10 @@ def test_weights_reach_a_pipelines_model_and_the_estimate(arrays):
 @parametrize_with_checks([ShiftAdaptedClassifier(cv=2)])
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def test_folds_that_lack_a_common_class_are_refused():
+    y = np.arange(300) // 100
+    X = np.random.default_rng(0).normal(size=(300, 2)) + y[:, None]
+    with pytest.raises(InputError, match="sorted by class"):
+        ShiftAdaptedClassifier(cv=KFold(3)).fit(X, y)
