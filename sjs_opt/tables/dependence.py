@@ -18,6 +18,8 @@ from sjs_opt.tables.table import Table
 MANY = 5  # a count that a bootstrap gives under 1% of the rows that it draws
 FEWEST_ROWS = 30  # in a smaller table of counts, it may be chance that nothing recurs
 NEARLY_ALL = 0.8
+# Read as counts, weights understate every variance. A tenth is enough to make one shift test in five a false alarm.
+UNDERSTATED = 1.05
 
 
 def find_cluster(ids: list[str], source: Table, target: Table | None, roles: Roles, notes: list[Note]) -> str | None:
@@ -51,10 +53,10 @@ def find_cluster(ids: list[str], source: Table, target: Table | None, roles: Rol
 
 
 def refuse_survey_weights(rows: Labelled, target: Table, fields: Sequence[Field], roles: Roles) -> None:
-    """In a table of counts, a pattern of values that stands for many rows recurs in another class or table."""
+    """Where a count is large or an expected one, its pattern of values recurs in another class or table."""
     tables, counts = (rows.table, target), (rows.counts, read_counts(target, roles.weight))
     # The first piece of a sorted target need share nothing with the source.
-    heavy = [table for table, part in zip(tables, counts, strict=True) if not table.partial and _stand_for_many(part)]
+    heavy = [table for table, part in zip(tables, counts, strict=True) if not table.partial and _must_recur(part)]
     if not heavy:
         return
     columns = []
@@ -70,11 +72,15 @@ def refuse_survey_weights(rows: Labelled, target: Table, fields: Sequence[Field]
     if all(part @ alone > NEARLY_ALL * part.sum() for part, alone in zip(counts, unique, strict=True)):
         raise InputError(
             f"The weight {roles.weight!r} cannot be a count: nearly every row of {heavy[0].name} is unique, and yet "
-            "stands for many. If these are survey or case-control weights, name the column in sampling_weight= "
-            "(--sampling-weight) instead."
+            "stands for many or for a fraction. If these are survey or case-control weights, name the column in "
+            "sampling_weight= (--sampling-weight) instead."
         )
 
 
-def _stand_for_many(counts: Floats) -> bool:
-    large = counts[counts >= MANY]
-    return len(large) >= FEWEST_ROWS and large.sum() > counts.sum() / 2
+def _must_recur(counts: Floats) -> bool:
+    """Whether the counts are mostly large, or fractions so uneven that taking them at their word would matter."""
+    large, mean = counts[counts >= MANY], counts.sum() / np.count_nonzero(counts)
+    if len(large) >= FEWEST_ROWS and large.sum() > counts.sum() / 2:
+        return True
+    fractions = np.count_nonzero(np.abs(counts - counts.round()) > 1e-6)
+    return bool(fractions >= FEWEST_ROWS and counts @ counts > UNDERSTATED * counts.sum() * max(mean, 1))

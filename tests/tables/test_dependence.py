@@ -40,9 +40,14 @@ def test_of_nested_ids_the_coarsest_is_the_cluster(churn, read):
 WEIGHTS = 300 * np.random.default_rng(0).lognormal(0, 0.7, 200)
 
 
-@pytest.mark.parametrize("kind", ["survey", "rounded", "case-control", "target only"])
+@pytest.mark.parametrize("kind", ["survey", "rounded", "case-control", "target only", "mean one", "raked"])
 def test_survey_weights_are_no_counts(kind, churn, read):
-    weights = {"rounded": WEIGHTS.round(), "case-control": np.where(churn.churned == "yes", 1, 20)}.get(kind, WEIGHTS)
+    weights = {
+        "rounded": WEIGHTS.round(),
+        "case-control": np.where(churn.churned == "yes", 1, 20),
+        "mean one": WEIGHTS / WEIGHTS.mean(),
+        "raked": np.where(churn.member == "Yes", 0.6, 1.4),
+    }.get(kind, WEIGHTS)
     source, target = churn.assign(w=weights)[:100], churn.assign(w=weights)[100:]
     with pytest.raises(InputError, match="sampling_weight"):
         read(source.assign(w=1) if kind == "target only" else source, target, weight="w")
@@ -58,6 +63,8 @@ def test_honest_counts_pass(churn, read):
         (first.assign(n=[5000] + [1] * 99), second.assign(n=[5000] + [2] * 99)),
         (first.assign(n=WEIGHTS[:100], month="May"), first.assign(n=WEIGHTS[100:], month="June")),
         (both_classes.assign(n=WEIGHTS), second.assign(n=WEIGHTS[100:])),
+        (first.assign(n=2.5), second.assign(n=random.uniform(0.3, 1, 100))),
+        (both_classes.assign(n=WEIGHTS / 300), first.assign(n=WEIGHTS[100:] / 300)),
         (first[:20].assign(n=1), churn.assign(n=WEIGHTS)),
     ]:
         assert read(source, target, weight="n").target["counts"] == target.n.tolist()
