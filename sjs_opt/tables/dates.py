@@ -12,7 +12,7 @@ from sjs_opt.tables.values import Values
 
 # Day and month in either order, perhaps after a weekday, then the year and whatever follows.
 _YEAR_LAST = r"^(?:[A-Za-z]+,? +)?(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})\b,?(.*)$"
-_OFFSET = r"(:\d\d(?:[.,]\d+)?(?: ?[AaPp][Mm])?) ?(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
+_OFFSET = r"((?::|T\d{0,4})\d\d(?:[.,]\d+)?(?: ?[AaPp][Mm])?) ?(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
 # The general parser would make up what a text leaves out, so it gets only those that give a year and a month.
 _WHOLE = r"(?i)^\d{4}[./-](?:\d|q[1-4])|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\b\d{4}\b"
 # pandas' formats, each with the texts to try it on. The last is general, and much slower than the others.
@@ -22,6 +22,7 @@ _SHORT_YEAR = r"^(\d{1,2})[ -]([A-Za-z]{3,9})[ -](\d\d)\b"
 _COMPACT = r"^((?:19|20)\d\d)-?(0[1-9]|1[0-2])-?(0[1-9]|[12]\d|3[01])[ T_-]?([01]\d|2[0-3])((?:[0-5]\d){0,2})$"
 _SHEET_DAY = r"[3-6]\d{4}(?:[.,]\d+)?"  # 1982 to 2091; days since 1960 or 1970 are fewer
 _NEVER = np.array(["0002", "9999"], "datetime64[s]")  # databases write the first or the last year for "no date"
+_NEVER_AS_NUMBER = r"^(99991231([T _-]?\d\d){0,3}|2958465([.,]\d+)?)$"  # compact, and as a spreadsheet's day
 _EPOCH_DIGITS = {"s": r"\d{9,10}(?:\.\d+)?", "ms": r"\d{12,13}", "us": r"\d{15,16}", "ns": r"\d{18,19}"}
 
 
@@ -35,7 +36,8 @@ def read_times(values: Values, day_first: bool | None, timezone: str | None) -> 
     if values.series.dtype.kind == "M":
         return _on_the_clock(timestamps(values.series), timezone)
     texts = pd.Series(values.texts.to_pylist(), dtype="string")
-    given = ~numerals.gaps(values.texts) & (texts != "NaT").to_numpy(bool)
+    given = ~numerals.gaps(values.texts) & ~numerals.matches(values.texts, _NEVER_AS_NUMBER)
+    texts[~given] = ""
     if texts[given].str.fullmatch(_SHEET_DAY).all():
         days = texts.where(given).str.replace(",", ".").to_numpy(float, na_value=np.nan)
         seconds = (np.append(days, np.nan) * 86_400).round().astype("timedelta64[s]")

@@ -43,8 +43,11 @@ def read_text(path: Path, name: str, options: Options, expected: set[str]) -> Ta
         for mark in given or [mark for mark in DELIMITERS if mark.encode() in line] or ","
     ]
     start, delimiter, titles = candidates[find_header([cells for *_, cells in candidates], expected, name)]
-    if "\0" in "".join(titles):
-        raise InputError(f"Cannot read {name} as text. If it is text, give encoding= (--encoding), such as utf-16-le.")
+    if "\0" in "".join(titles) or (options.encoding and len(top) == 1 and not body.isascii()):
+        raise InputError(
+            f"Cannot read {name} as text. Save it as Parquet or as CSV in UTF-8, or give an encoding= (--encoding) "
+            "that suits both tables, such as utf-16-le."
+        )
     body = _tight(body[sum(map(len, top[:start])) :], delimiter)
     rows, lines = _rows(body, delimiter, len(titles), start, name)
     header = [column[0].as_py() for column in rows.columns]

@@ -12,13 +12,17 @@ from sjs_opt.tables.spelling import natural
 
 Files = dict[Path, dict[str, str | None]]  # each with the columns that its `name=value` folders give
 _PARQUET = (".parquet", ".pq", ".parq")
-_NO_DATA = re.compile(r"(?i)readme|licen[cs]e|manifest|^(thumbs\.db|desktop\.ini)$|\.(crc|md|log|ya?ml|metadata)$")
+_NO_DATA = re.compile(
+    r"(?i)^(readme|licen[cs]e|thumbs|desktop)(\.(txt|rst|html|pdf|db|ini))?$|\.(crc|md|log|ya?ml|metadata)$"
+    r"|manifest(\.json)?$|^[0-9a-f-]{36}-manifest\.csv$"  # as Redshift and Athena name theirs
+)
 # Only the log says which of such a table's files and rows are alive.
 _LOGS = {
     "_delta_log": "a Delta table",
     "metadata/*.metadata.json*": "an Iceberg table",
     ".hoodie": "a Hudi table",
     "snapshot/snapshot-*": "a Paimon table",
+    f"base_{'[0-9]' * 7}*/*_[0-9]*": "a transactional Hive table",
     "_spark_metadata": "the output of a Spark stream",
 }
 
@@ -46,7 +50,11 @@ def parquet_files(path: Path) -> Files | None:
         found = {
             file for match in matched if not any(map(_hidden, match.relative_to(root).parts)) for file in _walk(match)
         }
-        _refuse_logs({folder for file in found for folder in Path(os.path.abspath(file)).parents})
+        # A link such as `latest` would give the same rows again.
+        real = {file.resolve(): file for file in sorted(found, key=lambda file: (-_links(file), file))}
+        found = set(real.values())
+        _refuse_logs({folder for file in (*real, *found) for folder in Path(os.path.abspath(file)).parents})
+        _refuse_uncommitted(found)
         files = sorted(filter(is_parquet, found), key=lambda file: natural(str(file)))
         strays = [file for file in found.difference(files) if not _NO_DATA.search(file.name) and file.stat().st_size]
     except OSError as error:
@@ -65,6 +73,10 @@ def _hidden(name: str) -> bool:
     return name.startswith(("_", ".")) and "=" not in name
 
 
+def _links(file: Path) -> int:
+    return sum(part.is_symlink() for part in (file, *file.parents))
+
+
 def _walk(path: Path) -> Iterator[Path]:
     if not path.is_dir():
         yield path
@@ -81,6 +93,20 @@ def _refuse_logs(folders: set[Path]) -> None:
                 raise InputError(
                     f"{str(folder)!r} is {kind}, whose files may hold rows that were deleted or replaced. Export it "
                     "as plain Parquet, or read it with a library that honours its log and pass the DataFrame."
+                )
+
+
+def _refuse_uncommitted(files: set[Path]) -> None:
+    """Databricks leaves the files of failed and overwritten jobs in place, and keeps count in files beside them."""
+    for folder in {file.parent for file in files if "-tid-" in file.name}:
+        commits = b"".join(commit.read_bytes() for commit in folder.glob("_committed_*"))
+        removed = b"".join(re.findall(rb'"removed" *: *\[[^\]]*', commits))
+        for file in sorted(folder.glob("*-tid-*")):
+            name, job = os.fsencode(file.name), file.name.split("-tid-")[1].split("-")[0]
+            if file in files and (name in removed or (name not in commits and (folder / f"_started_{job}").exists())):
+                raise InputError(
+                    f"{str(file)!r} is left over from a Databricks job that is unfinished or was overwritten. Run "
+                    "VACUUM on the folder, or export the table to a new one."
                 )
 
 

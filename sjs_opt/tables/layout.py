@@ -164,8 +164,10 @@ def _fields(
     def screen(name: str) -> tuple[Field | screening.Reason, list[Note]]:
         if name not in roles.required and (reason := _unfit(rows, name, roles)):
             return reason, []
-        other, remarks = None if target is None else target.column(name), list[Note]()
-        spec = settle(name, rows.table.column(name), other, rows.counts, remarks)
+        values, other, remarks = rows.table.column(name), None if target is None else target.column(name), list[Note]()
+        if other and name not in roles.required and (reason := screening.unfit_in_target(values, other, target_counts)):
+            return reason, []
+        spec = settle(name, values, other, rows.counts, remarks)
         copy, only_value = rows.table.once(("examined", spec, roles.label, roles.weight), partial(_examine, spec, rows))
         if name in roles.required:
             if copy:

@@ -81,6 +81,15 @@ def unfit(values: Values, counts: Floats) -> Reason | None:
     return ID if _named_id(words, distinct, rows) else None
 
 
+def unfit_in_target(source: Values, target: Values, counts: Floats) -> Reason | None:
+    """Only the target shows what a column is, if the source has it blank, or has its dates as day numbers."""
+    if source.series.isna().all() if source.is_numeric else numerals.gaps(source.texts[:20]).all():
+        return unfit(target, counts)
+    if target.is_numeric or not (source.is_numeric or numerals.matches(source.texts[:20], r"^\d{5}").any()):
+        return None
+    return TIME if _are_day_numbers(source.floats) and unfit(target, counts) == TIME else None
+
+
 def has_id_name(name: str) -> bool:
     return bool(_ID_NAME.search(_words(name)))
 
@@ -123,6 +132,11 @@ def _numerals(texts: pa.Array, words: int) -> bool:
     return np.isnan(numerals.parse_either(texts)).sum() <= words and not numerals.matches(texts, r"^0\d+$").any()
 
 
+def _are_day_numbers(numbers: Floats) -> bool:
+    """As a spreadsheet counts them."""
+    return bool(np.fmin.reduce(numbers) > 20_000 and np.fmax.reduce(numbers) < 70_000)
+
+
 def _named_id(words: str, distinct: int, rows: float) -> bool:
     """A `store_id` with a few dozen values is a feature; a `customer_id` with a few rows each is not."""
     if _ID_NAME.search(words):
@@ -144,8 +158,8 @@ def _unfit_numbers(numbers: Floats, counts: Floats, words: str) -> Reason | None
         recent = 9e8 * unit < low < high < min(2.5e9 * unit, 1.4 * low)
         if possible and (timed or recent) and not measured and not _ID_NAME.search(words):
             return TIME
-    if re.search(r"\b(date|datetime|timestamp)\b|\bat$", words) and low > 20_000 and high < 70_000:
-        return TIME  # a spreadsheet's day numbers
+    if re.search(r"\b(date|datetime|timestamp)\b|\bat$", words) and _are_day_numbers(numbers):
+        return TIME
     if high - low < 4 or (numbers[:100] % 1 > 0).any() or (numbers != np.floor(numbers))[~np.isnan(numbers)].any():
         return None
     named = _ID_NAME.search(words) or _SERIAL_NAME.search(words)

@@ -10,6 +10,7 @@ import numpy as np
 TRUTH = dict.fromkeys(("1", "true", "t", "yes", "y"), True) | dict.fromkeys(("0", "false", "f", "no", "n"), False)
 # What programs print for a missing value. "NA" and "None" are absent: they are real categories too.
 BLANKS = frozenset({"", "nan", "NaN", "NaT", "<NA>", "null", "NULL", "#N/A", "\\N"})
+_NO_ANSWER = frozenset({"na", "n/a", "none", "unknown", "missing", "other", "?", "-"})
 _WHOLE = re.compile(r"(-?\d+)[.,]00?")
 _NUMBER = re.compile(r"[+-]?\d{1,15}(\.\d+)?")
 _QUOTES = str.maketrans("‘’“”–—", "''\"\"--")
@@ -30,7 +31,7 @@ def text_of(value: object) -> str:
 
 def tidy(text: str) -> str:
     """Text without stray spaces, and a whole number without its ".0"."""
-    text = " ".join(unicodedata.normalize("NFC", text).split())
+    text = " ".join(unicodedata.normalize("NFC", text).replace("\0", " ").split())
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
@@ -67,14 +68,18 @@ def match(names: Sequence[str], known: Sequence[str]) -> list[int]:
     places = [exact.get(name, exact.get(key(name), -1)) for name in names]
     if -1 not in places:
         return places
-    truths = len(known) <= 2 and all(name.casefold() in TRUTH for name in known)
+    answers = [name for name in known if name.casefold() not in _NO_ANSWER]
+    truths = len(answers) <= 2 and all(name.casefold() in TRUTH for name in answers)
 
     def loosely(name: str) -> object:
         folded = unicodedata.normalize("NFKC", name).translate(_QUOTES).casefold()
         if truths and folded in TRUTH:
             return TRUTH[folded]
-        pointed = folded.replace(",", ".")
-        return float(pointed) if _NUMBER.fullmatch(pointed) else folded
+        digits = folded.replace(",", ".").removesuffix("%").strip()
+        if not _NUMBER.fullmatch(digits):
+            return folded
+        number = float(digits) / (100 if folded.endswith("%") else 1)
+        return float(np.float32(number)) if number % 1 and abs(number) < 1000 else number
 
     loose: dict[object, int] = {}
     for place, name in enumerate(known):

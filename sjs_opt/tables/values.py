@@ -90,7 +90,9 @@ class Values:
     @cached
     def names(self) -> list[str | None]:
         """`texts`, tidied; None for those that stand for a missing value."""
-        return [None if text in BLANKS else tidy(text) for text in self.texts.to_pylist()]
+        texts = self.texts.to_pylist()
+        logical = len(texts) <= 4 and set(texts) - BLANKS == {"TRUE", "FALSE", "NA"}  # as R writes one
+        return [None if text in BLANKS or (logical and text == "NA") else tidy(text) for text in texts]
 
     def totals(self, counts: Floats) -> Floats:
         """The count of each of `texts`."""
@@ -177,6 +179,9 @@ class Values:
         """(rows,) NaN for whatever is no number. Read-only, as it may be the caller's own memory."""
         if not self.is_numeric:
             return np.append(self.parsed, np.nan).take(self.codes)
+        if self.series.dtype == np.float16:  # too coarse to be matched to its twin later: 0.1 is 0.09998
+            distinct, places = np.unique(self.series, return_inverse=True)
+            return distinct.astype(str).astype(float)[places]
         series = self.series.dt.total_seconds() if self.series.dtype.kind == "m" else self.series
         plain = isinstance(series.dtype, np.dtype)
         return series.to_numpy(np.float64) if plain else series.to_numpy(np.float64, na_value=np.nan)
@@ -184,9 +189,10 @@ class Values:
     @cached
     def truths(self) -> Floats | None:
         """(rows,) ones and zeros if the column says yes and no or true and false, else None."""
-        if self.is_numeric or len(self.texts) > 10 or any(name and name.casefold() not in TRUTH for name in self.names):
+        if self.is_numeric or len(self.texts) > 10:
             return None
-        return np.array([TRUTH[name.casefold()] if name else np.nan for name in [*self.names, None]], float)[self.codes]
+        truths = np.array([TRUTH.get((name or "").casefold()) for name in [*self.names, None]], float)
+        return truths[self.codes] if (numerals.gaps(self.texts) == np.isnan(truths[:-1])).all() else None
 
     @cached
     def has_infinite(self) -> bool:

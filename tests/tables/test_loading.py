@@ -221,6 +221,9 @@ def test_wide_letters_without_a_mark_need_the_option(churn, read, tmp_path):
     with pytest.raises(InputError, match="--encoding"):
         read(path)
     assert read(path, encoding="utf-16-le").source["age"] == churn.age.tolist()
+    (tmp_path / "narrow.csv").write_text(csv(churn.drop(columns="country")).ljust(20_000))
+    with pytest.raises(InputError, match="suits both tables"):
+        read(path, tmp_path / "narrow.csv", encoding="utf-16-le")
 
 
 def test_a_quote_that_takes_in_the_next_row(read, tmp_path):

@@ -23,7 +23,12 @@ def in_pieces(source, folder, name, options=OPTIONS):
 
 @pytest.mark.parametrize(
     ("log", "kind"),
-    [("_delta_log/0.json", "Delta"), ("metadata/v1.metadata.json", "Iceberg"), (".hoodie/hoodie.properties", "Hudi")],
+    [
+        ("_delta_log/0.json", "Delta"),
+        ("metadata/v1.metadata.json", "Iceberg"),
+        (".hoodie/hoodie.properties", "Hudi"),
+        ("base_0000002/000000_0", "transactional Hive"),
+    ],
 )
 @pytest.mark.parametrize("given", ["lake", "lake/table", "lake/table/data", "lake/table/**/*.parquet"])
 def test_a_table_with_a_log_is_refused_by_name(log, kind, given, churn, tmp_path):
@@ -137,3 +142,57 @@ def test_probabilities_in_one_column_are_to_be_split(form, churn, read):
     for source, target in ((packed, packed), (pa.table(packed), churn), (churn, packed)):
         with pytest.raises(InputError, match=r"list of probabilities.*Split it"):
             read(source, target)
+
+
+@pytest.mark.parametrize("name", ["licensed_users.csv", "shipping_manifest.csv", "readmeter.json"])
+def test_data_is_not_skipped_for_its_name(name, churn, read, tmp_path):
+    churn.to_parquet(tmp_path / "a.parquet")
+    (tmp_path / "a_manifest").write_text("{}")
+    churn.to_csv(tmp_path / name)
+    with pytest.raises(InputError, match=f"{name}' is not Parquet"):
+        read(tmp_path)
+
+
+def test_links_neither_double_rows_nor_hide_a_log(churn, read, tmp_path):
+    (tmp_path / "table/day=1").mkdir(parents=True)
+    churn.to_parquet(tmp_path / "table/day=1/a.parquet")
+    for link in ("table/current", "table/latest", "outside"):
+        (tmp_path / link).symlink_to(tmp_path / "table/day=1")
+    assert load(tmp_path / "table", "source", OPTIONS).frame["day"].tolist() == ["1"] * len(churn)
+    (tmp_path / "table/_delta_log").mkdir()
+    with pytest.raises(InputError, match="Delta"):
+        read(tmp_path / "outside")
+
+
+@pytest.mark.parametrize("commit", [None, '{"added":["part-0-tid-2-a"],"removed":["part-0-tid-1-a"]}'])
+def test_files_that_databricks_left_behind(commit, churn, read, tmp_path):
+    churn.to_parquet(tmp_path / "part-0-tid-1-a")
+    (tmp_path / "_started_1").touch()
+    (tmp_path / "_committed_1").write_text('{"added":["part-0-tid-1-a"],"removed":[]}')
+    assert read(tmp_path).source == read(churn).source
+    churn.to_parquet(tmp_path / "part-0-tid-2-a")
+    (tmp_path / "_started_2").touch()
+    if commit:
+        (tmp_path / "_committed_2").write_text(commit)
+    with pytest.raises(InputError, match=f"tid-{1 if commit else 2}-a' is left over"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("in_source", [np.nan, "", 45_300 + 3 * np.arange(200) % 70])
+def test_dates_that_only_the_target_shows_are_set_aside(in_source, churn, read):
+    got = read(churn.assign(left=in_source), churn.assign(left=pd.date_range("2024", periods=200).astype(str)))
+    assert "'left'" in got.notes["time-column"]
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (["20240131T233000+0100", "2024-01-31T23+01:00"], ["2024-01-31 23:30", "2024-01-31 23:00"]),
+        ([20240131, 99991231], ["2024-01-31", None]),
+        ([2024013123, 9999123123], ["2024-01-31 23:00", None]),
+        ([45322, 2958465], ["2024-01-31", None]),
+    ],
+)
+def test_compact_times_keep_their_clock_and_their_never(written, meant):
+    table = load(pd.DataFrame({"at": written}), "target", OPTIONS)
+    assert read_times(table.column("at"), None, None).tolist() == pd.to_datetime(meant).tolist()
