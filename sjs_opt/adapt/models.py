@@ -74,7 +74,7 @@ def held_out_scores(model: Any, X: Any, y: np.ndarray, parameters: Metadata, fol
     for train, test in folds:
         train, test = (np.arange(len(y))[part] for part in (train, test))
         new = np.setdiff1d(test[np.isnan(scores[test, 0])], train)
-        unseen += np.count_nonzero(common[new] & ~np.isin(y[new], y[train]))
+        unseen += int((common[new] & ~np.isin(y[new], y[train])).sum())
         if unseen > len(y) / 10:
             raise InputError(
                 "`cv` tests many rows on a model that has seen none of their class, as when the rows are sorted by "
