@@ -20,6 +20,7 @@ def choose(
     budget: Annotated[int | None, CHOICE] = None,
     half_width: Annotated[float | None, CHOICE] = None,
     goal: Annotated[str | None, CHOICE] = None,
+    labels: Annotated[list[Path] | None, MANY, CHOICE] = None,
     out: Output = None,
     columns: Annotated[list[str] | None, MANY, Parameter(group=OUTPUT)] = None,
     json: Annotated[bool, Parameter(group=OUTPUT)] = False,
@@ -38,6 +39,8 @@ def choose(
         Instead of a budget: how far the goal's interval may reach to each side, such as 0.02.
     goal
         A metric, or prior:CLASS. Default: the priors and the accuracy together.
+    labels
+        The sheets of earlier rounds, to choose more rows than those. Keep the other options as they were.
     out
         The sheet: a new xlsx, CSV or TSV file. Once it is filled in, give it to `estimate --labels`.
     columns
@@ -47,11 +50,13 @@ def choose(
     """
     from sjs_opt.cli.output import show
     from sjs_opt.cli.sheets.loop import Loop
+    from sjs_opt.cli.sheets.writing import shown_columns
     from sjs_opt.report.text import wrapped
 
     _check(flags, budget, half_width, out, (source, target))
     loop = Loop.open(source, target, flags.options(source))
-    loop.check_columns(columns)
+    shown_columns(loop.head, loop.options, columns)
+    earlier = loop.keys_in(labels) if labels else []
     result = loop.estimate()
     outcome: dict[str, Any] = {"goal": goal}
     sentences = []
@@ -60,12 +65,18 @@ def choose(
         outcome |= {"half_width": half_width, "labels_needed": budget}
         aim = goal or ("the priors" if result.metrics.empty else "the priors and the accuracy")
         sentences.append(f"About {budget:,} chosen labels give {aim} to within ±{half_width:g}.")
-    if out and budget is not None:
-        rows = loop.write(result.choose_rows(budget, goal, loop.options.seed), columns, out)
+        if earlier:
+            budget -= (chosen := sum(each.size for each in {key.round for key in earlier}))
+            sentences.append(f"The earlier sheets have {chosen:,} rows.")
+    assert budget is not None
+    if budget <= 0:
+        sentences.append("For more, give --budget or a smaller --half-width.")
+    elif out:
+        rows = loop.write(result, budget, goal, earlier, columns, out)
         outcome |= {"rows": rows, "out": str(out)}
         sentences.append(
             f"Wrote {rows:,} rows to {out}. Fill in its column {flags.label!r}, from the top down, then "
-            f"run `sjs-opt estimate` on the same tables with --labels {out}."
+            f"run `sjs-opt estimate` on the same tables with --labels {' '.join(map(str, [*(labels or ()), out]))}."
         )
     else:
         sentences.append("Add --out FILE.xlsx to write those rows as a sheet.")

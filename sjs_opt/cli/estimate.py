@@ -30,7 +30,7 @@ def estimate(
     target
         The unlabelled table; also a folder or glob of Parquet files larger than memory.
     labels
-        A sheet from `sjs-opt choose`, filled in; or its parts.
+        The sheets from `sjs-opt choose`, filled in: those of all rounds, whole or in parts.
     alert
         Such as "accuracy<0.8" or "prior:yes>30%". Exit with status 3 if the whole interval is past the threshold.
     json
@@ -42,7 +42,6 @@ def estimate(
     posteriors
         Write each target row's corrected class probabilities; for a folder or glob, to a new folder.
     """
-    from sjs_opt import estimator
     from sjs_opt.cli.alerts import sentence, verdicts
     from sjs_opt.cli.output import check_distinct, show
     from sjs_opt.cli.sheets.loop import Loop
@@ -58,10 +57,8 @@ def estimate(
         if path:
             check_output(path, (source, target, *(labels or ())), formats)
 
-    if labels:
-        result = Loop.open(source, target, flags.options(source)).labelled(labels).estimate()
-    else:
-        result = estimator.estimate(source, target, **flags.options(source))
+    loop = Loop.open(source, target, flags.options(source))
+    result = (loop.labelled(labels) if labels else loop).estimate(alert)
     alerts = verdicts(alert, result)
     if report:
         result.report(report)

@@ -10,6 +10,8 @@ import pytest
 
 import sjs_opt
 from sjs_opt.cli import main
+from sjs_opt.cli.sheets.rounds import label_chances, last_round
+from sjs_opt.inference.reference import Reference
 
 ROLES = ["--label", "y", "--proba", "p", "--label-shift", "--ignore", "id", "comment", "--json"]
 OPTIONS = {"label": "y", "proba": "p", "shifted": [], "ignore": ["id", "comment"]}
@@ -66,11 +68,10 @@ def choice(folder):
     return sjs_opt.estimate(folder / "source.csv", folder / "target.csv", **OPTIONS).choose_rows(BUDGET)
 
 
-def in_python(folder, choice, ids, kept=None):
+def in_python(folder, choice, ids):
     target = table(1, 1500, 0.25)
-    in_sheet = target["id"].isin(ids if kept is None else kept)
-    chances = choice["chance"].where(in_sheet) * in_sheet.sum() / BUDGET
-    target = target.assign(y=target["y"].where(target["id"].isin(ids)), chance=chances)
+    done = target["id"].isin(ids)
+    target = target.assign(y=target["y"].where(done), chance=choice["chance"].where(done) * done.sum() / BUDGET)
     result = sjs_opt.estimate(folder / "source.csv", target, **OPTIONS, use_target_labels=True, label_chance="chance")
     return pytest.approx(prior(result.to_dict()), abs=1e-4)
 
@@ -110,8 +111,8 @@ def test_a_sheet_as_people_save_it_gives_pythons_result(run, filled, folder, cho
 def test_a_sheet_may_be_unfinished_or_shared_out(run, filled, folder, choice):
     filled.assign(y=filled["y"].where(filled.index % 3 > 0)).to_csv("gaps.csv")
     found = run("estimate", "--labels", "gaps.csv")
-    assert prior(found) == in_python(folder, choice, filled["id"][filled.index % 3 > 0], filled["id"])
-    assert any(note["message"].startswith("80 of the sheet's 120") for note in found["warnings"])
+    assert prior(found) == in_python(folder, choice, filled["id"][filled.index % 3 > 0])
+    assert any(note["message"].startswith("80 of the 120") for note in found["warnings"])
     filled[:30].to_csv("first.csv")
     filled[25:60].to_excel("second.xlsx")
     found = run("estimate", "--labels", "first.csv", "second.xlsx")
@@ -186,3 +187,43 @@ def test_a_sheet_is_never_overwritten(run, filled):
     assert "may hold labels" in run("choose", "--budget", "10", "--out", "done.csv")
     assert "overwrite the input" in run("estimate", "--labels", "done.csv", "--posteriors", "done.csv")
     pd.testing.assert_frame_equal(pd.read_csv("done.csv"), filled)
+
+
+def test_a_second_round_adds_to_the_first(run, filled, folder, choice):
+    filled.to_csv("first.csv", index=False)
+    assert run("choose", "--labels", "first.csv", "--budget", str(BUDGET), "--out", "second.csv")["rows"] == BUDGET
+    second = pd.read_csv("second.csv")
+    second.assign(y=table(1, 1500, 0.25)["y"][second["id"]].to_numpy())[:60].to_csv("second.csv", index=False)
+    assert not set(second["id"]) & set(filled["id"])
+    factor = second["label_chance"][0] / choice["chance"][second["id"][0]]
+    assert factor == pytest.approx(2, abs=0.02)
+    ids = [*filled["id"], *second["id"][:60]]
+    expected = in_python(folder, choice * (1 + factor) / 2 * BUDGET / len(ids), ids)
+    assert prior(run("estimate", "--labels", "second.csv", "first.csv")) == expected
+    assert "earlier sheets" in run("estimate", "--labels", "second.csv")
+    assert "--goal" in run("choose", "--labels", "first.csv", "--goal", "recall", "--budget", "9", "--out", "a.csv")
+    run("choose", "--seed", "1", "--budget", str(BUDGET), "--out", "apart.csv")
+    assert "run `choose` with --labels" in run("estimate", "--labels", "first.csv", "apart.csv")
+
+
+def test_the_chances_of_several_rounds_are_how_often_rows_get_a_label():
+    first, random = np.repeat([1, 0.6, 0.3, 0.05], [10, 20, 40, 120]), np.random.default_rng(0)
+    seen, stated = [], []
+    for seed in range(400):
+        chosen = np.diff(np.floor(np.r_[0, first.cumsum().round(9)] + random.random())) > 0
+        choice, labelled, done = pd.DataFrame({"chosen": chosen, "chance": first}), np.zeros(len(first)), {}
+        for later, count in (([], 30), ([30], 30), ([30, 20], 5)):
+            round_, rows, _ = last_round(choice, later, seed)
+            labelled[random.permutation(rows)[:count]] += 1
+            done[round_] = count
+        assert labelled.max() == 1
+        seen.append(labelled)
+        stated.append(label_chances(first, done))
+    seen, stated = (pd.Series(np.mean(part, axis=0)).groupby(first).mean() for part in (seen, stated))
+    np.testing.assert_allclose(seen, stated, atol=0.02)
+
+
+@pytest.mark.parametrize("rule", ["acuracy<0.8", "accuracy=0.8", "prior:maybe>0.1", "accuracy<80", "segment:f1<0.5"])
+def test_a_mistyped_alert_is_refused_before_the_search(run, monkeypatch, rule):
+    monkeypatch.delattr(Reference, "target")
+    assert rule in run("estimate", "--alert", rule)

@@ -36,7 +36,7 @@ def check_together(sheet: Table, lines: Ints, rows: pd.DataFrame, label: str) ->
 
 def check_fair(keys: list[Key], done: Bools, rows: pd.DataFrame, label: str) -> None:
     """A sheet that was sorted or filtered and then left unfinished is no random sample."""
-    size, places = keys[0].size, np.array([key.place for key in keys])[done]
+    size, places = keys[0].round.size, np.array([key.place for key in keys])[done]
     if min(size, np.ptp(places) + 1) * (1 - FEW_OPEN) <= len(places):  # nearly a whole stretch of the random order
         return
     remedy = f"Label the rest too, or sort the whole sheet by {KEY} and fill it in from the top, without gaps."

@@ -5,33 +5,39 @@ A spreadsheet rounds numbers and respells dates, and people sort rows and delete
 
 import hashlib
 import re
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import pandas as pd
 
+from sjs_opt.cli.sheets.rounds import Round
 from sjs_opt.tables import Table
 from sjs_opt.tables.values import Values
 
 KEY = "label_key"  # its column
-_KEY = re.compile(r"n(\d{1,9})of(\d{1,9})-row(\d{1,15})-p(\d(?:\.\d+)?(?:e-\d+)?)-([0-9a-f]{8})")
+_WHOLE, _REAL = r"(\d{1,15})", r"(\d{1,6}(?:\.\d+)?(?:e[+-]\d\d)?)"
+_KEY = re.compile(rf"n{_WHOLE}of{_WHOLE}-row{_WHOLE}-p{_REAL}(?:-after{_WHOLE}x{_REAL})?-(\w{{6}})(\w{{8}})")
 
 
 @dataclass(frozen=True)
 class Key:
+    round: Round
     place: int  # in the sheet's own order, which is random; from 1
-    size: int  # of the sheet
     row: int  # the position in the target, from 0
-    chance: float
+    chance: float  # in the first round
     check: str = ""
 
     def __str__(self) -> str:
-        place = str(self.place).zfill(len(str(self.size)))
-        return f"n{place}of{self.size}-row{self.row + 1}-p{self.chance:.6g}-{self.check}"
+        before, size, factor, run = astuple(self.round)
+        place, later = str(self.place).zfill(len(str(size))), f"-after{before}x{factor:.6g}" if before else ""
+        return f"n{place}of{size}-row{self.row + 1}-p{self.chance:.6g}{later}-{run}{self.check}"
 
     @staticmethod
     def read(text: str) -> "Key | None":
-        found = _KEY.fullmatch(text.strip().lower())
-        return Key(int(found[1]), int(found[2]), int(found[3]) - 1, float(found[4]), found[5]) if found else None
+        if not (found := _KEY.fullmatch(text.strip().lower())):
+            return None
+        place, size, row, chance, before, factor, run, check = found.groups()
+        round_ = Round(int(before or 0), int(size), float(factor or 1), run)
+        return Key(round_, int(place), int(row) - 1, float(chance), check)
 
     def sealed(self, content: str, target_rows: int) -> "Key":
         """With a check that ties it to its row's content and to the target's length."""

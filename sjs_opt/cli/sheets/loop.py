@@ -1,4 +1,4 @@
-"""The two tables of the labelling loop, read once for the estimate and for the sheet."""
+"""The two tables of a command, read once for the estimate and for the sheets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,14 +6,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from sjs_opt.cli.sheets.reading import read_sheets
+from sjs_opt.cli.sheets.keys import Key
+from sjs_opt.cli.sheets.reading import labels_of, read_sheets
+from sjs_opt.cli.sheets.rounds import last_round
 from sjs_opt.cli.sheets.targets import CHANCE, with_labels
-from sjs_opt.cli.sheets.writing import sheet_of, shown_columns, write_sheet
+from sjs_opt.cli.sheets.writing import sheet_of, write_sheet
 from sjs_opt.errors import InputError
-from sjs_opt.estimator import ShiftEstimator, estimate
+from sjs_opt.estimator import ShiftEstimator
+from sjs_opt.inference.source import Source
+from sjs_opt.monitor.rules import parse_alerts
+from sjs_opt.monitor.subjects import subjects_named
 from sjs_opt.options import Options
 from sjs_opt.result import Result
 from sjs_opt.tables import Partitions, Table, load, open_partitions, plan
@@ -23,51 +27,73 @@ from sjs_opt.tables import Partitions, Table, load, open_partitions, plan
 class Loop:
     source: Table
     target: Table | Partitions
-    keywords: dict[str, Any]  # of `estimate()`
     options: Options
 
     @staticmethod
     def open(source: str, target: str, keywords: dict[str, Any]) -> "Loop":
         options = ShiftEstimator(**keywords).options
         table = load(source, "source", options)
-        rows = open_partitions(target, options) or load(target, "target", options, table.columns)
-        return Loop(table, rows, keywords, options)
+        return Loop(table, open_partitions(target, options) or load(target, "target", options, table.columns), options)
 
-    def estimate(self) -> Result:
-        return estimate(self.source, self.target, **self.keywords)
+    @cached_property
+    def head(self) -> Table:
+        return self.target.head() if isinstance(self.target, Partitions) else self.target
 
-    def check_columns(self, columns: Sequence[str] | None) -> None:
-        shown_columns(self._head, self.options, columns)
+    @cached_property
+    def _classes(self) -> tuple[str, ...]:
+        return plan(self.source, self.head, self.options).classes
 
-    def write(self, choice: pd.DataFrame, columns: Sequence[str] | None, path: Path) -> int:
-        """Write the rows that `choose_rows` chose, and count them."""
-        positions = np.flatnonzero(choice["chosen"])
-        sheet = sheet_of(self.target, positions, choice["chance"].to_numpy()[positions], self.options, columns)
+    def estimate(self, alerts: list[str] | None = None) -> Result:
+        """The `alerts` are only checked: as soon as the figures' names are known, and before the search."""
+        origin = Source(self.source, self.options).meet(self.target)
+        reference, layout = origin.reference, origin.reference.layout
+        positive = None if layout.positive is None else layout.classes[layout.positive]
+        subjects = subjects_named(layout.classes, reference.judge.scorecard.names)
+        parse_alerts(alerts, subjects, positive, bool(self.options.segments))
+        return Result.of(origin, reference.answer(reference.target(origin.target_data)))
+
+    def keys_in(self, sheets: Sequence[Path]) -> list[Key]:
+        return list(set(self._read(sheets)[0]["key"]))
+
+    def write(
+        self,
+        result: Result,
+        budget: int,
+        goal: str | None,
+        earlier: list[Key],
+        columns: Sequence[str] | None,
+        path: Path,
+    ) -> int:
+        """Write the rows of the round that follows the `earlier` ones, and count them."""
+        # The earlier rounds are drawn again, since their sheets lack the other rows' chances and may lack rows.
+        size, *later = [*(each.size for each in sorted({key.round for key in earlier})), budget]
+        choice = result.choose_rows(size, goal, self.options.seed)
+        round_, positions, taken = last_round(choice, later, self.options.seed)
+        if not all(key.round.run == round_.run and taken[key.row] for key in earlier):
+            raise InputError(
+                "The earlier sheets were chosen in another way. A further round needs the same source, options, "
+                "--goal and --seed, and the same version of sjs-opt."
+            )
+        sheet = sheet_of(self.target, round_, positions, choice["chance"].to_numpy(), self.options, columns)
         write_sheet(sheet, self._classes, path)
         return len(sheet)
 
     def labelled(self, sheets: Sequence[Path]) -> "Loop":
         """With the sheets' labels and chances in the target."""
         label = str(self.options.label)
-        if self.options.label_chance or (self.options.use_target_labels and self._head.find(label)):
+        if self.options.label_chance or (self.options.use_target_labels and self.head.find(label)):
             raise InputError(
                 "--labels gives the labels and their chances, and any in the target are not read. "
                 "Leave out --use-target-labels and --label-chance."
             )
         if self.options.method != "auto":
             raise InputError(f"--labels needs the default method. Leave out --method {self.options.method}.")
-        labelled, notes = read_sheets(sheets, self.target, label, self._classes)
-        return replace(
-            self,
-            source=replace(self.source, notes=(*self.source.notes, *notes)),  # so that the result carries them
-            target=with_labels(self.target, label, labelled),
-            keywords=self.keywords | {"use_target_labels": True, "label_chance": CHANCE},
+        labelled, notes = labels_of(*self._read(sheets), label, self._classes)
+        return Loop(
+            replace(self.source, notes=(*self.source.notes, *notes)),  # so that the result carries them
+            with_labels(self.target, label, labelled),
+            replace(self.options, use_target_labels=True, label_chance=CHANCE),
         )
 
-    @cached_property
-    def _head(self) -> Table:
-        return self.target.head() if isinstance(self.target, Partitions) else self.target
-
-    @property
-    def _classes(self) -> tuple[str, ...]:
-        return plan(self.source, self._head, self.options).classes
+    def _read(self, sheets: Sequence[Path]) -> tuple[pd.DataFrame, pd.DataFrame]:
+        return read_sheets(sheets, self.target, str(self.options.label), self._classes)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.cli.sheets.keys import KEY, Key, contents
+from sjs_opt.cli.sheets.rounds import Round
 from sjs_opt.cli.sheets.targets import rows_at, size_of
 from sjs_opt.errors import InputError
 from sjs_opt.options import Options
@@ -35,18 +36,22 @@ def shown_columns(target: Table, options: Options, wanted: Iterable[str] | None)
 
 
 def sheet_of(
-    target: Table | Partitions, positions: Ints, chances: Floats, options: Options, wanted: Iterable[str] | None
+    target: Table | Partitions,
+    round_: Round,
+    positions: Ints,
+    first_chances: Floats,
+    options: Options,
+    wanted: Iterable[str] | None,
 ) -> pd.DataFrame:
     """In random order, so that the rows that are done are a fair sample wherever the work stops."""
-    order = np.random.default_rng(options.seed).permutation(len(positions))
-    positions, chances, target_rows = positions[order], chances[order], size_of(target)
-    rows = rows_at(target, positions)
+    positions = np.random.default_rng(options.seed).permutation(positions)
+    rows, chances, target_rows = rows_at(target, positions), first_chances[positions], size_of(target)
     keys = [
-        Key(place + 1, len(rows), int(positions[place]), float(chances[place])).sealed(content, target_rows)
+        Key(round_, place + 1, int(positions[place]), float(chances[place])).sealed(content, target_rows)
         for place, content in enumerate(contents(rows, str(options.label)))
     ]
     shown = rows.iloc[:, shown_columns(Table("the target", rows), options, wanted)].reset_index(drop=True)
-    last = pd.DataFrame({CHANCE: chances, KEY: list(map(str, keys))})
+    last = pd.DataFrame({CHANCE: round_.reach(chances), KEY: list(map(str, keys))})
     return pd.concat([pd.DataFrame({options.label: [""] * len(rows)}), shown, last], axis=1)
 
 
