@@ -98,11 +98,10 @@ class Estimator:
     def pieces(self, place: Place, batch: Batch) -> dict[str | None, Piece]:
         """By segment; None is the whole period."""
         shared = {self.cut.column: None if place.missing else place.name} if self._source_has(place) else {}
-        pieces: dict[str | None, Piece] = {}
-        for columns in [shared, shared | dict(batch.segments.items())][: 1 + bool(batch.segments.shape[1])]:
-            for piece in self._split(batch, columns):
-                names = self._segments(tuple(batch.segments)).name if len(columns) > len(shared) else None
-                pieces[names and names(piece.key[len(shared) :])] = piece
+        pieces: dict[str | None, Piece] = {None: next(self._split(batch, shared))}
+        if columns := dict(batch.segments.items()):
+            name = self._segments(tuple(columns)).name
+            pieces |= {name(piece.key[len(shared) :]): piece for piece in self._split(batch, shared | columns)}
         return pieces
 
     def estimate_all(self, jobs: Sequence[tuple[Place, Batch | Fault]]) -> list[Period]:
@@ -176,5 +175,6 @@ def _part(piece: Piece, with_costs: bool) -> Part:
         realised=piece.realised(),
         observed=update.observed.values if update else None,
         noise=update.observed.noise if update else None,
+        unreachable=update.observed.unreachable if update else None,
         label_variances=np.array([cost.finite * cost.rows for cost in label_costs(answer)]) if with_costs else None,
     )

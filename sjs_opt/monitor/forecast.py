@@ -58,21 +58,32 @@ def forecast(part: Part, past: Past, scorecard: Scorecard, level: float) -> Part
     move = ratio(np.nansum((values - past.weights @ observed)[main] ** 2), scales[main].sum())
     of_sparse = np.nan_to_num((part.blind[UPPER] - part.blind[LOWER]) / (2 * z)) ** 2
     foreseen = trust * of_sparse + (1 - trust) * (past.spreads / part.rows + MOVE * move * scales)
-    foreseen += past.weights**2 @ _stack(recent, "noise")
+    # Even with all its labels, a period is only a sample of the stream.
+    noise = past.weights**2 @ (np.nan_to_num(_stack(recent, "noise")) + past.spreads / _stack(recent, "rows")[:, None])
+    foreseen += noise + (1 - trust) * (past.weights @ _stack(recent, "unreachable")) * of_sparse
     hidden, periods = _hidden(past.parts, (DRIFT + trust * (SPARSE_DRIFT - DRIFT)) ** 2 * scales, main)
     hidden *= 1 + (past.delay - 1) * GAIN**2  # as for any exponential smoothing
     half_width = np.sqrt(z**2 * foreseen + special.stdtrit(periods, (1 + level) / 2) ** 2 * hidden)
 
     values = values + trust * np.nan_to_num(part.blind[ESTIMATE] + bias - values)
+    estimates = _between(part.blind[ESTIMATE], of_sparse, values, noise, scorecard)
     ahead = part.blind.copy()
-    ahead[ESTIMATE : UPPER + 1] = np.clip([values, values - half_width, values + half_width], *scorecard.limits)
+    ahead[ESTIMATE : UPPER + 1] = np.clip([estimates, *_ends(values, half_width, scorecard)], *scorecard.limits)
     ahead[ESTIMATE, : scorecard.classes] = normalised(ahead[ESTIMATE, : scorecard.classes])
     if _faults(part) <= _faults(recent[-1]):
         ahead[IDENTIFIED] = np.isfinite(ahead[LOWER])
     else:  # the labelled past knows nothing of a new fault in the data
         ahead[LOWER], ahead[UPPER] = np.fmin(ahead[LOWER], part.blind[LOWER]), np.fmax(ahead[UPPER], part.blind[UPPER])
-    figures = ahead if part.observed is None else _with_labels(part, ahead, (half_width / z) ** 2, main)
+    figures = ahead if part.observed is None else _with_labels(part, ahead, (half_width / z) ** 2, scorecard)
     return replace(part, ahead=_holding_estimates(ahead), figures=_holding_estimates(figures), foreseen=foreseen)
+
+
+def _ends(values: Floats, half_width: Floats, scorecard: Scorecard) -> tuple[Floats, Floats]:
+    """As in Wilson (1927), each end has the variance of a figure that lies there, which shrinks towards its limits."""
+    below, above = half_width / (np.abs(values - scorecard.limits) + FLOOR)
+    lean, squeeze = (below - above) / 2, 1 + below * above
+    reach = np.sqrt(lean**2 + squeeze)
+    return values + half_width * (lean - reach) / squeeze, values + half_width * (lean + reach) / squeeze
 
 
 def _hidden(parts: Sequence[Part], expected: Floats, main: slice) -> tuple[Floats, Floats]:
@@ -99,17 +110,28 @@ def _faults(part: Part) -> set[str]:
     return {note.code for note in part.warnings if note.code in FAULTS}
 
 
-def _with_labels(part: Part, ahead: Floats, variances: Floats, main: slice) -> Floats:
-    """As in one estimate, the labels set the interval and share the point estimate, by one number for all subjects."""
+def _between(expected: Floats, variances: Floats, seen: Floats, noise: Floats, scorecard: Scorecard) -> Floats:
+    """From what was expected towards what labels show, by one share for all subjects, as in one estimate."""
+    # The priors, accuracy and precisions: a sample that is aimed at a rare prediction shows little but its precision.
+    named = [isinstance(name, tuple) and name[::2] == ("by_class", "precision") for name in scorecard.names]
+    judged = np.array([True] * scorecard.classes + named) | (np.arange(len(seen)) == scorecard.classes)
+    judged &= np.isfinite(expected + variances + seen + noise)
+    if not judged.any():
+        return seen
+    means = expected[None, judged]
+    belief = Belief(np.ones_like(means), means, variances[None, judged], 0 * means, 0 * means)
+    share = labels_share(belief, means[0], seen[judged], noise[judged] + 1e-24)
+    return seen + (1 - share) * np.nan_to_num(expected - seen)
+
+
+def _with_labels(part: Part, ahead: Floats, variances: Floats, scorecard: Scorecard) -> Floats:
+    """The period's own labels set the interval, and share the point estimate with the forecast."""
     assert part.observed is not None
     assert part.noise is not None
-    if not part.noise[main].any():
+    if not part.noise[: scorecard.classes].any():
         return part.alone
-    expected = ahead[None, ESTIMATE, main]
-    belief = Belief(np.ones_like(expected), expected, variances[None, main], 0 * expected, 0 * expected)
-    share = labels_share(belief, expected[0], part.observed[main], part.noise[main] + 1e-24)
-    figures, gaps = part.alone.copy(), part.observed - ahead[ESTIMATE]
-    figures[ESTIMATE] = np.where(np.isnan(gaps), part.alone[ESTIMATE], ahead[ESTIMATE] + share * gaps)
+    figures, estimates = part.alone.copy(), _between(ahead[ESTIMATE], variances, part.observed, part.noise, scorecard)
+    figures[ESTIMATE] = np.where(np.isnan(estimates), part.alone[ESTIMATE], estimates.clip(*scorecard.limits))
     if part.labelled_rows < FEW_LABELS:
         # So few labels leave a wider interval than the past does, unless they speak against it.
         agree = (figures[LOWER] <= ahead[ESTIMATE]) & (ahead[ESTIMATE] <= figures[UPPER])

@@ -40,6 +40,7 @@ class Part:
     realised: Floats | None = None  # on the labelled rows
     observed: Floats | None = None  # the labels' own estimate for all rows, if they may be used
     noise: Floats | None = None  # its variance
+    unreachable: Floats | None = None  # the part of it that lies with rows that had no chance of a label
     label_variances: Floats | None = None  # of one random label, allowing for posteriors that are off
     foreseen: Floats | None = None  # the variance of `ahead` that was known beforehand; None if no past informed it
 

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from sjs_opt import ShiftEstimator
 from sjs_opt.monitor import workers
 
 WEEKLY = {"time": "day", "every": "week", "id": "id"}
@@ -53,6 +54,35 @@ def test_no_period_uses_a_later_one_and_its_own_labels_count(learner, week):
     assert last(short).loc["1", "estimate"] == pytest.approx(weeks[2]["y"].mean(), abs=0.05)
     assert short.first_estimates.query("name == '1'")["estimate"].iloc[-1] < weeks[2]["y"].mean() - 0.15
     assert last(long).loc["1", "estimate"] == pytest.approx(weeks[3]["y"].mean())
+
+
+def test_a_sample_aimed_at_a_rare_prediction_shows_its_precision(source, week):
+    estimator = ShiftEstimator("y", proba="p", threshold=0.9, use_target_labels=True, label_chance="chance").fit(source)
+    rng, calm, rows = np.random.default_rng(0), week(0, 4000, share=0.1), week(1, 4000, share=0.1)
+    flagged = rows["p"] >= 0.9
+    rows = rows.assign(y=rows["y"].mask(flagged & (rng.random(4000) < 0.5), 0), chance=np.where(flagged, 0.8, 0.01))
+    sampled = rows.assign(y=rows["y"].where(rng.random(4000) < rows["chance"]))
+    table = last(estimator.monitor(pd.concat([calm.assign(chance=1), sampled]), **WEEKLY))
+    alone = estimator.estimate(sampled.drop(columns=["day", "id"])).metrics.loc["precision", "estimate"]
+    assert alone == pytest.approx(rows["y"][flagged].mean(), abs=0.1)
+    assert table.loc["precision", "estimate"] == pytest.approx(alone, abs=0.02)
+
+
+def test_a_few_labels_that_agree_with_the_source_move_the_next_period_little(learner, week):
+    weeks = [week(k, 2000) for k in range(2)]
+    lucky = weeks[0].index[(weeks[0]["y"] == 1) & (weeks[0]["p"] < 0.3)][:3]  # three surprises among 30 labels
+    weeks[0]["y"] = weeks[0]["y"].where((weeks[0].index >= 1973) | weeks[0].index.isin(lucky))
+    row = last(learner.monitor(stream(weeks, [2000, 0]), **WEEKLY)).loc["1"]
+    assert row["estimate"] == pytest.approx(weeks[1]["y"].mean(), abs=0.04)
+
+
+def test_a_rare_class_has_more_room_above_than_below(learner, week):
+    weeks = [week(k, 1500, share=0.08) for k in range(2)]
+    table = last(learner.monitor(stream(weeks, [1500, 0]), **WEEKLY))
+    estimate, lower, upper = table.loc["1", ["estimate", "lower", "upper"]]
+    assert 0 < lower < weeks[1]["y"].mean() < upper
+    assert upper - estimate > 1.1 * (estimate - lower)
+    assert table.loc["0", "lower"] == pytest.approx(1 - upper)
 
 
 def test_labels_of_one_kind_of_row_are_left_out_with_a_note(learner, week):
