@@ -13,6 +13,7 @@ from sjs_opt.monitor.subjects import Subject
 from sjs_opt.report import drawing
 from sjs_opt.report.drawing import ALARM, BAND, DOT, DOUBT, GRID, INK, SECOND, SOURCE, TARGET, Row, Style, swatch
 from sjs_opt.report.excerpts import MOST_CLASSES
+from sjs_opt.report.segments import ranking_metric
 from sjs_opt.report.sentences import shortened
 from sjs_opt.report.text import printable
 
@@ -30,26 +31,17 @@ THRESHOLD_LINE: Style = {"color": ALARM, "linestyle": "--", "linewidth": 1}
 
 def figures(history: History) -> dict[str, Figure]:
     drawn = {subject.text: chart(history, subject) for subject in charted(history)}
-    subject = segments_subject(history)
-    return drawn | {f"segment:{name}": chart(history, subject, name) for name in charted_segments(history)}
+    subject, names = text.worst_segments(history)
+    return drawn | {f"segment:{name}": chart(history, subject, name) for name in names}
 
 
 def charted(history: History) -> list[Subject]:
     """The leading subjects, then all metrics, the classes that moved most, and the challengers' main lead."""
-    priors = history.table[history.table["quantity"] == "prior"]
-    moved = (priors["estimate"] - priors["source"]).abs().fillna(0).groupby(priors["name"], sort=False).max()
+    moved, main = text.class_moves(history), ranking_metric(history.table)
     classes = [Subject("prior", (name,)) for name in moved.nlargest(MOST_CLASSES).index if len(moved) > 2]
     metrics = [subject for subject in history.subjects if subject.quantity == "metric"]
-    leads = [each for each in history.subjects if each.quantity == "comparison" and each.place[1] == "accuracy"]
+    leads = [each for each in history.subjects if each.quantity == "comparison" and each.place[1] == main]
     return list(dict.fromkeys([*text.leading(history), *metrics, *classes, *leads]))
-
-
-def charted_segments(history: History) -> list[str]:
-    return list(history.latest.segments)[: text.MOST_NAMED_SEGMENTS]
-
-
-def segments_subject(history: History) -> Subject:
-    return [*(alert.subject for alert in history.alerts if alert.of_segments), *text.main_subjects(history)][0]
 
 
 def chart(history: History, subject: Subject, segment: str | None = None) -> Figure:
@@ -63,10 +55,8 @@ def chart(history: History, subject: Subject, segment: str | None = None) -> Fig
         series = series.iloc[history.order[:MOST_NAMED_SEGMENTS]]
     points = [(series["first_estimate"], "at first", FIRST)]
     # Where all labels are in, the estimate is the realised value, and one mark will do.
-    series.loc[
-        (series["mark"] == "estimate") & ((series["estimate"] - series["realised"]).abs() < 1e-4) & history.uses_labels,
-        "mark",
-    ] = None
+    exact = history.uses_labels & ((series["estimate"] - series["realised"]).abs() < 1e-4)
+    series.loc[exact & (series["mark"] == "estimate"), "mark"] = None
     points += [(series["estimate"].where(series["mark"] == name), name, mark) for name, mark in MARKS.items()]
     points += [(series["realised"], "realised", CROSS)]
     thresholds = [alert.threshold for alert in alerts]
@@ -99,7 +89,7 @@ def chart(history: History, subject: Subject, segment: str | None = None) -> Fig
         size = np.clip(280 / len(joined), 2, 6)
         axes.vlines(places, *first, color=SOURCE, linewidth=size / 6)
         axes.plot(joined, color=TARGET, linewidth=1)
-        for value in history.series(subject, segment).dropna(subset="estimate")["source"].dropna()[-1:]:
+        for value in series.dropna(subset="estimate")["source"].dropna()[-1:]:
             axes.axhline(value, **SOURCE_LINE)
         for value in thresholds:
             axes.axhline(value, **THRESHOLD_LINE)

@@ -10,9 +10,9 @@ import pandas as pd
 from sjs_opt.arrays import Bools, Floats
 from sjs_opt.errors import Note
 from sjs_opt.monitor.notes import period_notes
-from sjs_opt.monitor.period import ESTIMATE, IDENTIFIED, SOURCE, UPPER, Part, Period, mark
+from sjs_opt.monitor.period import ESTIMATE, SOURCE, UPPER, Part, Period, mark
 from sjs_opt.monitor.rules import FIRED, STATE_COLUMNS, UNDECIDED, Alert
-from sjs_opt.monitor.subjects import Subject, by_name, from_names
+from sjs_opt.monitor.subjects import Subject, by_name
 from sjs_opt.monitor.tabulation import COLUMNS, columns_of, tabulate, worst_first
 from sjs_opt.report.findings import ROW, plain
 
@@ -33,7 +33,7 @@ class History:
     realised: bool
     uses_labels: bool
     notes: tuple[Note, ...]  # on the files of this run
-    first: dict[str, Any]  # by period: its figures when first seen, where a store has kept them
+    first: dict[str, Any]  # by period and subject: the figures when first seen, where a store has kept them
     reported: dict[str, Any] | None  # by period: what earlier runs have shown of it; None without a store
 
     @cached_property
@@ -97,10 +97,9 @@ class History:
 
     def first_figures(self, period: Period) -> Floats:
         """Without a store, those before the period's own labels."""
-        if period.name in self.first:
-            figures = from_names(self.subjects, self.first[period.name])
-            figures[IDENTIFIED] = np.nan_to_num(figures[IDENTIFIED])
-            return figures
+        if stored := self.first.get(period.name):
+            lacking = columns_of(None, 1)[:-1, 0]  # a figure that an earlier release did not have
+            return np.array([stored.get(text, lacking) for text in self._texts]).T
         return period.whole.ahead if period.whole else self._figures(None)[:-1]
 
     @cached_property
@@ -117,51 +116,50 @@ class History:
 
     @cached_property
     def unreported(self) -> dict[str, Any]:
-        """Of each new or changed period: marks of its figures, without and with the past, and the fired alerts."""
-        fired = self.states[self.states["state"] == FIRED].groupby("period")["alert"].agg(list)
+        """Of each new or changed period: marks of its rows and figures, and the fired alerts."""
         unreported = {}
         for period in self.periods:
-            marks = {
-                kind: mark(period.rows, *(getattr(part, kind) for part in period.parts.values()))
-                for kind in ("alone", "figures")
-            }
-            before = (self.reported or {}).get(period.name, {})
-            if any(before.get(kind) != marks[kind] for kind in marks):
-                unreported[period.name] = marks | {"fired": fired.get(period.name, [])}
+            figures = _mark(period, "figures")
+            if figures != (self.reported or {}).get(period.name, {}).get("figures"):
+                fired = [alert.text for alert in self.alerts if self._judged(alert, period)[0] == FIRED]
+                marks = {"rows": period.made_from, "alone": _mark(period, "alone"), "figures": figures}
+                unreported[period.name] = marks | {"fired": fired}
         return unreported
 
     @cached_property
     def newly_fired(self) -> dict[str, list[str]]:
-        """By period. Where only earlier periods' labels have moved it, an alert that has fired does not fire again."""
+        """By period. An alert fires again only if the period's own rows or labels have moved its figures."""
         found = {}
         for name, now in self.unreported.items():
             before = (self.reported or {}).get(name, {})
-            known = before["fired"] if before.get("alone") == now["alone"] else []
+            known = before["fired"] if any(before.get(kind) == now[kind] for kind in ("rows", "alone")) else []
             if alerts := [text for text in now["fired"] if text not in known]:
                 found[name] = alerts
         return found
 
     def to_dict(self) -> dict[str, Any]:
-        states = dict(list(self.states.set_index("alert").groupby("period", sort=False)))
         alerts = [
             {"text": alert.text, "quantity": alert.subject.quantity, "name": alert.subject.name}
             | {name: getattr(alert, name) for name in ("comparison", "threshold", "of_segments")}
             for alert in self.alerts
         ]
-        return plain(
-            {
-                "format": FORMAT,
-                **self.about,
-                "column": self.column,
-                "fired": bool(self.newly_fired),
-                **({} if self.reported is None else {"changed": list(self.unreported)}),
-                "alerts": alerts,
-                "periods": [self._period_dict(period, states.get(period.name)) for period in self.periods],
-                "warnings": [asdict(note) for note in self.warnings],
-            }
-        )
+        return {
+            "format": FORMAT,
+            **plain(self.about),
+            "column": self.column,
+            "fired": bool(self.newly_fired),
+            **({} if self.reported is None else {"changed": list(self.unreported)}),
+            "alerts": plain(alerts),
+            "periods": list(map(self._period_dict, self.periods)),
+            "warnings": [asdict(note) for note in self.warnings],
+        }
 
-    def _period_dict(self, period: Period, states: pd.DataFrame | None) -> dict[str, Any]:
+    @cached_property
+    def _texts(self) -> list[str]:
+        return [subject.text for subject in self.subjects]
+
+    def _period_dict(self, period: Period) -> dict[str, Any]:
+        judged = {alert.text: self._judged(alert, period) for alert in self.alerts}
         segments = [
             {"segment": name, "rows": part.rows, **self._part_dict(part)} for name, part in period.segments.items()
         ]
@@ -173,17 +171,17 @@ class History:
             **self._part_dict(period.whole),
             "first_estimate": by_name(self.subjects, self.first_figures(period)),
             "segments": segments,
-            "alerts": {} if states is None else states["state"].to_dict(),
-            "labels_needed": {} if states is None else states["labels_needed"].dropna().astype(int).to_dict(),
+            "alerts": {text: state for text, (state, *_) in judged.items()},
+            "labels_needed": {text: int(needed) for text, (*_, needed, _) in judged.items() if needed is not None},
         }
 
     def _part_dict(self, part: Part | None) -> dict[str, Any]:
         *figures, realised = self._figures(part)
         return {
             **({"labelled_rows": part.labelled_rows if part else 0} if self.realised else {}),
-            "shift": part and part.shift,
+            "shift": part and plain(part.shift),
             **by_name(self.subjects, np.array(figures), **({"realised": realised} if self.realised else {})),
-            "diagnostics": part and part.diagnostics,
+            "diagnostics": part and plain(part.diagnostics),
             "warnings": [asdict(note) for note in part.warnings] if part else [],
         }
 
@@ -206,7 +204,13 @@ class History:
             return UNDECIDED, np.nan, np.nan, np.nan, None, None
         at = self.subjects.index(alert.subject)
         figures = np.array([part.figures[ESTIMATE : UPPER + 1, at] for part in parts.values()])
-        name = list(parts)[worst := alert.gravest(figures)]
+        name = list(parts)[worst := alert.gravest_first(figures)[0]]
         state = alert.state(*figures[worst, 1:])
         needed = parts[name].labels_to_settle(at, alert.threshold, self.about["level"]) if state == UNDECIDED else None
         return state, *figures[worst], needed, name
+
+
+def _mark(period: Period, kind: str) -> str:
+    # One NaN for all: the store does not keep their signs.
+    arrays = (getattr(part, kind) for part in period.parts.values())
+    return mark(period.rows, *(np.where(np.isnan(array), np.nan, array) for array in arrays))

@@ -1,6 +1,5 @@
 """Add a file's rows and a file of labels to a history."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sjs_opt.arrays import Ints
 from sjs_opt.errors import InputError, Note, listing
 from sjs_opt.monitor import sheets
 from sjs_opt.monitor.batch import Batch, read_labels
@@ -45,31 +45,51 @@ def labels_sheet(table: Table, layout: Layout, id: str) -> pd.DataFrame:
 
 
 def add_rows(store: Store, cut: Cut, table: Table, sheet: pd.DataFrame) -> list[Note]:
-    slices, spelt = cut.slices(table), _spelling(store, cut)
-    if not store.is_new(_file_mark(sheet, [place.name for place in slices])):
+    slices, periods = _slices(store, cut, table), np.zeros(len(sheet), dtype=int)
+    for number, (_, rows) in enumerate(slices):
+        periods[rows] = number
+    if not store.is_new(_file_mark(sheet.assign(period=periods), [place.name for place, _ in slices])):
         return [Note("seen-before", f"The rows of {table.name} are in the history already, and were passed over.")]
-    repeats = corrections = 0
-    for place, rows in slices.items():
-        place, given = spelt(place), sheet.iloc[rows].reset_index(drop=True)
-        stored = store.rows(place.name)
+    repeats = corrections = doubtful = 0
+    recurring: list[str] = []
+    for place, rows in slices:
+        stored, given = store.rows(place.name), sheet.iloc[rows].reset_index(drop=True)
         now, corrected = (given, 0) if stored is None else sheets.merged(stored, given)
         if sheets.differ(stored, now):
             store.set_rows(place, now)
-        if sheets.ID in given:
-            store.add_ids(place.name, given[sheets.ID])
-        repeats += len(given) + (0 if stored is None else len(stored)) - len(now)
-        corrections += corrected
-    message = f"{repeats:,} of the rows of {table.name} were in the history already, and count once."
-    message += f" {corrections:,} of them differ, and replace the earlier ones." * bool(corrections)
-    return [Note("seen-before", message)] * bool(repeats)
+        added = now if stored is None else now[len(stored) :]
+        if sheets.ID in added:
+            recurring += store.add_ids(place.name, added[sheets.ID])
+        elif stored is not None:
+            doubtful += added[sheets.TIME].isin(stored[sheets.TIME]).sum()
+        repeats, corrections = repeats + len(given) - len(added), corrections + corrected
+
+    notes = []
+    if repeats:
+        message = f"{repeats:,} of the rows of {table.name} were in the history already, and count once."
+        message += f" {corrections:,} of them differ, and replace the earlier ones." * bool(corrections)
+        notes.append(Note("seen-before", message))
+    if doubtful:
+        message = (
+            f"{doubtful:,} of the rows of {table.name} have the same {cut.column!r} as earlier ones, and count as "
+            "further cases. Only a history with `id` (--id) can tell a corrected row from a new one."
+        )
+        notes.append(Note("rows-added", message))
+    if recurring:
+        message = (
+            f"{len(recurring):,} of the rows of {table.name} have an id that another period has, such as "
+            f"{recurring[0]!r}. They count in each: another {cut.column!r} does not move a row."
+        )
+        notes.append(Note("ids-recur", message))
+    return notes
 
 
 def add_labels(store: Store, cut: Cut, table: Table, sheet: pd.DataFrame) -> list[Note]:
     """They wait in the store for `join_labels`."""
-    periods, spelt = np.full(len(sheet), "", dtype=object), _spelling(store, cut)
-    if len(table) and table.find(cut.column):
-        for place, rows in cut.slices(table).items():
-            periods[rows] = "" if place.missing else spelt(place).name
+    periods = np.full(len(sheet), "", dtype=object)
+    if len(table) and table.find(cut.column) and (not cut.unit or cut.times(table).notna().any()):
+        for place, rows in _slices(store, cut, table):
+            periods[rows] = "" if place.missing else place.name
     sheet = sheet.assign(period=periods).query("label >= 0").drop_duplicates()
     if (twice := sheet.duplicated(["id", "period"])).any():
         row = int(twice.idxmax())
@@ -102,12 +122,14 @@ def join_labels(store: Store, cut: Cut) -> str | None:
     return ambiguity
 
 
-def waiting_notes(store: Store, kept: bool) -> list[Note]:
-    count, example = store.count_waiting()
+def waiting_notes(store: Store, cut: Cut, kept: bool) -> list[Note]:
     fate = "They are kept until their rows arrive." if kept else "They were left out."
-    return [Note("labels-unmatched", f"Labels whose id is in no row: {count:,}, such as {example!r}. {fate}")] * bool(
-        count
-    )
+    faults = ("whose id is in no row", f"whose {cut.column!r} is in another period than their id's row")
+    remedies = ("", f" The labels' {cut.column!r} must be the row's; if it is another, drop that column.")
+    return [
+        Note("labels-unmatched", f"Labels {faults[known]}: {count:,}, such as {id!r}. {fate}{remedies[known]}")
+        for known, count, id in store.count_waiting()
+    ]
 
 
 def _ids(table: Table, id: str) -> np.ndarray:
@@ -123,15 +145,13 @@ def _ids(table: Table, id: str) -> np.ndarray:
     return np.array([*texts.to_pylist(), None], dtype=object)[values.codes]
 
 
-def _spelling(store: Store, cut: Cut) -> Callable[[Place], Place]:
+def _slices(store: Store, cut: Cut, table: Table) -> list[tuple[Place, Ints]]:
     """A value of `by` keeps the spelling that the history first saw."""
-    known = [] if cut.unit else list(store.places())
-
-    def spelt(place: Place) -> Place:
-        (found,) = match([place.name], known)
-        return place if found < 0 else replace(place, name=known[found])
-
-    return spelt
+    slices, known = cut.slices(table), [] if cut.unit else list(store.places())
+    return [
+        (place if found < 0 else replace(place, name=known[found]), rows)
+        for (place, rows), found in zip(slices.items(), match([place.name for place in slices], known), strict=True)
+    ]
 
 
 def _file_mark(sheet: pd.DataFrame, kind: object) -> str:

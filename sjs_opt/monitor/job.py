@@ -1,6 +1,7 @@
 """A run that keeps a history: one transaction takes the files in and brings the estimates up to date."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -16,7 +17,6 @@ from sjs_opt.monitor.period import Period, mark
 from sjs_opt.monitor.settings import check_same, read_alike, settings_of
 from sjs_opt.monitor.sheets import to_batch
 from sjs_opt.monitor.store import Store, opened
-from sjs_opt.monitor.subjects import by_name
 from sjs_opt.tables import Layout, Table
 
 ROWS_AT_ONCE = 2_000_000
@@ -27,9 +27,9 @@ class Outcome:
     estimator: Estimator
     periods: list[Period]
     notes: list[Note]
-    batches: dict[str, Batch]  # by period, where no history holds them
-    first: dict[str, Any]  # by period: its figures when first seen
-    reported: dict[str, Any]  # by period: what earlier runs have shown of it
+    batch_of: Callable[[Place], Batch]
+    first: dict[str, Any] = field(default_factory=dict)  # by period and subject: the figures when first seen
+    reported: dict[str, Any] | None = None  # by period: what earlier runs have shown of it
 
 
 def run_job(
@@ -62,21 +62,24 @@ def run_job(
             notes += intake.add_labels(store, cut, labels, late)
             if ambiguity := intake.join_labels(store, cut):
                 raise InputError(ambiguity)
-        notes += intake.waiting_notes(store, kept=path is not None)
+        notes += intake.waiting_notes(store, cut, kept=path is not None)
         estimator = Estimator(reference, source, cut, with_costs=True)
         periods = _up_to_date(store, estimator, mark(version("sjs-opt"), sorted(settings["features"].items())))
-        first = store.of_periods("first")
+        if path is None:
+            batches = {each.place: _batch(store, reference.layout, each.place) for each in periods}
+            return Outcome(estimator, periods, notes, batches.__getitem__)
+        first, texts = store.of_periods("first"), [subject.text for subject in estimator.subjects]
         new = {
-            each.name: by_name(estimator.subjects, each.whole.figures)
+            each.name: dict(zip(texts, each.whole.figures.T.tolist(), strict=True))
             for each in periods
             if each.whole and each.name not in first
         }
         store.set_of_periods("first", new)
-        batches = {} if path else {each.name: _batch(store, reference.layout, each.place) for each in periods}
-        return Outcome(estimator, periods, notes, batches, first | new if path else {}, store.of_periods("reported"))
+        batch_of = partial(_stored_batch, path, reference.layout)
+        return Outcome(estimator, periods, notes, batch_of, first | new, store.of_periods("reported"))
 
 
-def stored_batch(path: str, layout: Layout, place: Place) -> Batch:
+def _stored_batch(path: str, layout: Layout, place: Place) -> Batch:
     with opened(path, changing=False) as store:
         return _batch(store, layout, place)
 
@@ -97,7 +100,7 @@ def _up_to_date(store: Store, estimator: Estimator, reading: str) -> list[Period
     batch_of = partial(_batch, store, estimator.reference.layout)
     reading = mark(reading, estimator.subjects)
     places, stored = estimator.cut.in_order(store.places().values()), store.estimates(reading)
-    marks = {name: str(revision) for name, revision in store.revisions().items()}
+    marks = store.revisions()
     current = {name: period for name, period in stored.items() if period.made_from == marks[name]}
     stale = [place for place in places if place.name not in current]
     while stale:

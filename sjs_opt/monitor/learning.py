@@ -1,5 +1,6 @@
 """Labelled periods inform the later ones. docs/late-labels.md has the model and its measurements."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -11,7 +12,7 @@ from sjs_opt.monitor.cut import Place
 from sjs_opt.monitor.estimation import Estimator, Piece
 from sjs_opt.monitor.forecast import LESSONS, MISSES, Past, forecast, lesson_weights
 from sjs_opt.monitor.lessons import Lesson
-from sjs_opt.monitor.period import Part, Period, mark
+from sjs_opt.monitor.period import Part, Period
 from sjs_opt.monitor.tabulation import with_parts
 
 
@@ -40,22 +41,21 @@ def informed(periods: Sequence[Period], estimator: Estimator, batch_of: Callable
         return forecast(part, known, scorecard, estimator.reference.options.level)
 
     past: dict[int, Period] = {}
+    # A miss rests on the lessons before it, so no period beyond these has any say.
+    latest: deque[int] = deque(maxlen=MISSES + LESSONS)
     for at, period in enumerate(periods):
-        if not estimator.reference.options.use_target_labels or not in_stream(period):
-            yield period
-            continue
-        # A miss rests on the lessons before it, so no period beyond these has any say.
-        window = list(past)[-MISSES - LESSONS :]
-        learnt_from = mark([(past[k].name, past[k].made_from, _since(past[k], period)) for k in window])
+        window = list(latest) if _in_stream(period) else []
+        learnt_from = ",".join(f"{past[k].made_from}-{_since(past[k], period)}" for k in window)
         if learnt_from != period.learnt_from:
             parts = {name: revised(period, name, window) for name in period.parts}
             period = replace(with_parts(period, parts, estimator.subjects), learnt_from=learnt_from)
-        if _teaches(period.whole):
+        if _in_stream(period) and _teaches(period.whole):
             past[at] = period
+            latest.append(at)
         yield period
 
 
-def in_stream(period: Period) -> bool:
+def _in_stream(period: Period) -> bool:
     """A value of `by` that the source has too marks a segment, not a time."""
     return period.whole is not None and period.whole.basis is None and period.place.number is not None
 

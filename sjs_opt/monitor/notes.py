@@ -27,9 +27,9 @@ def period_notes(
     notes += _basis_notes({name: part.basis or "new" for name, part in wholes.items() if shared}, [column])
     bases = {name: part.basis for period in periods for name, part in period.segments.items()}
     notes += _basis_notes(bases, segment_columns)
-    # Each kind of warning once, since most periods would repeat it.
+    # Each kind of warning once, since most periods would repeat it. The latest lead, or a long history would hide them.
     by_code: dict[str, dict[str, str]] = {}
-    for name, part in wholes.items():
+    for name, part in list(wholes.items())[:: 1 if shared else -1]:
         for note in part.warnings:
             by_code.setdefault(note.code, {})[name] = note.message
     for code, messages in by_code.items():

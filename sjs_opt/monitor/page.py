@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from sjs_opt.monitor import text
-from sjs_opt.monitor.charts import chart, charted, charted_segments, segments_subject
+from sjs_opt.monitor.charts import chart, charted
 from sjs_opt.monitor.history import History
 from sjs_opt.monitor.rules import FIRED, UNDECIDED
 from sjs_opt.monitor.subjects import Subject
@@ -23,7 +23,7 @@ def monitor_page(history: History, latest: Findings | None) -> str:
         states = set(history.states_of(alert)["state"])
         state = "bad" if FIRED in states else "caution" if UNDECIDED in states else "good"
         checks.append(Check(state, f"{alert.text}:", text.alert_sentence(history, alert)))
-    leading, of_segments = text.leading(history), segments_subject(history)
+    leading, (of_segments, worst) = text.leading(history), text.worst_segments(history)
     sections = {subject: _section(history, subject) for subject in charted(history)}
     shown = [subject for subject in sections if subject in leading or subject.quantity == "comparison"]
     tables = {}
@@ -40,7 +40,7 @@ def monitor_page(history: History, latest: Findings | None) -> str:
         count=text.counted(history, len(history.periods)),
         checks=checks,
         sections=[sections.pop(subject) for subject in shown]
-        + [_section(history, of_segments, name) for name in charted_segments(history)],
+        + [_section(history, of_segments, name) for name in worst],
         more_sections=list(sections.values()),
         overview=text.overview(history, leading),
         tables=tables,

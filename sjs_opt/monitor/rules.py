@@ -1,11 +1,11 @@
 """Alerts such as `accuracy<0.8`, judged by the whole interval."""
 
+import math
 import operator
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from sjs_opt.arrays import Floats
@@ -44,11 +44,18 @@ class Alert:
         ends_past = sum(bool(_COMPARISONS[self.comparison](end, self.threshold)) for end in (lower, upper))
         return _GRAVITY[ends_past]
 
-    def gravest(self, figures: Floats) -> int:
-        """Of several (estimate, lower, upper): the place of that in the gravest state, then furthest past."""
+    def gravest_first(self, figures: Floats) -> list[int]:
+        """The places of several (estimate, lower, upper), by state and then by how far past the threshold.
+
+        A figure that does not exist, such as the recall of a segment without positives, comes last.
+        """
         sign = -1 if "<" in self.comparison else 1
-        ranks = [(_GRAVITY.index(self.state(*ends)), np.nan_to_num(sign * at, nan=-np.inf)) for at, *ends in figures]
-        return ranks.index(max(ranks))
+
+        def rank(place: int) -> tuple[bool, int, float]:
+            at, lower, upper = figures[place].tolist()
+            return lower <= upper, _GRAVITY.index(self.state(lower, upper)), -math.inf if math.isnan(at) else sign * at
+
+        return sorted(range(len(figures)), key=rank, reverse=True)
 
 
 def judge_alerts(rules: Rules, findings: Findings) -> pd.DataFrame:
@@ -64,7 +71,7 @@ def judge_alerts(rules: Rules, findings: Findings) -> pd.DataFrame:
                 raise InputError(
                     f"The alert {alert.text!r} names a figure that segments lack. Watch a metric or a prior."
                 )
-            row = found.iloc[alert.gravest(found[STATE_COLUMNS[2:]].to_numpy(float))]
+            row = found.iloc[alert.gravest_first(found[STATE_COLUMNS[2:]].to_numpy(float))[0]]
         estimate, lower, upper = row[STATE_COLUMNS[2:]]
         states.append((alert.text, alert.state(lower, upper), estimate, lower, upper, row.get("segment")))
     table = pd.DataFrame(states, columns=[*STATE_COLUMNS, "segment"])

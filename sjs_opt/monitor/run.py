@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,10 @@ import numpy as np
 from sjs_opt.errors import InputError
 from sjs_opt.inference.source import Source, paths_of
 from sjs_opt.monitor.batch import Batch, read_periods
-from sjs_opt.monitor.cut import Cut, Place
+from sjs_opt.monitor.cut import Cut
 from sjs_opt.monitor.estimation import Estimator
 from sjs_opt.monitor.history import History
-from sjs_opt.monitor.job import Outcome, check_any, record_reported, run_job, stored_batch
+from sjs_opt.monitor.job import Outcome, check_any, record_reported, run_job
 from sjs_opt.monitor.learning import informed
 from sjs_opt.monitor.monitoring import Monitoring
 from sjs_opt.monitor.rules import Rules, parse_alerts
@@ -81,11 +80,9 @@ def run_monitor(
         uses_labels=options.use_target_labels,
         notes=(*outcome.notes, *layout.notes, *(labels.notes if labels is not None else ())),
         first=outcome.first,
-        reported=outcome.reported if path else None,
+        reported=outcome.reported,
     )
-    stored = partial(stored_batch, path, outcome.estimator.reference.layout) if path else None
-    batch_of = stored or partial(_batch_among, outcome.batches)
-    monitoring = Monitoring(history, (*inputs, *paths_of(path)), outcome.estimator, batch_of)
+    monitoring = Monitoring(history, (*inputs, *paths_of(path)), outcome.estimator, outcome.batch_of)
     if deliver:
         deliver(monitoring)
     if path:
@@ -96,14 +93,10 @@ def run_monitor(
 def _run_once(estimator: Estimator, table: Table, with_labels: bool) -> Outcome:
     reference = estimator.reference
     read = read_periods(table, estimator.cut.slices(table), reference.layout, reference.options, with_labels)
-    batches = {place.name: batch for place, batch in read.items() if isinstance(batch, Batch)}
+    batch_of = {place: batch for place, batch in read.items() if isinstance(batch, Batch)}.__getitem__
     periods = estimator.estimate_all(list(read.items()))
     check_any(periods)
-    return Outcome(estimator, list(informed(periods, estimator, partial(_batch_among, batches))), [], batches, {}, {})
-
-
-def _batch_among(batches: dict[str, Batch], place: Place) -> Batch:
-    return batches[place.name]
+    return Outcome(estimator, list(informed(periods, estimator, batch_of)), [], batch_of)
 
 
 def _set_aside(options: Options, source: Table, cut: Cut, id: str | None) -> Options:

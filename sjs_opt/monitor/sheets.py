@@ -4,14 +4,15 @@ from dataclasses import fields
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from sjs_opt.arrays import Bools
 from sjs_opt.errors import InputError
 from sjs_opt.monitor.batch import Batch
 from sjs_opt.tables import Categories, Layout, Records, Table
 
 ID, TIME, LABELS, CHANCES, CLUSTERS = "id", "time", "labels", "chances", "clusters"
 _FEATURE, _SEGMENT = "feature:", "segment:"
+COINCIDENCE = 1e-3
 
 
 def to_sheet(batch: Batch) -> pd.DataFrame:
@@ -105,16 +106,19 @@ def _contents(sheet: pd.DataFrame, apart: tuple[str, ...] = (LABELS, CHANCES, CL
 
 
 def _twins(stored: np.ndarray, given: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Without ids, equal rows may be two cases. They are one if, at their time, one side has all the other's rows."""
+    """Without ids, equal rows may be two cases.
+
+    They are one if, at their time, one side has all the other's rows, or more of them than chance explains.
+    """
 
     def keys(contents: np.ndarray) -> pd.MultiIndex:
         return pd.MultiIndex.from_arrays([contents, pd.Series(contents).groupby(contents).cumcount()])
 
-    def all_at(found: Bools, when: np.ndarray) -> pd.Index:
-        complete = pd.Series(found).groupby(when).all()
-        return complete.index[complete]
-
-    twin = keys(stored).get_indexer(keys(given))
-    before, now = times[: len(stored)], times[len(stored) :]
-    repeated = all_at(twin >= 0, now).union(all_at(np.isin(np.arange(len(stored)), twin), before))
-    return np.where(np.isin(now, repeated), twin, -1)
+    twin, (when, moments) = keys(stored).get_indexer(keys(given)), pd.factorize(times)
+    before, now = when[: len(stored)], when[len(stored) :]
+    earlier, later, shared = (np.bincount(at, minlength=len(moments)) for at in (before, now, now[twin >= 0]))
+    possible = np.minimum(earlier, later)
+    # A further case equals some other about as often as the cases of one file do (Good, 1953).
+    alike = max(1 / (len(times) + 1), *(pd.Index(side).duplicated(keep=False).mean() for side in (stored, given)))
+    repeated = (shared == possible) | (special.bdtrc(shared - 1, possible, alike) < COINCIDENCE)
+    return np.where(repeated[now], twin, -1)

@@ -30,6 +30,7 @@ TABLES = (
     "ids (id TEXT, period TEXT, PRIMARY KEY (id, period)) WITHOUT ROWID",
     "waiting (id TEXT, period TEXT, label INTEGER NOT NULL, chance REAL, PRIMARY KEY (id, period)) WITHOUT ROWID",
 )
+_HAS_ROW = "EXISTS (SELECT 1 FROM ids WHERE ids.id = {})"
 LABEL_COLUMNS = ["id", "period", "label", "chance"]  # the period is "" where it was not given
 
 
@@ -87,8 +88,9 @@ class Store:
     def places(self) -> dict[str, Place]:
         return {name: Place(**place) for name, place in self.of_periods("place").items()}
 
-    def revisions(self) -> dict[str, int]:
-        return dict(self._sql("SELECT name, revision FROM periods"))
+    def revisions(self) -> dict[str, str]:
+        """A mark that changes with a period's rows, and that no other period has."""
+        return dict(self._sql("SELECT name, name || ' ' || revision FROM periods"))
 
     def of_periods(self, column: str) -> dict[str, Any]:
         found = self._sql(f"SELECT name, {column} FROM periods WHERE {column} IS NOT NULL")
@@ -123,21 +125,27 @@ class Store:
             "REPLACE INTO estimates VALUES (?, ?, ?)", ((each.name, version, each.to_json()) for each in periods)
         )
 
-    def add_ids(self, period: str, ids: Iterable[str]) -> None:
-        self._many("INSERT OR IGNORE INTO ids VALUES (?, ?)", ((id, period) for id in sorted(ids)))
+    def add_ids(self, period: str, ids: Iterable[str]) -> list[str]:
+        """Of rows that are new to the period. Returns those that another period has."""
+        listed = json.dumps(sorted(ids), ensure_ascii=False)
+        known = self._sql(f"SELECT value FROM json_each(?) WHERE {_HAS_ROW.format('value')}", [listed]).fetchall()
+        self._sql("INSERT INTO ids SELECT value, ? FROM json_each(?)", [period, listed])
+        return [id for (id,) in known]
 
     def add_waiting(self, labels: pd.DataFrame) -> None:
         self._many("REPLACE INTO waiting VALUES (?, ?, ?, ?)", labels[LABEL_COLUMNS].astype(object).to_numpy().tolist())
 
     def take_matched(self) -> pd.DataFrame:
         """The waiting labels whose rows are here, once for each period that has the id. They wait no longer."""
-        same = "ids.id = waiting.id AND waiting.period IN ('', ids.period)"
+        # As a range, so that a dated label does not go through every period of its id. A blob sorts after all text.
+        same = "ids.id = waiting.id AND ids.period BETWEEN waiting.period AND ifnull(nullif(waiting.period, ''), x'')"
         found = self._sql(
             f"SELECT ids.id, ids.period, label, chance, waiting.period = '' FROM waiting CROSS JOIN ids ON {same}"
         ).fetchall()
         self._sql(f"DELETE FROM waiting WHERE EXISTS (SELECT 1 FROM ids WHERE {same})")
         return pd.DataFrame(found, columns=[*LABEL_COLUMNS, "undated"]).astype({"chance": float, "undated": bool})
 
-    def count_waiting(self) -> tuple[int, str | None]:
-        """And one of their ids."""
-        return self._sql("SELECT count(*), min(id) FROM waiting").fetchone()
+    def count_waiting(self) -> list[tuple[bool, int, str]]:
+        """By whether some period has their id: their number, and one id."""
+        known = _HAS_ROW.format("waiting.id")
+        return self._sql(f"SELECT {known}, count(*), min(id) FROM waiting GROUP BY 1").fetchall()

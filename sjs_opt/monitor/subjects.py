@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sjs_opt.arrays import Floats
-from sjs_opt.report.findings import INDEXED, ROW, Findings, plain
+from sjs_opt.report.findings import INDEXED, ROW, Findings
 from sjs_opt.report.sentences import SHARES
 
 # The table of `Findings` that holds each kind.
@@ -53,19 +53,12 @@ def rows_of(findings: Findings) -> dict[Subject, pd.Series]:
 def by_name(subjects: Sequence[Subject], figures: Floats, **more: Floats) -> dict[str, Any]:
     """Figures (ROW, subjects), and any more columns, in the shape that an estimate's JSON has."""
     tables: dict[str, Any] = {table: [] if table in INDEXED else {} for table in TABLES.values()}
-    for subject, values in zip(subjects, np.vstack([figures, *more.values()]).T.tolist(), strict=True):
+    numbers = np.vstack([figures, *more.values()]).T
+    for subject, values in zip(subjects, np.where(np.isfinite(numbers), numbers, None).tolist(), strict=True):  # type: ignore[call-overload]
         row: dict[str, Any] = dict(zip([*ROW, *more], values, strict=True))
         row["identified"] = bool(row["identified"])
         if subject.quantity in INDEXED:
             tables[subject.quantity].append(dict(zip(INDEXED[subject.quantity], subject.place, strict=True)) | row)
         else:
             tables[TABLES[subject.quantity]][subject.name] = row
-    return plain(tables)
-
-
-def from_names(subjects: Sequence[Subject], tables: dict[str, Any]) -> Floats:
-    """The reverse of `by_name`. What the tables lack is NaN."""
-    rows = {Subject(kind, (name,)): row for kind in ("prior", "metric") for name, row in tables[TABLES[kind]].items()}
-    for kind, index in INDEXED.items():
-        rows |= {Subject(kind, tuple(row[name] for name in index)): row for row in tables[kind]}
-    return np.array([[rows.get(subject, {}).get(column) for subject in subjects] for column in ROW], dtype=float)
+    return tables

@@ -5,9 +5,10 @@ import pandas as pd
 
 from sjs_opt.errors import listing
 from sjs_opt.monitor.history import History
-from sjs_opt.monitor.period import Period
+from sjs_opt.monitor.period import ESTIMATE, UPPER, Period
 from sjs_opt.monitor.rules import FIRED, UNDECIDED, Alert
 from sjs_opt.monitor.subjects import Subject
+from sjs_opt.report.findings import ROW
 from sjs_opt.report.segments import RARE
 from sjs_opt.report.sentences import amounts, class_text, differences, metric_name, shortened, span
 from sjs_opt.report.text import number, text_table, wrapped
@@ -23,12 +24,17 @@ def counted(history: History, count: int) -> str:
     return f"{count:,} {noun(history)}{'s' * (count != 1)}"
 
 
+def class_moves(history: History) -> pd.Series:
+    """The furthest that each class's share has been from the source's."""
+    priors = history.table[history.table["quantity"] == "prior"]
+    return (priors["estimate"] - priors["source"]).abs().fillna(0).groupby(priors["name"], sort=False).max()
+
+
 def main_subjects(history: History) -> list[Subject]:
     """Money if given; accuracy, or precision and recall where a class is rare; and the class of most interest."""
     priors = history.table[history.table["quantity"] == "prior"]
     shares = (priors["source"] * priors["rows"]).groupby(priors["name"], sort=False).sum()
-    moved = (priors["estimate"] - priors["source"]).abs().fillna(0).groupby(priors["name"], sort=False).max()
-    shown = history.about["positive"] or (shares[::-1].idxmin() if len(shares) == 2 else moved.idxmax())
+    shown = history.about["positive"] or (shares[::-1].idxmin() if len(shares) == 2 else class_moves(history).idxmax())
     metrics = ["value", *(["precision", "recall"] if shares.max() > (1 - RARE) * shares.sum() else ["accuracy"])]
     wanted = [*(Subject("metric", (name,)) for name in metrics), Subject("prior", (shown,))]
     return [subject for subject in wanted if subject in history.subjects]
@@ -38,6 +44,17 @@ def leading(history: History) -> list[Subject]:
     """What the alerts watch comes first."""
     watched = [alert.subject for alert in history.alerts if not alert.of_segments]
     return list(dict.fromkeys([*watched, *main_subjects(history)]))
+
+
+def worst_segments(history: History) -> tuple[Subject, list[str]]:
+    """The few of the latest period that are worst under the first alert on segments, or else in the main subject."""
+    segments, subject = history.latest.segments, main_subjects(history)[0]
+    names = list(segments)
+    if alert := next((alert for alert in history.alerts if alert.of_segments), None):
+        subject, at = alert.subject, history.subjects.index(alert.subject)
+        figures = np.array([part.figures[ESTIMATE : UPPER + 1, at] for part in segments.values()])
+        names = [names[place] for place in alert.gravest_first(figures)]
+    return subject, names[:MOST_NAMED_SEGMENTS]
 
 
 def title(history: History, subject: Subject) -> str:
@@ -53,19 +70,24 @@ def title(history: History, subject: Subject) -> str:
 
 
 def headline(history: History) -> str:
-    states, of_all = history.states, counted(history, len(history.periods))
+    states = history.states
     if not history.alerts:
         subject = leading(history)[0]
         return f"{title(history, subject)}: {range_sentence(history, subject)}"
     fired, undecided = (states["period"][states["state"] == state].nunique() for state in (FIRED, UNDECIDED))
+
+    def some(count: int) -> str:
+        total = len(history.periods)
+        return shortened(history.latest.name) if total == 1 else f"{count:,} of {counted(history, total)}"
+
     if fired and history.reported is not None:
         if history.newly_fired:
-            return f"An alert fired in {listing(map(shortened, history.newly_fired), 3)}."
-        return f"No new alert. One fired earlier, in {fired:,} of {of_all}."
+            return f"An alert fired in {listing(map(shortened, reversed(history.newly_fired)), 3)}."
+        return f"No new alert. One fired earlier, in {some(fired)}."
     if fired:
-        return f"An alert fired in {fired:,} of {of_all}."
+        return f"An alert fired in {some(fired)}."
     if undecided:
-        return f"No alert fired, but {undecided:,} of {of_all} {'is' if undecided == 1 else 'are'} undecided."
+        return f"No alert fired, but {some(undecided)} {'is' if undecided == 1 else 'are'} undecided."
     return "All clear."
 
 
@@ -77,10 +99,12 @@ def range_sentence(history: History, subject: Subject, segment: str | None = Non
     low, high = (known.loc[place] for place in (known["estimate"].idxmin(), known["estimate"].idxmax()))
     before, after, least, most = written(subject, low["source"], high["source"], low["estimate"], high["estimate"])
     lowest, highest = (f"{value} in {shortened(row['period'])}" for value, row in ((least, low), (most, high)))
-    if len(known) > 1 and known["source"].nunique(dropna=False) > 1:
-        return f"between {lowest} ({before} in the source) and {highest} ({after})."
     against = "" if np.isnan(low["source"]) else f", against {before} in the source"
-    return f"about {lowest}{against}." if len(known) == 1 else f"between {lowest} and {highest}{against}."
+    sentence = f"about {lowest}{against}." if len(known) == 1 else f"between {lowest} and {highest}{against}."
+    if known["source"].nunique(dropna=False) > 1:
+        sentence = f"between {lowest} ({before} in the source) and {highest} ({after})."
+    unknown = series["period"][~series["identified"] & series["lower"].notna() & history.sizeable]
+    return sentence + f" The data do not settle it in {listing(map(shortened, unknown[::-1]), 3)}." * bool(len(unknown))
 
 
 def written(subject: Subject, *values: float) -> list[str]:
@@ -111,12 +135,11 @@ def alert_sentence(history: History, alert: Alert) -> str:
 
 
 def segments_sentence(history: History) -> str:
-    latest, subject = history.latest, main_subjects(history)[0]
-    rows = history.segments.query("period == @latest.name and quantity == @subject.quantity and name == @subject.name")
-    worst = []
-    for _, row in rows[:MOST_NAMED_SEGMENTS].iterrows():
+    latest, (subject, names), worst = history.latest, worst_segments(history), []
+    for name in names:
+        row = pd.Series(latest.segments[name].figures[:, history.subjects.index(subject)], ROW)
         source, *_ = written(subject, row["source"], row["lower"], row["upper"])
-        worst.append(f"{shortened(row['segment'])} {with_interval(subject, row)}, from {source}")
+        worst.append(f"{shortened(name)} {with_interval(subject, row)}, from {source}")
     return f"{title(history, subject)} in the worst segments of {shortened(latest.name)}: {'; '.join(worst)}."
 
 

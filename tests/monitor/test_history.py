@@ -76,6 +76,53 @@ def test_without_ids_overlapping_exports_count_once(run, learner, week):
     assert_same(monitoring, learner.monitor(expected, **WEEKLY))
 
 
+def test_without_ids_a_day_may_be_cut_anywhere(run, week):
+    rows = blind(week(0)).sort_values("day")
+    run(rows[:210], id=None)
+    assert run(rows[190:], id=None).table["rows"][0] == 400
+
+
+def test_without_ids_cases_that_often_look_alike_all_count(run, source):
+    estimator = ShiftEstimator("y").fit(source[["kind", "y"]])
+    for counts in ([60, 40], [40, 60]):
+        monitoring = run(pd.DataFrame({"kind": np.repeat(["a", "b"], counts), "day": "2024-01-01"}), estimator, id=None)
+    assert monitoring.table["rows"][0] == 200
+
+
+def test_corrections_that_cannot_be_told_are_named(run, week, tmp_path):
+    def codes(monitoring):
+        return {note.code: note.message for note in monitoring.warnings}
+
+    rows, no_ids = blind(week(0)), {"id": None, "history": tmp_path / "no-ids.db"}
+    run(rows, **no_ids)
+    monitoring = run(rows.assign(x=rows["x"].where(rows.index > 0, 9)), **no_ids)
+    assert (monitoring.table["rows"][0], codes(monitoring)["rows-added"][:2]) == (401, "1 ")
+
+    rows = pd.concat([rows, blind(week(1))], ignore_index=True)
+    run(rows)
+    assert codes(run(rows.assign(day=rows["day"].where(rows.index > 2, "2024-01-09"))))["ids-recur"].startswith("3 ")
+    labels = week(1)[["id", "y"]]
+    assert "'day' must be the row's" in codes(run(rows, labels=labels.assign(day="2024-03-01")))["labels-unmatched"]
+    assert run(rows, labels=labels.assign(day=None)).to_dict()["periods"][1]["labelled_rows"] == 400
+
+
+def test_a_new_release_does_not_raise_old_alerts(run, week, monkeypatch):
+    assert run(blind(week(0, share=0.8)), alerts="prior>0.5").fired
+    figures_of = estimation.figures_of
+    monkeypatch.setattr(job, "version", lambda _: "the next")
+    monkeypatch.setattr(estimation, "figures_of", lambda estimates: figures_of(estimates).round(3))
+    monitoring = run(blind(week(1)), alerts="prior>0.5")
+    assert (monitoring.changed, monitoring.fired) == (["2024-W01", "2024-W02"], False)
+
+
+def test_batches_that_cease_to_be_a_sequence_end_as_in_one_run(run, learner, week):
+    options = {"time": None, "every": None, "by": "day", "id": "id"}
+    batches = [week(0).assign(day="b9"), blind(week(1)).assign(day="b10"), blind(week(2)).assign(day="rerun")]
+    for rows in batches:
+        monitoring = run(rows, **options)
+    assert_same(monitoring, learner.monitor(pd.concat(batches), **options))
+
+
 def test_a_run_estimates_only_what_changed(run, week, monkeypatch):
     run(pd.concat([week(k, 60) for k in range(9)]))
     estimated, read = [], []
@@ -209,7 +256,8 @@ def test_a_history_of_format_1_opens(tmp_path):
         stored = [json.loads(text) for (text,) in connection.execute("SELECT first FROM periods ORDER BY name")]
         connection.execute("UPDATE estimates SET version = 'an earlier release'")
     monitoring = estimator.monitor(blind(third), **WEEKLY, id="id", history=path, labels=second[["id", "y"]])
-    assert [period["first_estimate"] for period in monitoring.to_dict()["periods"][:2]] == stored
+    accuracy = monitoring.first_estimates.query("name == 'accuracy'").loc[:, "source":"identified"]
+    assert accuracy.to_numpy(float)[:2].tolist() == [figures["accuracy"] for figures in stored]
     assert_same(
         monitoring, estimator.monitor(pd.concat([first, second, third.assign(y=third["y"][:1])]), **WEEKLY, id="id")
     )

@@ -42,6 +42,25 @@ def test_segments_crossed_with_time(source, week, tmp_path):
     assert judge_alerts(options["alerts"], monitoring.findings("2024-W02"))["segment"].tolist() == ["b"]
 
 
+def test_an_alert_on_segments_names_its_own_worst_and_passes_over_what_does_not_exist(source, week):
+    estimator = ShiftEstimator("y", proba="p", segments="kind", use_target_labels=True).fit(source)
+    rows = week(0, 600)
+    rows["y"] *= rows["kind"] == "b"  # no positives in "a", so no recall, and a poor accuracy
+    monitoring = estimator.monitor(rows, **WEEKLY, alerts="segment:recall<0.1")
+    assert monitoring.alerts[["state", "segment"]].to_numpy().tolist() == [["clear", "b"]]
+    assert "Recall in the worst segments of 2024-W01: b " in monitoring.to_text()
+
+
+def test_the_latest_trouble_is_not_hidden(source, week):
+    weeks = [week(0), week(1).assign(kind=None), week(2).assign(p=lambda rows: rows["p"] ** 0.2), week(3)]
+    weeks[3]["x"] = np.nan
+    monitoring = ShiftEstimator("y", proba="p").fit(source).monitor(pd.concat(weeks), **WEEKLY)
+    (broken,) = (note.message for note in monitoring.warnings if note.code == "broken-feature")
+    assert broken.startswith("In 2024-W04, 2024-W02")
+    assert "'x'" in broken
+    assert "2024-W03" in " ".join(monitoring.to_text().split()).partition("do not settle it in")[2][:30]
+
+
 def test_classes_money_and_a_challenger(source, week, tmp_path):
     def with_rival(rows):
         return rows.assign(rival=np.where(rows["kind"] == "a", 0.6, 0.1))
