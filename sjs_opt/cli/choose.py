@@ -66,8 +66,8 @@ def choose(
         aim = goal or ("the priors" if result.metrics.empty else "the priors and the accuracy")
         sentences.append(f"About {budget:,} chosen labels give {aim} to within ±{half_width:g}.")
         if earlier:
-            budget -= (chosen := sum(each.size for each in {key.round for key in earlier}))
-            sentences.append(f"The earlier sheets have {chosen:,} rows.")
+            budget -= len(earlier)
+            sentences.append(f"The earlier sheets have {len(earlier):,} rows.")
     assert budget is not None
     if budget <= 0:
         sentences.append("For more, give --budget or a smaller --half-width.")

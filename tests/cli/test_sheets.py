@@ -10,7 +10,7 @@ import pytest
 
 import sjs_opt
 from sjs_opt.cli import main
-from sjs_opt.cli.sheets.rounds import label_chances, last_round
+from sjs_opt.cli.sheets.rounds import first_round, label_chances, next_round
 from sjs_opt.inference.reference import Reference
 
 ROLES = ["--label", "y", "--proba", "p", "--label-shift", "--ignore", "id", "comment", "--json"]
@@ -202,6 +202,8 @@ def test_a_second_round_adds_to_the_first(run, filled, folder, choice):
     assert prior(run("estimate", "--labels", "second.csv", "first.csv")) == expected
     assert "earlier sheets" in run("estimate", "--labels", "second.csv")
     assert "--goal" in run("choose", "--labels", "first.csv", "--goal", "recall", "--budget", "9", "--out", "a.csv")
+    filled[1:].to_csv("part.csv")
+    assert "lack 1 of" in run("choose", "--labels", "part.csv", "--budget", "9", "--out", "a.csv")
     run("choose", "--seed", "1", "--budget", str(BUDGET), "--out", "apart.csv")
     assert "run `choose` with --labels" in run("estimate", "--labels", "first.csv", "apart.csv")
 
@@ -210,10 +212,12 @@ def test_the_chances_of_several_rounds_are_how_often_rows_get_a_label():
     first, random = np.repeat([1, 0.6, 0.3, 0.05], [10, 20, 40, 120]), np.random.default_rng(0)
     seen, stated = [], []
     for seed in range(400):
-        chosen = np.diff(np.floor(np.r_[0, first.cumsum().round(9)] + random.random())) > 0
-        choice, labelled, done = pd.DataFrame({"chosen": chosen, "chance": first}), np.zeros(len(first)), {}
-        for later, count in (([], 30), ([30], 30), ([30, 20], 5)):
-            round_, rows, _ = last_round(choice, later, seed)
+        rows = np.searchsorted(first.cumsum(), random.random() + np.arange(40))
+        round_, taken, labelled, done = first_round(rows), [], np.zeros(len(first)), {}
+        for size, count in ((40, 30), (30, 30), (20, 5)):
+            if taken:
+                round_, rows = next_round(round_, first, taken, size, seed)
+            taken += rows.tolist()
             labelled[random.permutation(rows)[:count]] += 1
             done[round_] = count
         assert labelled.max() == 1

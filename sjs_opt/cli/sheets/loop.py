@@ -6,11 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from sjs_opt.cli.sheets.keys import Key
 from sjs_opt.cli.sheets.reading import labels_of, read_sheets
-from sjs_opt.cli.sheets.rounds import last_round
+from sjs_opt.cli.sheets.rounds import first_round, next_round
 from sjs_opt.cli.sheets.targets import CHANCE, with_labels
 from sjs_opt.cli.sheets.writing import sheet_of, write_sheet
 from sjs_opt.errors import InputError
@@ -21,6 +22,8 @@ from sjs_opt.monitor.subjects import subjects_named
 from sjs_opt.options import Options
 from sjs_opt.result import Result
 from sjs_opt.tables import Partitions, Table, load, open_partitions, plan
+
+SAME_CHANCE = 1e-3  # the relative difference that another machine or file format may leave
 
 
 @dataclass(frozen=True)
@@ -53,28 +56,30 @@ class Loop:
         return Result.of(origin, reference.answer(reference.target(origin.target_data)))
 
     def keys_in(self, sheets: Sequence[Path]) -> list[Key]:
-        return list(set(self._read(sheets)[0]["key"]))
+        """Of all the rows that earlier rounds chose."""
+        keys = list(self._read(sheets)[0]["key"].unique())
+        if lacking := sum(each.size for each in {key.round for key in keys}) - len(keys):
+            raise InputError(
+                f"The earlier sheets lack {lacking:,} of their rows, which must not be chosen again. Put them back, "
+                "with or without labels, or give every part of each sheet."
+            )
+        return keys
 
     def write(
-        self,
-        result: Result,
-        budget: int,
-        goal: str | None,
-        earlier: list[Key],
-        columns: Sequence[str] | None,
-        path: Path,
+        self, result: Result, budget: int, goal: str | None, earlier: list[Key], columns: list[str] | None, path: Path
     ) -> int:
         """Write the rows of the round that follows the `earlier` ones, and count them."""
-        # The earlier rounds are drawn again, since their sheets lack the other rows' chances and may lack rows.
-        size, *later = [*(each.size for each in sorted({key.round for key in earlier})), budget]
-        choice = result.choose_rows(size, goal, self.options.seed)
-        round_, positions, taken = last_round(choice, later, self.options.seed)
-        if not all(key.round.run == round_.run and taken[key.row] for key in earlier):
+        rounds, taken, seed = sorted({key.round for key in earlier}), [key.row for key in earlier], self.options.seed
+        # The sheets lack the other rows' first chances, so those are worked out again.
+        choice = result.choose_rows(rounds[0].size if earlier else budget, goal, seed)
+        chances, first = choice["chance"].to_numpy(), np.flatnonzero(choice["chosen"])
+        if not np.allclose(chances[taken], [key.chance for key in earlier], rtol=SAME_CHANCE, atol=0):
             raise InputError(
-                "The earlier sheets were chosen in another way. A further round needs the same source, options, "
+                "The earlier sheets were chosen with other chances. A further round needs the same source, options, "
                 "--goal and --seed, and the same version of sjs-opt."
             )
-        sheet = sheet_of(self.target, round_, positions, choice["chance"].to_numpy(), self.options, columns)
+        round_, rows = next_round(rounds[-1], chances, taken, budget, seed) if earlier else (first_round(first), first)
+        sheet = sheet_of(self.target, round_, rows, chances, self.options, columns)
         write_sheet(sheet, self._classes, path)
         return len(sheet)
 

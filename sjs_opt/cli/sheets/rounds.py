@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from scipy.optimize import brentq
 
-from sjs_opt.arrays import Bools, Floats, Ints
+from sjs_opt.arrays import Floats, Ints
 from sjs_opt.errors import InputError
 
 
@@ -27,36 +26,29 @@ class Round:
         return np.minimum(self.factor * first_chances, 1)
 
 
-def last_round(choice: pd.DataFrame, later_sizes: Sequence[int], seed: int) -> tuple[Round, Ints, Bools]:
-    """After `choose_rows` and any later rounds: the last one, its rows, and whether each row is in an earlier one."""
-    first, new = choice["chance"].to_numpy(), np.flatnonzero(choice["chosen"])
-    last = Round(0, len(new), 1.0, hashlib.blake2b(new.astype("<i8").tobytes(), digest_size=3).hexdigest())
-    taken = np.zeros(len(first), bool)
-    for size in later_sizes:
-        taken[new] = True
-        random = np.random.default_rng([seed, last.before])
-        rows = random.permutation(np.flatnonzero(~taken & (first > 0) & (last.reach(first) < 1)))
-        if not len(rows):
-            raise InputError("The earlier sheets hold every row of the target, so there is none left to choose.")
-        rows = rows[np.argsort(first[rows], kind="stable")]
-        factor, chosen = _top_up(first[rows], last, size, random.random())
-        new = rows[chosen]
-        last = Round(last.before + last.size, len(new), factor, last.run)
-    return last, new, taken
+def first_round(rows: Ints) -> Round:
+    return Round(0, len(rows), 1.0, hashlib.blake2b(rows.tobytes(), digest_size=3).hexdigest())
 
 
-def _top_up(first: Floats, last: Round, size: int, start: float) -> tuple[float, Ints]:
-    """The factor under which `size` of these open rows are due, and a systematic draw of them."""
-    before, most = last.reach(first), 2 / first.min()
-    if size >= len(first):
-        return most, np.arange(len(first))
+def next_round(last: Round, first_chances: Floats, taken: Sequence[int], size: int, seed: int) -> tuple[Round, Ints]:
+    """A systematic draw from the rows that are not `taken`, with the factor under which `size` of them are due."""
+    random, is_open = np.random.default_rng([seed, len(taken)]), (first_chances > 0) & (last.reach(first_chances) < 1)
+    is_open[taken] = False
+    if not is_open.any():
+        raise InputError("The earlier sheets hold every row of the target, so there is none left to choose.")
+    rows = random.permutation(np.flatnonzero(is_open))
+    rows = rows[np.argsort(first_chances[rows], kind="stable")]
+    first = first_chances[rows]
+    before, factor = last.reach(first), 2 / first.min()
 
     def chances(factor: float) -> Floats:
         return (np.minimum(factor * first, 1) - before) / (1 - before)
 
-    factor = brentq(lambda factor: chances(factor).sum() - size, last.factor, most)
-    steps = np.searchsorted(np.cumsum(chances(factor)), start + np.arange(size))
-    return factor, np.unique(np.minimum(steps, len(first) - 1))
+    if size < len(rows):
+        factor = brentq(lambda factor: chances(factor).sum() - size, last.factor, factor)
+        steps = np.searchsorted(np.cumsum(chances(factor)), random.random() + np.arange(size))
+        rows = np.unique(rows[np.minimum(steps, len(rows) - 1)])
+    return Round(len(taken), len(rows), factor, last.run), rows
 
 
 def label_chances(first_chances: Floats, done: dict[Round, int]) -> Floats:
