@@ -23,11 +23,13 @@ from sjs_opt.tables import Column, Layout, Partitions, Records, Table, extract
 BINS = 4
 # A partitioned table's cluster sizes are measured on this many clusters, drawn by a hash.
 MOST_CLUSTERS = 20_000
+# No table is worth more independent rows. Beyond, rounding would pass for evidence.
+MOST_ROWS = 5e10
 
 
 def design_of(records: Records) -> Design:
     if records.sampling_weights is None and records.clusters is None:
-        return Design()
+        return _of_counts(records.counts.sum())
     mass, copies = _mass(records), records.counts
     shares, rows = mass / mass.sum(), copies.sum()
     unit, copies_in_unit = _units(records.clusters, copies)
@@ -48,9 +50,12 @@ def design_of(records: Records) -> Design:
 
 def design_of_partitions(partitions: Partitions, layout: Layout) -> Design:
     """The weights and the clusters' sizes are measured on all pieces; how alike a cluster's rows are, on the first."""
-    if layout.sampling_weight is None and layout.cluster is None:
+    if layout.weight is None and layout.sampling_weight is None and layout.cluster is None:
         return Design()
-    first = design_of(extract(partitions.head(), layout, labelled=False))
+    head = extract(partitions.head(), layout, labelled=False)
+    if layout.sampling_weight is None and layout.cluster is None:
+        return _of_counts(head.counts.mean() * partitions.rows)
+    first = design_of(head)
     sums, keys, clusters = zip(*partitions.map(partial(_piece_sums, layout), "Weighing the target"), strict=True)
     rows, mass, squares = np.sum(sums, axis=0)
     _, cluster = np.unique(np.concatenate(keys), return_inverse=True)
@@ -62,7 +67,7 @@ def design_of_partitions(partitions: Partitions, layout: Layout) -> Design:
 
 def as_independent(design: Design, records: Records) -> Records:
     """Counts that add up to the independent rows that the table is worth."""
-    if records.sampling_weights is None and records.clusters is None:
+    if records.sampling_weights is None and records.clusters is None and design.scale == 1:
         return records
     return replace(records, counts=_mass(records) * design.scale, copies=records.counts)
 
@@ -96,6 +101,11 @@ def spread_of(explanation: Explanation, source: Rows, target_size: float, target
     factor = ratio(clustered + in_target * of_target, of_source + of_target, 1.0)
     noise = np.minimum(spread.variances - spread.assumed, of_source + of_target)
     return replace(spread, variances=spread.variances + (factor - 1) * noise)
+
+
+def _of_counts(total: float) -> Design:
+    effect = 2 ** np.ceil(np.log2(max(total / MOST_ROWS, 1)))  # a power of two, so that scaling rounds nothing
+    return Design(1 / effect, effect, effect)
 
 
 def _mass(records: Records) -> Floats:

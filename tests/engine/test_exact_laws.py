@@ -54,6 +54,19 @@ def test_every_method_on_every_solver(classes, method, solver):
     assert result.shift.kind == "joint"
 
 
+@pytest.mark.parametrize("rows", [1e15, 1e18])
+@pytest.mark.parametrize("partitioned", [False, True])
+def test_counts_so_large_that_rounding_outweighs_sampling(rows, partitioned, tmp_path):
+    source = informative_law(3, seed=3)
+    target = exact.random_shift(source, "x1", strength=0.6, seed=1)
+    table = target.table(rows, labelled=False)
+    table.to_parquet(tmp_path / "part.parquet")
+    result = sjs_opt.estimate(source.table(rows), tmp_path if partitioned else table, label="y", weight="count")
+    assert (result.shift.kind, result.shift.features) == ("joint", ["x1"])
+    np.testing.assert_allclose(result.priors["estimate"], target.priors, atol=1e-6)
+    np.testing.assert_allclose([result.diagnostics.source_rows, result.diagnostics.target_rows], rows)
+
+
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_covariate_weighting_on_every_solver(solver):
     source = informative_law(3, seed=0)
