@@ -20,8 +20,8 @@ ERRORS = ((0.35, 0.0, 0.45), (1.0, 0.02, 0.35), (1.0, 0.12, 0.2))
 # A cell's rates may change by this much where the labels have taken over.
 CELL_CHANGE = 0.15
 CONTRADICTION = 0.01
-# An interval follows the point estimate by up to this many standard errors. At worst, 95% then becomes 94.3%.
-MOST_LEAN = 0.25
+# An interval follows the point estimate by up to this many standard errors. At worst, 95% then becomes 93%.
+MOST_LEAN = 0.4
 
 
 @dataclass(frozen=True)
