@@ -25,6 +25,7 @@ class _Ruler:
     levels: Levels
     values: Floats  # the source's distinct ones
     below: Floats  # the source rows under each, and then all
+    rows: Floats  # of each level
     centres: Floats  # the mean rank of each level
 
     @staticmethod
@@ -33,8 +34,9 @@ class _Ruler:
         present = ~np.isnan(column)
         values, inverse = np.unique(column[present], return_inverse=True)
         below = np.append(0, group_sums(inverse, source.counts[present], len(values)).cumsum())
-        sums = group_sums(levels.encode(column), source.counts * _ranks(values, below, column), levels.size + 1)
-        return _Ruler(levels, values, below, ratio(sums, np.append(levels.counts, 0)))
+        by_level = partial(group_sums, levels.encode(column), size=levels.size + 1)
+        rows, sums = by_level(source.counts), by_level(source.counts * _ranks(values, below, column))
+        return _Ruler(levels, values, below, rows, ratio(sums, rows))
 
     def read(self, records: Records) -> tuple[Ints, Floats]:
         """Each row's level and place."""
@@ -42,7 +44,7 @@ class _Ruler:
         codes = self.levels.encode(column)
         offsets = _ranks(self.values, self.below, column) - self.centres[codes]
         # Only a level that pools several thin bins can reach past these bounds.
-        return codes, ratio(offsets, np.append(self.levels.counts, 0)[codes]).clip(-1, 1)
+        return codes, ratio(offsets, self.rows[codes]).clip(-1, 1)
 
 
 def follow_within_bins(sides: Sides, target: Target, cells: Cells, weights: Floats) -> Floats:

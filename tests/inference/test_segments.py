@@ -133,3 +133,11 @@ def test_a_column_that_cannot_cut_segments_is_refused(halves, column, fault):
     source, target = (table.assign(amount=np.sqrt(np.arange(len(table)))) for table in halves)
     with pytest.raises(sjs_opt.InputError, match=fault):
         run(source, target, column, use_target_labels=True)
+
+
+def test_a_segment_is_not_taken_for_a_stuck_column(halves):
+    source, target = halves
+    estimator = sjs_opt.ShiftEstimator("y", proba="p").fit(source)
+    periods = estimator.monitor(target.drop(columns="y"), by="group").to_dict()["periods"]
+    assert len(periods) > 3
+    assert "broken-feature" not in {note["code"] for period in periods for note in period["warnings"]}

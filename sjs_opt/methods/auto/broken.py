@@ -34,9 +34,10 @@ def broken_features(sides: Sides, target: Target, kept: tuple[int, ...]) -> dict
         return {}
     found = {}
     for feature in sides.features:
-        levels, sample = sides.levels[feature], sides.target
-        before = np.append(levels.counts, 0) / sides.source.total
-        after = group_sums(sample.codes[:, feature], sample.shares, levels.size + 1)
+        levels = sides.levels[feature]
+        before, after = (
+            group_sums(rows.codes[:, feature], rows.shares, levels.size + 1) for rows in (sides.source, sides.target)
+        )
         if feature in sides.encoder.revealing and (after.max() > NEARLY_ALL or after[-1] > 0.5):
             found[feature] = _outcome(levels.name)
         elif feature not in kept and (fault := _fault(sides, target, feature, before, after)):
