@@ -24,9 +24,10 @@ def remarks_on(answer: Answer) -> list[Note]:
             "be far off. The default method allows for that."
         )
     if update and update.contradicts:
+        check = " They must be a random sample, or come with `label_chance`." * bool((update.sample.chances < 1).any())
         remarks["labels-disagree"] = (
             f"The target's labels contradict what its features suggest (p = {max(update.p_value, 1e-15):.1g}), so the "
-            "estimates rest mainly on the labels. They must be a random sample, or come with `label_chance`."
+            f"estimates rest mainly on the labels.{check}"
         )
     if update and update.sample.unreachable > 0:
         remarks["unlabelled-rows"] = (

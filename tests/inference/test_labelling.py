@@ -205,3 +205,17 @@ def test_labels_aimed_at_precision_are_believed_there(tables, unlabelled):
         )
         errors.append(result.metrics.loc["precision", "estimate"] - labels[flagged].mean())
     assert abs(np.mean(errors)) < 0.015
+
+
+def test_a_sample_that_shows_no_row_of_a_class_leaves_its_recall_open():
+    rng = np.random.default_rng(0)
+
+    def table():
+        score = rng.beta(0.5, 12, 4000)
+        return pd.DataFrame({"x": rng.normal(size=4000), "p": score, "y": 1 * (rng.random(4000) < score)})
+
+    estimator, target = with_labels(table(), threshold=0.1), table().assign(y=0)
+    for seed in range(6):
+        result = estimator.estimate(target.assign(y=target["y"].sample(400, random_state=seed)))
+        assert result.metrics.loc["recall", ["estimate", "lower", "upper"]].notna().all()
+    assert np.isnan(estimator.estimate(target).metrics.loc["recall", "estimate"])

@@ -55,7 +55,9 @@ class Update:
             middle = observed.values
             lower = middle - np.sqrt((middle - lower) ** 2 + part * (free.values - low) ** 2) + np.minimum(carried, 0)
             upper = middle + np.sqrt((upper - middle) ** 2 + part * (high - free.values) ** 2) + np.maximum(carried, 0)
-        lost = np.isnan(observed.values)
+        # A sample that shows no row of a class leaves its figures open, but only all labels can leave them undefined.
+        lost = np.isnan(observed.values + values)
+        values = np.where(np.isnan(values) & (observed.noise > 0), free.values, values)
         return values, np.where(lost, scorecard.limits[0], lower), np.where(lost, scorecard.limits[1], upper)
 
 
