@@ -71,8 +71,26 @@ def test_a_drift_is_not_taken_for_a_change_of_labels():
     assert all("poor-fit" in codes(result) for result in plain)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_strong_drift_does_not_hide_a_large_change_of_labels(classes):
+    pairs = [simulate.synthetic("label", diffuse=1.5, classes=classes, seed=seed) for seed in range(20, 26)]
+    results = list(map(run, pairs))
+    for pair, result in zip(pairs, results, strict=True):
+        assert pd.Series(pair.priors).between(result.priors["lower"], result.priors["upper"]).all()
+    assert np.mean(list(map(prior_error, results, pairs))) < 0.07
+
+
+def test_an_interaction_of_features_is_not_taken_for_a_change_of_labels():
+    for seed in range(4):
+        pair = simulate.synthetic("diffuse", strength=1.5, target_rows=12_000, seed=seed)
+        rng, target = np.random.default_rng(seed), pair.target
+        kept = rng.random(len(target)) < np.where((target["z1"] > 0) == (target["z2"] > 0), 1, 0.3)
+        prior = sjs_opt.estimate(pair.source, target[kept], **pair.options).priors.loc["1"]
+        assert abs(prior["estimate"] - pair.labels[kept].mean()) < 0.05
+
+
 def test_under_a_drift_the_weights_follow_the_features():
-    pair = simulate.synthetic("label", diffuse=1.0, seed=2)
+    pair = simulate.synthetic("label", diffuse=1.5, seed=2)
     result = run(pair)
     assert result.shift.kind == "diffuse"
     assert prior_error(result, pair) < np.abs(result.priors["source"] - pd.Series(pair.priors)).max() / 3

@@ -77,6 +77,20 @@ def test_an_input_that_the_tables_lack_is_no_change_of_labels(adult):
     assert checked(adult[:ROWS], target, ignore=["age"]).diagnostics.doubt == "assumptions"
 
 
+def test_features_that_only_follow_an_unseen_input_do_not_set_the_interval():
+    """The input alone decides the label, so its move looks to the features like a far larger change of labels."""
+    rng = np.random.default_rng(0)
+
+    def table(mean):
+        hidden = rng.normal(mean, 1, 6000)
+        seen = {name: 0.4 * hidden + rng.normal(size=6000) for name in "abc"}
+        return pd.DataFrame({**seen, "y": 1 * (rng.random(6000) < expit(hidden)), "p": expit(hidden)})
+
+    source, target = table(0.0), table(0.4)
+    result = sjs_opt.estimate(source, target.drop(columns="y"), "y", proba="p")
+    assert covers(result.priors.loc["1"], target.y.mean())
+
+
 @pytest.mark.parametrize(
     ("fault", "said"),
     [(lambda age: 0 * age + 37, "stuck"), (lambda age: age * 0.7, "scale"), (lambda age: age * 365, "unit")],

@@ -82,11 +82,11 @@ def test_the_margins_and_the_drift_model_tell_labels_from_a_drift():
     assert np.ptp(label_shift(fit_drift(drifted), 0.0).estimate) < 0.1
 
 
-@pytest.mark.parametrize(("size", "misfit", "credited"), [(0.2, 0.0, 2.0), (2.0, 0.0, 0.0), (0.2, 0.05, 0.0)])
-def test_a_large_drift_or_stray_scores_take_the_credit_from_the_labels(size, misfit, credited):
+@pytest.mark.parametrize(("mimicry", "credited"), [(0.0, 2.0), (600.0, 0.0)])
+def test_what_could_mimic_a_label_shift_takes_its_credit(mimicry, credited):
     information = 500 * np.array([[1.0, -1.0], [-1.0, 1.0]])
-    drift = Drift(np.empty(0), size, information @ [-1.0, 1.0], information)
-    assert np.diff(label_shift(drift, misfit).estimate)[0] == pytest.approx(credited, abs=0.02)
+    drift = Drift(np.empty(0), 0.2, 0.0, information @ [-1.0, 1.0], information)
+    assert np.diff(label_shift(drift, mimicry).estimate)[0] == pytest.approx(credited, abs=0.02)
 
 
 def test_intervals_grow_with_the_drift_from_the_sampling_error():

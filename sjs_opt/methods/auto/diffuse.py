@@ -43,7 +43,7 @@ def explain_diffuse(sides: Sides, target_size: float, moved: FeatureSet) -> list
     """The estimate, and an explanation to each side of it. A new value of a feature in `moved` is reported."""
     source, target = sides.source, sides.target
     drift = fit_drift(sides)
-    shift = label_shift(drift, check_fit(sides, ()).scores_misfit * (1 / source.total + 1 / target.total))
+    shift = label_shift(drift, _mimicry(sides, drift))
     source_priors = source.shares @ source.indicators
     factors = np.exp(shift.estimate) / (source_priors @ np.exp(shift.estimate))
     shifted_priors = source_priors * factors
@@ -95,13 +95,20 @@ def explain_diffuse(sides: Sides, target_size: float, moved: FeatureSet) -> list
     ]
 
 
-def label_shift(drift: Drift, misfit: float) -> LabelShift:
-    """A drift that is not additive mimics a label shift, so b is seen through noise that grows steeply with the drift.
+def _mimicry(sides: Sides, drift: Drift) -> float:
+    """The variance of the log b that other changes could fake. It grows steeply once they are of some size."""
+    test = check_fit(sides, ())
+    misfit = test.scores_misfit * (1 / sides.source.total + 1 / sides.target.total)
+    # Either the drift is small and the scores moved as under a label shift, or the drift's model passes its test.
+    by_size = (drift.size / TUNING.mimicking_drift) ** 2 + misfit / TUNING.mimicking_misfit
+    unmodelled = min(by_size, drift.interaction / TUNING.mimicking_interaction)
+    # An input that the tables lack moves the scores far, for the little that the features move.
+    return min(unmodelled + (test.scores_misfit / test.features_excess / TUNING.mimicking_lead) ** 2, 16) ** 4
 
-    `misfit` is the squared distance by which the scores moved otherwise than a label shift would move them.
-    """
+
+def label_shift(drift: Drift, mimicry: float) -> LabelShift:
+    """b is seen through noise of variance `mimicry`."""
     identity = np.eye(len(drift.score))
-    mimicry = min((drift.size / TUNING.mimicking_drift) ** 2 + misfit / TUNING.mimicking_misfit, 16) ** 4
     seen = integrate(drift.score, drift.information, mimicry * identity)
     moved = integrate(seen.score, seen.information, identity)
     probability = special.expit(special.logit(TUNING.label_probability) + moved.log_evidence)

@@ -43,9 +43,14 @@ class FitTest:
         return _p_value(self.scores)
 
     @property
+    def features_excess(self) -> float:
+        """How far the features moved beyond chance."""
+        return max(self.beside_scores[0] - self.beside_scores[1], 1.0)
+
+    @property
     def scores_lead(self) -> float:
         """How many times as far as the features the scores moved on their own, both beyond chance."""
-        return (self.scores[0] - self.scores[1]) / max(self.beside_scores[0] - self.beside_scores[1], 1.0)
+        return (self.scores[0] - self.scores[1]) / self.features_excess
 
     @property
     def scores_misfit(self) -> float:
@@ -100,12 +105,12 @@ def _check_fit(sides: Sides, features: FeatureSet) -> FitTest:
                 scatter[:width, :width] + np.eye(width) * (1 + 1e-10 * scatter.max()), scatter[:width, width:]
             )
             beyond = np.vstack([-slopes, np.eye(slopes.shape[1])])
-            of_scores = _chi_squared(*_directions(residual @ beyond, beyond.T @ information @ beyond))
+            of_scores = chi_squared(*directions(residual @ beyond, beyond.T @ information @ beyond))
             binned = slice(columns.width)
-            beside_scores = _chi_squared(*_directions(residual, information)) - of_scores
+            beside_scores = chi_squared(*directions(residual, information)) - of_scores
             residual, information = residual[binned], information[binned, binned]
-        values, squares = _directions(residual, information)
-        statistics.append(_chi_squared(values, squares))
+        values, squares = directions(residual, information)
+        statistics.append(chi_squared(values, squares))
         spread = 1 + variances * values
         evidence += row_sums(variances * squares / spread - np.log(spread)) / 2
     beside_scores += sum(statistics[1:])
@@ -114,14 +119,14 @@ def _check_fit(sides: Sides, features: FeatureSet) -> FitTest:
     )
 
 
-def _directions(residual: Floats, information: Floats) -> tuple[Floats, Floats]:
+def directions(residual: Floats, information: Floats) -> tuple[Floats, Floats]:
     """The residual's variance and square along each of its independent directions that can be tested."""
     values, vectors = np.linalg.eigh(information)
     tested = values > LEAST_INFORMATION
     return values[tested], (residual @ vectors[:, tested]) ** 2
 
 
-def _chi_squared(values: Floats, squares: Floats) -> Floats:
+def chi_squared(values: Floats, squares: Floats) -> Floats:
     return np.array([(squares / values).sum(), len(values)])
 
 
@@ -129,19 +134,24 @@ def _p_value(statistic: Floats) -> float:
     return float(special.chdtrc(statistic[1], max(statistic[0], 0))) if statistic[1] else 1.0
 
 
-def _score_columns(sides: Sides, others: list[int]) -> tuple[list[Ints], Floats]:
-    """For the commonest classes: bins of the posterior, and smooth columns (columns, rows)."""
+def common_scores(sides: Sides) -> tuple[Floats, Floats]:
+    """The commonest classes' posteriors in both tables, and their log odds, about as wide as an indicator."""
     source = sides.source
     priors = (source.shares @ source.posteriors).round(9)
     least = np.sort(priors)[-MOST_SCORED_CLASSES - 1] if source.classes > MOST_SCORED_CLASSES else -1
     posteriors = sides.posteriors.T[priors > least].round(9).T
+    inside = posteriors.clip(0.01, 0.99)
+    return posteriors, np.log(inside / (1 - inside)) / 5
+
+
+def _score_columns(sides: Sides, others: list[int]) -> tuple[list[Ints], Floats]:
+    """Bins of the posteriors, and smooth columns (columns, rows)."""
+    source, (posteriors, log_odds) = sides.source, common_scores(sides)
     bins: list[Ints] = []
     for column in posteriors.T:
         wanted = np.arange(1, SCORE_BINS) / SCORE_BINS + 1e-9
         edges = np.quantile(column[: len(source)], wanted, weights=source.counts, method="inverted_cdf")
         bins.append(bin_of(np.nextafter(edges, 2), column))
-    inside = posteriors.clip(0.01, 0.99)
-    log_odds = np.log(inside / (1 - inside)) / 5  # about as wide as an indicator
     # Scores that belong to other rows or classes keep their distribution, but no longer go with the features.
     guesses = guessed_from_features(sides, others, posteriors)
     together = row_sums((posteriors - source.shares @ posteriors[: len(source)]) * guesses)

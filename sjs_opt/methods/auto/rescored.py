@@ -48,9 +48,11 @@ def explain_rescored(scored: Sides, unscored: Sides, by_features: list[Explanati
     before = _correlation(masses, source.posteriors, unscored.source.posteriors)
     after = _correlation(target.shares, by_rank(target), unscored.target.posteriors)
     alike = float(ratio(min(before, after), max(before, after))) ** 2
+    # If an unseen input moved, the features may only have followed it, so the scores then stand uncorrected.
+    by_value = replace(lead.correction, reading=scored.reading, factors=np.ones_like(lead.correction.factors))
     return [
         *(replace(part, probability=part.probability / 3, share=part.share * (1 - alike)) for part in by_features),
-        replace(lead, correction=replace(lead.correction, reading=scored.reading), probability=1 / 3, share=0.0),
+        replace(lead, correction=by_value, probability=1 / 3, share=0.0),
         replace(lead, correction=replace(lead.correction, reading=by_rank), probability=1 / 3, share=alike),
     ]
 

@@ -59,6 +59,10 @@ class Tuning:
     mimicking_drift: float = 0.75
     # So does this squared distance between the scores and any label shift. Set on models with an input left out.
     mimicking_misfit: float = 0.01
+    # So do scores that moved on their own by this share of what the features moved. The same, and injected.
+    mimicking_lead: float = 0.22
+    # So do interactions with this variance in each direction. Injected and real.
+    mimicking_interaction: float = 0.0012
     # A move of the priors is half believed where it, times the distance and the unexplained share, is this. Real.
     credible_move: float = 0.05
     # Where the tables do not overlap at all, this share of each posterior is the priors. Real.
