@@ -51,7 +51,7 @@ def _values_attached(arguments: Sequence[str]) -> list[str]:
     for token in arguments:
         if token.startswith("--"):
             flag = token.partition("=")[0]
-        elif flag != "--" and re.match(r"-..", token):
+        elif flag != "--" and re.match(r"-(?!h$).", token):
             if tokens[-1] == flag:
                 tokens.pop()
             token = f"{flag}={token}"

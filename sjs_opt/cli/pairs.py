@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sjs_opt.errors import InputError
@@ -56,25 +57,29 @@ class Pairs:
         return (word, word) if self._is_column(word) else self._column_after_key(word)
 
     def _is_column(self, word: str) -> bool:
-        return "=" not in word or self._table.find(word) is not None
+        return "=" not in word or self._in_source(word)
+
+    def _in_source(self, column: str) -> bool:
+        return self._table is not None and self._table.find(column) is not None
 
     def _column_after_key(self, word: str) -> tuple[str, str]:
-        return _cut(word, "=", lambda _, column: self._table.find(column) is not None)
+        return _cut(word, "=", lambda _, column: self._in_source(column))
 
     def _payoff(self, word: str) -> tuple[tuple[str, str], float]:
         pair, number = word.rsplit("=", 1)
         return _cut(pair, ":", self._are_classes), float(number)
 
     def _are_classes(self, *names: str) -> bool:
-        return set(names) <= set(self._table.column(self.options["label"]).names)
+        return self._table is not None and set(names) <= set(self._table.column(self.options["label"]).names)
 
     @cached_property
-    def _table(self) -> "Table":
+    def _table(self) -> "Table | None":
+        """None for a pipe, which can be read only once."""
         from sjs_opt.options import Options
         from sjs_opt.tables import load
 
         reading: dict[str, Any] = {name: self.options.get(name) for name in ("label", "delimiter", "encoding", "sheet")}
-        return load(self.source, "source", Options(**reading))
+        return None if Path(self.source).is_fifo() else load(self.source, "source", Options(**reading))
 
 
 def words_of(table: dict[str, Any], prefix: str = "") -> Iterator[str]:

@@ -1,5 +1,7 @@
 """From flags and a TOML file to the options of `estimate()`."""
 
+import json
+import os
 import shlex
 from dataclasses import fields
 from pathlib import Path
@@ -114,3 +116,16 @@ def test_a_fault_in_the_file_is_named(run, toml, message):
 
 def test_a_missing_file_is_named(run):
     assert "Cannot find the options file 'none.toml'" in run("--config none.toml")
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs a path for a pipe")
+def test_a_piped_source_is_read_once_and_a_class_may_look_like_a_flag(tmp_path, capsys):
+    rows = b"y,p\n" + b"-a,0.8\nb,0.3\nb,0.1\nb,0.6\n" * 20
+    (tmp_path / "t.csv").write_bytes(rows)
+    reader, writer = os.pipe()
+    os.write(writer, rows)
+    os.close(writer)
+    flags = ["--label", "y", "--proba", "-a=p", "--positive", "-a", "--json"]
+    assert main(["estimate", f"/dev/fd/{reader}", str(tmp_path / "t.csv"), *flags]) == 0
+    os.close(reader)
+    assert json.loads(capsys.readouterr().out)["priors"]["-a"]["source"] == pytest.approx(0.25)

@@ -231,3 +231,10 @@ def test_the_chances_of_several_rounds_are_how_often_rows_get_a_label():
 def test_a_mistyped_alert_is_refused_before_the_search(run, monkeypatch, rule):
     monkeypatch.delattr(Reference, "target")
     assert rule in run("estimate", "--alert", rule)
+
+
+def test_classes_that_a_spreadsheet_would_merge_need_xlsx(tmp_path, capsys):
+    table(0, 300, 0).replace({"yes": "1.10", "no": "1.1"}).to_csv(path := str(tmp_path / "a.csv"), index=False)
+    command = ["choose", path, path, *ROLES, "--positive", "1.10", "--budget", "9", "--out"]
+    assert [main([*command, str(tmp_path / name)]) for name in ("sheet.csv", "sheet.xlsx")] == [2, 0]
+    assert ".xlsx" in capsys.readouterr().err

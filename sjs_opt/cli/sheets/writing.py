@@ -57,6 +57,11 @@ def sheet_of(
 
 def write_sheet(sheet: pd.DataFrame, classes: Sequence[str], path: Path) -> None:
     if path.suffix.lower() != ".xlsx":
+        if pd.to_numeric(pd.Series(classes), errors="coerce").dropna().duplicated().any():
+            raise InputError(
+                "Some classes are one number spelt two ways, like 1.1 and 1.10, which a spreadsheet would merge on "
+                "opening a CSV file. End the sheet's name in .xlsx."
+            )
         write_table(sheet, path)
         return
     if len(sheet) > XLSX_ROWS or sheet.shape[1] > XLSX_COLUMNS:
