@@ -9,11 +9,9 @@ from sjs_opt.arrays import Floats, Ints
 from sjs_opt.errors import InputError, Note, suggestion
 from sjs_opt.options import Options, limits
 from sjs_opt.tables.sampling import read_counts, read_sampling_weights
-from sjs_opt.tables.spelling import TRUTH, is_truth_pair, match, text_of, tidy
+from sjs_opt.tables.spelling import MAYBE_MISSING, TRUTH, is_truth_pair, match, text_of, tidy
 from sjs_opt.tables.table import Table
 from sjs_opt.tables.values import Values
-
-_MAYBE_MISSING = frozenset({"na", "n/a", "n.a.", "none", "null", "nan", "missing", "?", "-", "."})
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ def find_classes(values: Values, counts: Floats, options: Options, notes: list[N
 
 def _without_missing(names: tuple[str, ...], options: Options) -> tuple[str, ...]:
     """`NA` or `None` is a class, unless the other classes or the model's columns show that it is not."""
-    plain = tuple(name for name in names if name.casefold() not in _MAYBE_MISSING)
+    plain = tuple(name for name in names if name.casefold() not in MAYBE_MISSING)
     if len(plain) == len(names):
         return names
     if isinstance(options.proba, Mapping) and len(options.proba) > 1:
@@ -73,7 +71,7 @@ def read_classes(values: Values, classes: Sequence[str], others: Sequence[str] =
     column = values.categories(classes)
     new = column.names[len(classes) :]
     for place, (name, other) in enumerate(zip(new, match(new, others), strict=True), len(classes)):
-        if strict and other < 0 and name.casefold() not in _MAYBE_MISSING:
+        if strict and other < 0 and name.casefold() not in MAYBE_MISSING:
             raise InputError(
                 f"Column {values.name!r} has {name!r} at {values.table.where(int(np.argmax(column.codes == place)))}, "
                 f"which is not a class of the source's labels. {suggestion(name, classes)}"

@@ -71,7 +71,7 @@ def plan(source: Table, target: Table | None, options: Options) -> Layout:
     positive = find_positive(classes, options.positive)
     for name in (*roles.proba, *roles.challengers):
         refuse_lists(source.column(name))
-    _check_models(options, classes, positive)
+    _check_threshold(options, classes, positive)
     scores = None if options.proba is None else match_columns(options.proba, classes, positive)
     challengers = tuple(
         (str(name), match_columns(proba, classes, positive, f"the challenger {name!r}"))
@@ -109,9 +109,7 @@ def plan(source: Table, target: Table | None, options: Options) -> Layout:
     )
 
 
-def _check_models(options: Options, classes: tuple[str, ...], positive: int | None) -> None:
-    if options.challengers and options.proba is None and options.prediction is None:
-        raise InputError("`challengers` are compared with the monitored model. Name its scores with proba= (--proba).")
+def _check_threshold(options: Options, classes: tuple[str, ...], positive: int | None) -> None:
     if options.threshold is None:
         return
     choices = listing(map(repr, classes), 10)
@@ -119,8 +117,6 @@ def _check_models(options: Options, classes: tuple[str, ...], positive: int | No
         raise InputError(f"`threshold` needs two classes, but the label has {len(classes)}: {choices}. Leave it out.")
     if options.proba is None:
         raise InputError("`threshold` cuts the model's scores. Name them with proba= (--proba).")
-    if options.prediction is not None:
-        raise InputError("`threshold` and `prediction` both say what the model predicts. Leave out one of the two.")
     if positive is None:
         raise InputError(f"Say which class `threshold` is for, with positive= (--positive). The classes are {choices}.")
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from sjs_opt.errors import InputError
 from sjs_opt.options import Options
 from sjs_opt.tables.folders import is_parquet, parquet_files
-from sjs_opt.tables.parquet import arrow_frame, read_parquet, with_index_columns
+from sjs_opt.tables.parquet import arrow_frame, read_parquet, reading, with_index_columns
 from sjs_opt.tables.roles import Roles
 from sjs_opt.tables.spelling import column_key
 from sjs_opt.tables.table import Table
@@ -52,7 +52,7 @@ def is_dask(data: Any) -> bool:
 
 
 def _read(path: Path, name: str, options: Options, expected: set[str]) -> Table:
-    try:
+    with reading(name):
         files = parquet_files(path)
         if files is not None or is_parquet(path):
             return read_parquet(files or {path: {}}, name)
@@ -63,10 +63,6 @@ def _read(path: Path, name: str, options: Options, expected: set[str]) -> Table:
         from sjs_opt.tables.files import read_text
 
         return read_text(path, name, options, expected)
-    except FileNotFoundError as error:
-        raise InputError(f"Cannot find {name}. Check the path.") from error
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"Cannot read {name}: {error}") from error
 
 
 def _frame(data: Any, role: str) -> pd.DataFrame:
@@ -81,10 +77,8 @@ def _frame(data: Any, role: str) -> pd.DataFrame:
     if isinstance(data, np.ndarray) and data.ndim == 2:
         return pd.DataFrame(data).rename(columns=str)
     if hasattr(data, "__arrow_c_stream__") and not isinstance(data, pd.Series):
-        try:
+        with reading(f"the {role} as a table"):
             return arrow_frame(pa.RecordBatchReader.from_stream(data).read_all())
-        except pa.ArrowException as error:
-            raise InputError(f"Cannot read the {role} as a table: {error}") from error
     raise InputError(
         f"The {role} must be a path, a pandas or Polars DataFrame, an Arrow table, or a NumPy array with two "
         f"dimensions or named fields, not this {type(data).__name__}."

@@ -16,17 +16,25 @@ from sjs_opt.tables.table import Table, numbered
 
 
 @contextmanager
+def reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise InputError(f"Cannot find {name}. Check the path.") from error
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"Cannot read {name}: {error}") from error
+
+
+@contextmanager
 def open_parquet(path: Path, name: str) -> Iterator[Any]:
     from pyarrow.parquet import ParquetFile
 
-    try:
-        # Buffered, so that a huge row group is streamed. Nanoseconds would wrap around in the year 2262.
-        with ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us") as file:
-            yield file
-    except (OSError, pa.ArrowException) as error:
-        if isinstance(error, FileNotFoundError):
-            raise InputError(f"Cannot find {name}. Check the path.") from error
-        raise InputError(f"Cannot read {name}: {error}") from error
+    # Buffered, so that a huge row group is streamed. Nanoseconds would wrap around in the year 2262.
+    with (
+        reading(name),
+        ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us") as file,
+    ):
+        yield file
 
 
 def read_parquet(files: Files, name: str) -> Table:

@@ -10,6 +10,7 @@ import numpy as np
 
 from sjs_opt.arrays import Bools, Floats, Ints, group_sums, row_sums
 from sjs_opt.errors import InputError, listing, suggestion
+from sjs_opt.tables.sampling import refuse_rows
 from sjs_opt.tables.spelling import match, text_of, tidy
 from sjs_opt.tables.table import Table, column_name
 from sjs_opt.tables.values import Values
@@ -165,11 +166,8 @@ def _probabilities(table: Table, name: str) -> Floats:
     numbers = values.numbers() if values.truths is None else values.truths
     low, high = numbers.min(initial=0), numbers.max(initial=0)
     if not np.isfinite([low, high]).all():
-        wrong = np.flatnonzero(~np.isfinite(numbers))
-        raise InputError(
-            f"The probability {name!r} is missing or infinite in {len(wrong):,} row{'s' * (len(wrong) > 1)}, "
-            f"first at {table.where(wrong[0])}. Score those rows or remove them."
-        )
+        fault = f"The probability {name!r} is missing or infinite"
+        refuse_rows(table, ~np.isfinite(numbers), fault, "Score those rows or remove them.")
     signed = values.percentages.any()
     if signed or low < -SLACK or high > 1 + SLACK:
         row = int(np.argmax(values.percentages[values.codes] if signed else (numbers < -SLACK) | (numbers > 1 + SLACK)))

@@ -10,7 +10,8 @@ import numpy as np
 TRUTH = dict.fromkeys(("1", "true", "t", "yes", "y"), True) | dict.fromkeys(("0", "false", "f", "no", "n"), False)
 # What programs print for a missing value. "NA" and "None" are absent: they are real categories too.
 BLANKS = frozenset({"", "nan", "NaN", "NaT", "<NA>", "null", "NULL", "#N/A", "\\N"})
-_NO_ANSWER = frozenset({"na", "n/a", "none", "unknown", "missing", "other", "?", "-"})
+MAYBE_MISSING = frozenset({"na", "n/a", "n.a.", "none", "null", "nan", "missing", "?", "-", "."})
+_NO_ANSWER = MAYBE_MISSING | {"unknown", "other"}
 _WHOLE = re.compile(r"(-?\d+)[.,]00?")
 _NUMBER = re.compile(r"[+-]?\d{1,15}(\.\d+)?")
 _QUOTES = str.maketrans("‘’“”–—", "''\"\"--")

@@ -63,8 +63,8 @@ def write_table(frame: pd.DataFrame, path: PathLike) -> None:
     with whole_file(path) as temporary:
         if ending == ".parquet":
             frame.rename(columns=str).to_parquet(temporary, index=False)
-            return
-        _write_text(frame, temporary, "\t" if ending == ".tsv" else ",")
+        else:
+            _write_text(frame, temporary, "\t" if ending == ".tsv" else ",")
 
 
 def _write_text(frame: pd.DataFrame, path: Path, delimiter: str) -> None:

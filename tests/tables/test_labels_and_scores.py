@@ -79,8 +79,8 @@ def test_useless_scores_are_not_called_swapped(rows, read):
         (lambda p: np.log(p / (1 - p)), r"'p' must lie between 0 and 1.* index \d+ .*logits"),
         (lambda p: p.mask(p.index == 7, -0.1), r"'p' .* is -0.1 at index 7"),
         (lambda p: p.mask(p.index == 7, p + 0.03), r"'q', 'p' add up to 1.03, not 1, at index 7"),
-        (lambda p: p.mask(p.index > 196), r"'p' is missing or infinite in 3 rows, first at index 197"),
-        (lambda p: p.mask(p.index == 7, np.inf), r"'p' is missing or infinite in 1 row,"),
+        (lambda p: p.mask(p.index > 196), r"'p' is missing or infinite in 3 of the rows, first at index 197"),
+        (lambda p: p.mask(p.index == 7, np.inf), r"'p' is missing or infinite in 1 of the rows,"),
         (lambda p: p.astype(str).mask(p.index == 7, "high"), r"'p' must hold numbers, but has 'high' at index 7"),
     ],
 )

@@ -106,7 +106,6 @@ LABELS = {"use_target_labels": True, "label_chance": "c"}
         ({"y": 1}, {"segments": ["y"]}, "named in label"),
         ({}, {"cluster": "x", "features": ["x"]}, "named in cluster"),
         ({}, {"threshold": 0.5, "proba": None}, "proba="),
-        ({}, {"challengers": {"new": "p"}, "proba": None}, "proba="),
     ],
 )
 def test_errors(columns, options, message):
