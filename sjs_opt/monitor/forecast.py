@@ -63,27 +63,27 @@ def forecast(part: Part, past: Past, scorecard: Scorecard, level: float) -> Part
     foreseen += noise + (1 - trust) * (past.weights @ _stack(recent, "unreachable")) * of_sparse
     hidden, periods = _hidden(past.parts, (DRIFT + trust * (SPARSE_DRIFT - DRIFT)) ** 2 * scales, main)
     hidden *= 1 + (past.delay - 1) * GAIN**2  # as for any exponential smoothing
-    half_width = np.sqrt(z**2 * foreseen + special.stdtrit(periods, (1 + level) / 2) ** 2 * hidden)
+    drift = special.stdtrit(periods, (1 + level) / 2) * np.sqrt(hidden)
 
     values = values + trust * np.nan_to_num(part.blind[ESTIMATE] + bias - values)
+    down, up = np.sqrt(z**2 * foreseen + _leaning(drift, values, scorecard) ** 2)
     estimates = _between(part.blind[ESTIMATE], of_sparse, values, noise, scorecard)
     ahead = part.blind.copy()
-    ahead[ESTIMATE : UPPER + 1] = np.clip([estimates, *_ends(values, half_width, scorecard)], *scorecard.limits)
+    ahead[ESTIMATE : UPPER + 1] = np.clip([estimates, values - down, values + up], *scorecard.limits)
     ahead[ESTIMATE, : scorecard.classes] = normalised(ahead[ESTIMATE, : scorecard.classes])
     if _faults(part) <= _faults(recent[-1]):
         ahead[IDENTIFIED] = np.isfinite(ahead[LOWER])
     else:  # the labelled past knows nothing of a new fault in the data
         ahead[LOWER], ahead[UPPER] = np.fmin(ahead[LOWER], part.blind[LOWER]), np.fmax(ahead[UPPER], part.blind[UPPER])
-    figures = ahead if part.observed is None else _with_labels(part, ahead, (half_width / z) ** 2, scorecard)
+    figures = ahead if part.observed is None else _with_labels(part, ahead, foreseen + (drift / z) ** 2, scorecard)
     return replace(part, ahead=_holding_estimates(ahead), figures=_holding_estimates(figures), foreseen=foreseen)
 
 
-def _ends(values: Floats, half_width: Floats, scorecard: Scorecard) -> tuple[Floats, Floats]:
-    """As in Wilson (1927), each end has the variance of a figure that lies there, which shrinks towards its limits."""
-    below, above = half_width / (np.abs(values - scorecard.limits) + FLOOR)
+def _leaning(reach: Floats, values: Floats, scorecard: Scorecard) -> Floats:
+    """How far down and up. As in Wilson (1927), each end has the variance of a figure that lies there."""
+    below, above = reach / (np.abs(values - scorecard.limits) + FLOOR)
     lean, squeeze = (below - above) / 2, 1 + below * above
-    reach = np.sqrt(lean**2 + squeeze)
-    return values + half_width * (lean - reach) / squeeze, values + half_width * (lean + reach) / squeeze
+    return reach * (np.sqrt(lean**2 + squeeze) + np.array([-lean, lean])) / squeeze
 
 
 def _hidden(parts: Sequence[Part], expected: Floats, main: slice) -> tuple[Floats, Floats]:

@@ -110,7 +110,7 @@ def _up_to_date(store: Store, estimator: Estimator, reading: str) -> list[Period
             size += len(jobs[-1][1].segments)
         for period in estimator.estimate_all(jobs):
             current[period.name] = replace(period, made_from=marks[period.name])
-    periods = list(informed([replace(current[place.name], place=place) for place in places], estimator, batch_of))
+    periods = informed([replace(current[place.name], place=place) for place in places], estimator, batch_of)
     check_any(periods)
     before = {name: (period.made_from, period.learnt_from) for name, period in stored.items()}
     store.set_estimates(

@@ -1,11 +1,9 @@
 """Labelled periods inform the later ones. docs/late-labels.md has the model and its measurements."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
-
-import numpy as np
 
 from sjs_opt.monitor.batch import Batch
 from sjs_opt.monitor.cut import Place
@@ -16,7 +14,7 @@ from sjs_opt.monitor.period import Part, Period
 from sjs_opt.monitor.tabulation import with_parts
 
 
-def informed(periods: Sequence[Period], estimator: Estimator, batch_of: Callable[[Place], Batch]) -> Iterator[Period]:
+def informed(periods: Sequence[Period], estimator: Estimator, batch_of: Callable[[Place], Batch]) -> list[Period]:
     """The periods in order, each with what the earlier ones show. One whose past is as before stays as it is."""
 
     @lru_cache(maxsize=1)
@@ -25,9 +23,15 @@ def informed(periods: Sequence[Period], estimator: Estimator, batch_of: Callable
 
     @cache
     def lessons(at: int) -> dict[str | None, Lesson]:
-        period = periods[at]
-        labelled = {name: part for name, part in period.parts.items() if _teaches(part)}
-        return {name: _lesson(pieces(period.place)[name], part) for name, part in labelled.items()}
+        found = {}
+        for name, part in periods[at].parts.items():
+            if part.observed is not None:
+                piece = pieces(periods[at].place)[name]
+                scorecard = piece.reference.judge.scorecard
+                found[name] = Lesson.of(
+                    piece.rows, piece.labelled, part.labelled_rows, part.observed, scorecard, part.rows
+                )
+        return found
 
     def revised(period: Period, name: str | None, window: list[int]) -> Part:
         part, earlier = period.parts[name], [k for k in window[-MISSES:] if _teaches(past[k].parts.get(name))]
@@ -40,7 +44,7 @@ def informed(periods: Sequence[Period], estimator: Estimator, batch_of: Callable
         known = Past(teachers, weights, delay, *lesson.values(piece.rows, scorecard, part.rows))
         return forecast(part, known, scorecard, estimator.reference.options.level)
 
-    past: dict[int, Period] = {}
+    past = list(periods)  # revised in turn
     # A miss rests on the lessons before it, so no period beyond these has any say.
     latest: deque[int] = deque(maxlen=MISSES + LESSONS)
     for at, period in enumerate(periods):
@@ -48,11 +52,10 @@ def informed(periods: Sequence[Period], estimator: Estimator, batch_of: Callable
         learnt_from = ",".join(f"{past[k].made_from}-{_since(past[k], period)}" for k in window)
         if learnt_from != period.learnt_from:
             parts = {name: revised(period, name, window) for name in period.parts}
-            period = replace(with_parts(period, parts, estimator.subjects), learnt_from=learnt_from)
+            past[at] = replace(with_parts(period, parts, estimator.subjects), learnt_from=learnt_from)
         if _in_stream(period) and _teaches(period.whole):
-            past[at] = period
             latest.append(at)
-        yield period
+    return past
 
 
 def _in_stream(period: Period) -> bool:
@@ -66,8 +69,3 @@ def _since(earlier: Period, later: Period) -> int:
 
 def _teaches(part: Part | None) -> bool:
     return part is not None and part.observed is not None
-
-
-def _lesson(piece: Piece, part: Part) -> Lesson:
-    scorecard = piece.reference.judge.scorecard
-    return Lesson.of(piece.rows, piece.labelled, part.labelled_rows, np.asarray(part.observed), scorecard, part.rows)

@@ -96,7 +96,7 @@ def _run_once(estimator: Estimator, table: Table, with_labels: bool) -> Outcome:
     batch_of = {place: batch for place, batch in read.items() if isinstance(batch, Batch)}.__getitem__
     periods = estimator.estimate_all(list(read.items()))
     check_any(periods)
-    return Outcome(estimator, list(informed(periods, estimator, batch_of)), [], batch_of)
+    return Outcome(estimator, informed(periods, estimator, batch_of), [], batch_of)
 
 
 def _set_aside(options: Options, source: Table, cut: Cut, id: str | None) -> Options:

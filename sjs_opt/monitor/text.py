@@ -189,15 +189,12 @@ def as_text(history: History, warnings: bool = True) -> str:
     footer = f"In the source: {'; '.join(sources)}. " if history.in_sequence else "The worst come first. "
     footer += f"In brackets: {100 * history.about['level']:g}% intervals."
     if revised(series[subjects[0]]).any():
-        footer += f" The first estimate is {first_meaning(history)}."
+        meaning = f"without the {noun(history)}'s own labels" if history.reported is None else "of the first run"
+        footer += f" The first estimate is that {meaning}."
     if any((~rows["identified"] & rows["lower"].notna()).any() for rows in series.values()):
         footer += " ? marks what the data do not identify."
     parts = ["\n".join(map(wrapped, lines)), text_table(overview(history, subjects, detailed=1)), wrapped(footer)]
     return "\n\n".join(parts + [wrapped(f"Note: {note.message}") for note in history.warnings if warnings])
-
-
-def first_meaning(history: History) -> str:
-    return f"that without the {noun(history)}'s own labels" if history.reported is None else "that of the first run"
 
 
 def _shift(period: Period) -> str:

@@ -85,6 +85,13 @@ def test_a_rare_class_has_more_room_above_than_below(learner, week):
     assert table.loc["0", "lower"] == pytest.approx(1 - upper)
 
 
+def test_periods_with_few_positives_are_covered(learner, week):
+    monitoring = learner.monitor(pd.concat([week(k, 40, share=0.05) for k in range(20)]), **WEEKLY)
+    table = monitoring.first_estimates.query("name in ['precision', 'recall']").dropna()
+    assert table["realised"].isin([0, 1]).mean() > 0.4
+    assert table["realised"].between(table["lower"] - 1e-9, table["upper"] + 1e-9).mean() > 0.85
+
+
 def test_labels_of_one_kind_of_row_are_left_out_with_a_note(learner, week):
     rows = week(0, 1500)
     monitoring = learner.monitor(rows.assign(y=rows["y"].where(rows["p"] > 0.6)), **WEEKLY)
