@@ -62,5 +62,5 @@ def _check_leaves(which: str, tree: cp.Expression | cp.Constraint, rates: cp.Var
         if variable.attributes["boolean"] or variable.attributes["integer"]:
             raise InputError(f"{which} is not convex: it holds a whole-number variable. Solve once for each value.")
     for leaf in (*tree.parameters(), *tree.constants()):
-        if leaf.value is None or np.isnan(leaf.value.sum()):
+        if leaf.value is None or np.isnan(np.sum(leaf.value)):
             raise InputError(f"{which} holds a missing number, or a parameter without a value. Give it one.")

@@ -14,8 +14,8 @@ from sjs_opt.methods.equations import class_means
 from sjs_opt.methods.explanation import Spread
 from sjs_opt.methods.fit import Diagnosis, Fit
 from sjs_opt.methods.open_rates import OpenRates
-from sjs_opt.program.sampled import Ball, binding, is_equality
-from sjs_opt.program.setting import Setting
+from sjs_opt.program.sampled import Ball, binding, is_equality, simplex_moves
+from sjs_opt.program.setting import Setting, frozen
 from sjs_opt.rows.tilt import matching_factors
 from sjs_opt.solvers import Solution
 from sjs_opt.solvers.joint import Constraints, restoring, variables_of
@@ -33,12 +33,14 @@ def constrained_fit(
     best, rates = solution.rates, setting.with_every_cell(solution.rates)
     method = replace(setting.method, solution=replace(solution, rates=rates))
     explanation = published.explain(sides, target, cells, method, level)
-    ball = Ball.of(setting, best, setting.means_in(list(constraints)), constraints, of_law=False)
+    ball = Ball.of(setting, best, [frozen(each) for each in constraints], of_law=False)
     variances = _rate_variances(ball)
     blind = setting.blind & (variances.max(axis=1) > 1)
     leaves = [setting.rates, *variables_of(constraints)]
     with restoring(leaves):
-        notes = _notes(setting, ball.best_fit.misfit - ball.fit_under([]).misfit, binding(constraints, 1e-7))
+        # As in a test of two proportions, the variances are taken between what the data and the constraints say.
+        test = Ball.of(setting, (best + setting.unconstrained) / 2, ball.constraints, of_law=True)
+        notes = _notes(setting, test.fit_under(test.constraints)[1] - test.fit_under([])[1], binding(constraints, 1e-7))
 
     # Where the rates are open, the estimates come from the target's posteriors, which must then give the same rates.
     rows, unknown = target.sample, blind | (np.arange(cells.size) == cells.unseen)
@@ -74,11 +76,7 @@ def _spread(
 def _rate_variances(ball: Ball) -> Floats:
     """(cells, classes), given the equations and the equality constraints. Inequalities can only narrow them."""
     setting, matrix = ball.setting, ball.equations.matrix
-    present = setting.method.problems.allowed
-    # The projection on moves that keep to the simplex.
-    moves = (
-        np.eye(present.shape[1]) * present[:, None] - present[:, None] * (present.T / present.sum(axis=1)).T[..., None]
-    )
+    moves = simplex_moves(setting.method.problems.allowed)
     _, strengths, directions = np.linalg.svd(matrix)
     roots = moves @ directions.mT / np.sqrt(strengths**2 + 1 / UNKNOWN)[:, None, :]
     variances = (roots**2).sum(axis=2)

@@ -1,10 +1,8 @@
 """A stress test: inside each cell and class, the sub-cells' shares may differ from the source's by a factor."""
 
-from dataclasses import replace
-
 import cvxpy as cp
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from sjs_opt.arrays import Floats, group_sums, ratio
 from sjs_opt.methods.equations import class_means
@@ -39,16 +37,16 @@ class Masses:
             return open_set
         fitted, observed = self.fitted[self.filled], self.observed[self.filled]
         weights = self.setting.all_shares[self.subcells.cell[self.filled]]
-        best, slack = observed, 1e-9
+        best = observed
         if (gap := least(cp.Problem(cp.Minimize(cp.norm(fitted - observed)), open_set.constraints))) > 1e-8:
             name = {"squares": "norm", "kl": "likelihood"}.get(distance, distance)
             lowest = least(
                 cp.Problem(cp.Minimize(misfit := loss(name, fitted, observed, weights)), open_set.constraints)
             )
             if distance == "absolute":  # the only distance whose best fits differ in their fitted values
-                return replace(open_set, constraints=[*open_set.constraints, misfit <= lowest + 1e-9])
+                return open_set.where(misfit <= lowest + 1e-9)
             best, gap = np.asarray(fitted.value), 1e-8
-        return replace(open_set, constraints=[*open_set.constraints, cp.abs(fitted - best) <= gap + slack])
+        return open_set.where(cp.abs(fitted - best) <= gap + 1e-9)
 
     def sampled(self, ball: Ball, level: float) -> Region:
         """Each count of either table may be off, within one ball of standard errors. `ball` is that at factor one."""
@@ -74,22 +72,19 @@ class Masses:
             for mean, part in zip(self.means, np.split(root, ends[:-1], axis=1), strict=True):
                 errors[mean.error] = self._departure(mean) + noise @ part
         moved = cp.multiply(deviations, of_source)
-        open_set = self._region(errors, ball.constraints, moved)
-        constraints, distance = [*open_set.constraints, self.members @ moved == 0], cp.norm(cp.hstack(misfits))
-        best = least(cp.Problem(cp.Minimize(distance), constraints))
-        radius = np.sqrt(best**2 + ball.best_fit.allowance + special.chdtri(1, 1 - level))
-        return replace(open_set, constraints=[*constraints, distance <= radius])
+        open_set = self._region(errors, ball.constraints, moved).where(self.members @ moved == 0)
+        distance = cp.norm(cp.hstack(misfits))
+        best = least(cp.Problem(cp.Minimize(distance), open_set.constraints))
+        return open_set.where(distance <= ball.radius(best**2, level))
 
     def _region(self, errors: Errors, constraints: Constraints, noise: cp.Expression | float) -> Region:
         rates = self.setting.rates[: self.setting.cells.unseen]
         shifted = cp.multiply(self.members.T @ rates, self.subcells.matrix) + noise
-        box = [
+        return region(self.setting, errors, self.means, constraints).where(
             self.members @ self.masses == rates,
             self.masses >= shifted / self.factor,
             self.masses <= shifted * self.factor,
-        ]
-        open_set = region(self.setting, errors, self.means, constraints)
-        return replace(open_set, constraints=[*open_set.constraints, *box])
+        )
 
     def _means(self, values: Floats) -> Floats:
         """(sub-cells * classes, means) the source's. Where it has no row, those of the class in the whole cell."""

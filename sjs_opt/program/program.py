@@ -8,6 +8,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError, listing
@@ -99,8 +100,8 @@ class Program:
         return self._mean(source_values(self._origin.source, self._origin.reference.records, values))
 
     def _mean(self, values: Floats) -> cp.Expression:
-        limits = (0, 1) if 0 <= values.min() <= values.max() <= 1 else (values.min(), values.max())
-        return self._setting.mean(values[:, None], np.array(limits, dtype=float)[:, None])[0]
+        low, high = (0, 1) if 0 <= values.min() <= values.max() <= 1 else (values.min(), values.max())
+        return self._setting.mean(values[:, None], (low, high))[0] if low < high else cp.Constant(low)
 
     def problem(self, cell: int | None = None) -> cp.Problem:
         """The problem of the cell at that position, or of all: their objectives weighted by their target shares."""
@@ -142,18 +143,20 @@ class Program:
         On samples this is a confidence range at `level`. With `level=None` the tables are taken as exact laws, and it
         is the identified set: the range over all rates that meet the constraints and fit as well as any that do.
         """
-        expression, constraints = (
-            checked_expression(expression, self.rates),
-            checked_constraints(constraints, self.rates),
-        )
+        setting, expression = self._setting, checked_expression(expression, self.rates)
+        constraints = checked_constraints(constraints, self.rates)
         check_level(level)
-        means, vector = self._setting.means_in([expression, *constraints]), joint.flat(expression)
-        each_entry = np.eye(vector.size)
+        if faults := self._diagnosis.faults:
+            raise InputError(f"These tables bound nothing. {faults[0].message}")
+        means = setting.means_in([expression, *constraints])
         with joint.restoring([self.rates, *expression.variables(), *joint.variables_of(constraints)]):
+            # Solvers need numbers near one, and a mean may be in any unit.
+            scales = _scales(expression)
+            vector, each_entry = joint.flat(expression) / scales, np.diag(scales)
             # The bounds span all of these, so that neither sampling nor a hidden factor can narrow them.
             found = [self._exact(means, constraints).extremes(vector, each_entry)]
             if level is not None:
-                ball = Ball.of(self._setting, self._setting.unconstrained, means, constraints, of_law=True)
+                ball = Ball.of(setting, setting.unconstrained, constraints, True, expression)
                 found.append(ball.extremes(vector, each_entry, level))
                 if self._hidden > 1:
                     found.append(self._masses(means).sampled(ball, level).extremes(vector, each_entry))
@@ -171,14 +174,14 @@ class Program:
             return self._masses(means).exact(constraints, self._options.distance)
         open_set = region(setting, {}, means, constraints)
 
-        def around(best: Floats) -> list[cp.Constraint]:
-            return [*open_set.constraints, *joint.fits_as_well(setting.joint, self.rates, best, RANK_TOLERANCE)]
+        def around(best: Floats) -> Region:
+            return open_set.where(joint.fits_as_well(setting.joint, self.rates, best, RANK_TOLERANCE))
 
         # Newton's answer has more digits than a constrained one, so it is kept wherever the constraints allow.
         kept = around(setting.unconstrained)
-        if constraints and not joint.is_feasible(kept):
-            kept = around(self._minimise(open_set.constraints, "auto", None).rates)
-        return replace(open_set, constraints=kept)
+        if constraints and not joint.is_feasible(kept.constraints):
+            return around(self._minimise(open_set.constraints, "auto", None).rates)
+        return kept
 
     def _masses(self, means: list[Mean]) -> Masses:
         assert self._setting.method.subcells is not None
@@ -187,3 +190,14 @@ class Program:
     def __repr__(self) -> str:
         features = ", ".join(self.cells.columns) or "no feature"
         return f"<Program: {self._options.method} on {features}, with rates of shape {self.rates.shape}>"
+
+
+def _scales(expression: cp.Expression) -> Floats:
+    """Each entry's largest coefficient; one if it has none. This overwrites the variables' values."""
+    for variable in expression.variables():
+        variable.save_value(np.zeros(variable.shape))
+    slopes = [
+        part if sparse.issparse(part) else sparse.csr_array([[part]]) for part in joint.flat(expression).grad.values()
+    ]
+    largest = abs(sparse.vstack(slopes)).max(axis=0).toarray() if slopes else np.zeros(expression.size)
+    return np.where(largest > 0, largest, 1.0)

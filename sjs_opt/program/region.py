@@ -1,13 +1,14 @@
 """A convex set of all that the data allow, and the extremes of affine expressions over it."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import cvxpy as cp
 import numpy as np
 
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import SolverError
-from sjs_opt.program.setting import Mean, Setting, with_errors
+from sjs_opt.program.setting import Mean, Setting, substituted
 from sjs_opt.solvers.joint import Constraints, careful, check_feasible, flat, on_simplex, optimum
 
 Errors = dict[cp.Parameter, cp.Expression]
@@ -18,21 +19,22 @@ class Region:
     constraints: list[cp.Constraint]
     errors: Errors  # what stands for each expression's error in it
 
+    def where(self, *constraints: cp.Constraint) -> "Region":
+        return Region([*self.constraints, *constraints], self.errors)
+
     def extremes(self, vector: cp.Expression, directions: Floats) -> Floats:
         """(2, directions): the least and the most of `direction @ vector`."""
         direction, point = cp.Parameter(vector.size), cp.Variable(vector.size)
         # cvxpy rewrites the problem once for all directions. It is quick at that only if they multiply a variable.
-        link = point == with_errors(vector, self.errors)
+        link = point == substituted(vector, self.errors)
         problem = cp.Problem(cp.Minimize(direction @ point), [link, *self.constraints])
-        ends = np.zeros((2, len(directions)))
-        for place, wanted in enumerate(directions):
-            for side, sign in enumerate((1, -1) if (scale := np.abs(wanted).max()) else ()):
-                direction.value = sign * wanted / scale
-                ends[side, place] = sign * scale * least(problem)
+        ends, scales = np.zeros((2, len(directions))), np.abs(directions).max(axis=1)
+        for place, (side, sign) in product(np.flatnonzero(scales), enumerate((1, -1))):
+            direction.value = sign * directions[place] / scales[place]
+            ends[side, place] = sign * scales[place] * least(problem)
         # An end at zero or one comes back a little beyond it.
-        return np.sort(
-            np.where(np.abs(ends - ends.round().clip(0, 1)) < 1e-8, ends.round().clip(0, 1) + 0.0, ends), axis=0
-        )
+        whole = ends.round().clip(0, 1) + 0.0
+        return np.sort(np.where(np.abs(ends - whole) < 1e-8 * scales.clip(max=1), whole, ends), axis=0)
 
 
 def least(problem: cp.Problem) -> float:
@@ -50,15 +52,14 @@ def region(setting: Setting, errors: Errors, means: list[Mean], constraints: Con
     errors, kept = dict(errors), on_simplex(setting.rates, setting.allowed)
     share, classes = setting.all_shares[-1], setting.allowed.shape[1]
     for mean in means:
-        if share and mean.limits is not None:
-            free = cp.Variable(mean.error.shape)
-            kept += [free >= mean.limits[0], free <= mean.limits[1]]
+        low, high = mean.limits or (0, 1)
+        if share and mean.limits:
+            free = low + (high - low) * cp.Variable(bounds=[0, 1])
             assumed = setting.rates[-1] @ mean.slopes[-classes:]
             errors[mean.error] = errors.get(mean.error, 0) + share * free - assumed
         if mean.error in errors:
-            value = flat(setting.rates) @ mean.slopes + errors[mean.error]
-            least_value, most_value = (0, 1) if mean.limits is None else mean.limits
-            kept += [value >= least_value, value <= most_value]
+            place = (flat(setting.rates) @ mean.slopes + errors[mean.error] - low) / (high - low)
+            kept += [place >= 0, place <= 1]
     if setting.weight_error in errors:
         kept.append(cp.multiply(setting.weight_per_rate, setting.rates) + errors[setting.weight_error] >= 0)
-    return Region([*kept, *(with_errors(constraint, errors) for constraint in constraints)], errors)
+    return Region([*kept, *(substituted(constraint, errors) for constraint in constraints)], errors)

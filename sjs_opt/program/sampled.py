@@ -7,60 +7,57 @@ import cvxpy as cp
 import numpy as np
 from scipy import special
 
-from sjs_opt.arrays import Floats, ratio
+from sjs_opt.arrays import Bools, Floats, group_products, normalised, ratio
 from sjs_opt.methods.equations import Equations, assumed_equations, equations_of, posterior_densities
 from sjs_opt.methods.published import rows_at_hand
 from sjs_opt.program.region import Errors, Region, least, region
-from sjs_opt.program.setting import Mean, Setting
+from sjs_opt.program.setting import Mean, Setting, substituted
 from sjs_opt.solvers.joint import Constraints, flat
 from sjs_opt.solvers.objective import by_cell
 
-
-@dataclass(frozen=True)
-class BestFit:
-    """Its misfits are in squared standard errors."""
-
-    region: Region
-    misfit: float
-    # What inequalities add to the misfit. They cut noise off on one side only, which biases the fit.
-    allowance: float
+# An equation that rests on n rows of a class is skewed, and off by about this many standard errors over √n.
+SKEW = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Ball:
-    """`means` are those whose errors matter: the constraints hold for the true means, not for the estimated ones."""
+    """The constraints hold for the true means and weights, not for the estimated ones, so their errors count too."""
 
     setting: Setting
     equations: Equations
-    means: list[Mean]
     constraints: Constraints
+    means: list[Mean]
+    has_weights: bool
 
     @staticmethod
-    def of(setting: Setting, rates: Floats, means: list[Mean], constraints: Constraints, of_law: bool) -> "Ball":
-        """The variances are taken at `rates`."""
+    def of(
+        setting: Setting, rates: Floats, constraints: Constraints, of_law: bool, *expressions: cp.Expression
+    ) -> "Ball":
+        """The variances are taken at `rates`. `expressions` are those that `extremes` will be asked for."""
         source, target = setting.sides.source, rows_at_hand(setting.target)
         densities = setting.method.densities or partial(posterior_densities, setting.cells)
         if setting.method.singular_values is None:
             equations = assumed_equations(source, target, setting.cells, of_law)
         else:
             equations = equations_of(source, target, setting.cells, densities, setting.with_every_cell(rates), of_law)
-        return Ball(
-            setting, replace(equations.beyond_chance(setting.blind), shares=setting.all_shares), means, constraints
-        )
+        equations = replace(equations.beyond_chance(setting.blind), shares=setting.all_shares)
+        trees: list[cp.Expression | cp.Constraint] = [*expressions, *constraints]
+        has_weights = any(leaf is setting.weight_error for tree in trees for leaf in tree.parameters())
+        return Ball(setting, equations, constraints, setting.means_in(trees), has_weights)
 
     def extremes(self, vector: cp.Expression, directions: Floats, level: float) -> Floats:
         """(2, directions): the least and the most of `direction @ vector`, each at `level`."""
-        ends = self._within(self.best_fit, level).extremes(vector, directions)
-        equalities = [each for each in self.constraints if is_equality(each)]
-        if len(equalities) == len(self.constraints):
-            return ends
-        loose = self.fit_under(equalities)
-        if self.best_fit.allowance <= loose.allowance + 1e-6 or not np.isfinite(ends).all():
-            return ends
-        # The bounds without the inequalities hold too, so the allowance for those need never make them wider.
-        low, high = self._within(loose, level).extremes(vector, directions)
-        middle, half = ends.mean(axis=0), (high - low) / 2
-        return np.clip(ends, np.minimum(low, middle - half), np.maximum(high, middle + half))
+
+        def ends(fit: tuple[Region, float], degrees: int) -> Floats:
+            within = cp.norm(self._misfits) <= self.radius(fit[1], level, degrees)
+            return fit[0].where(within).extremes(vector, directions)
+
+        loose = ends(self._loose_fit, 1)
+        if not (inequalities := sum(each.size for each in self.constraints if not is_equality(each))):
+            return loose
+        # Each inequality that the truth just meets adds a degree of freedom, so it narrows the bounds only that far.
+        cut, around_best = loose.clip(*ends(self._full_fit, 1 + inequalities)), ends(self._full_fit, 1)
+        return np.array([np.minimum(cut[0], around_best[0]), np.maximum(cut[1], around_best[1])])
 
     def mean_extremes(self, values: Floats, level: float) -> Floats:
         """(2, means): the bounds on the target's means of any further values (source rows, means)."""
@@ -70,22 +67,37 @@ class Ball:
         point = cp.hstack([flat(self.setting.rates), self._noise])
         return offsets + self.extremes(point, np.vstack([slopes, shared, apart]).T, level)
 
+    def radius(self, misfit: float, level: float, degrees: int = 1) -> float:
+        """Around a best fit of this misfit. One number at a time takes one degree of freedom, as in a profile."""
+        rows = self.setting.cells.source_rows
+        fewest = np.where(rows > 0, rows, np.inf).min(axis=1).clip(1)
+        # The cells' errors add in squares, but their biases in full.
+        bias = SKEW * np.sqrt(self.setting.all_shares / fewest).sum()
+        return np.sqrt(misfit + self._allowance + (np.sqrt(special.chdtri(degrees, 1 - level)) + bias) ** 2)
+
+    def fit_under(self, constraints: Constraints) -> tuple[Region, float]:
+        """All that meets them, and its least misfit in squared standard errors."""
+        law = {self.setting.rates: self.setting.rates + self._draw[0]} if self._draw else {}
+        stated = [each if self.setting.means_in([each]) else substituted(each, law) for each in constraints]
+        open_set = region(self.setting, self._errors, self.means, stated)
+        return open_set, self._least(open_set.constraints)
+
     @cached_property
-    def best_fit(self) -> BestFit:
+    def _full_fit(self) -> tuple[Region, float]:
         return self.fit_under(self.constraints)
 
-    def fit_under(self, constraints: Constraints) -> BestFit:
-        open_set = region(self.setting, self._errors, self.means, constraints)
-        misfit = self._least(open_set.constraints)
+    @cached_property
+    def _loose_fit(self) -> tuple[Region, float]:
+        return self.fit_under([each for each in self.constraints if is_equality(each)])
+
+    @cached_property
+    def _allowance(self) -> float:
+        """What rates of zero add to the misfit. They cut noise off on one side only, which biases the fit."""
+        open_set, misfit = self.fit_under([each for each in self.constraints if is_equality(each)])
         bound = binding([each for each in open_set.constraints if not is_equality(each)], 1e-4)
         added = misfit - self._least([each for each in open_set.constraints if is_equality(each)])
         # By chance each adds one on average. Much more is a misfit of its own cell, and no bias of the rest.
-        return BestFit(open_set, misfit, float(np.clip(added, 0, 2 * bound)))
-
-    def _within(self, fit: BestFit, level: float) -> Region:
-        """One number at a time, so the radius has one degree of freedom, as a profile likelihood's has."""
-        radius = np.sqrt(fit.misfit + fit.allowance + special.chdtri(1, 1 - level))
-        return replace(fit.region, constraints=[*fit.region.constraints, cp.norm(self._misfits) <= radius])
+        return float(np.clip(added, 0, 2 * bound))
 
     def _least(self, constraints: Constraints) -> float:
         return least(cp.Problem(cp.Minimize(cp.norm(self._misfits)), list(constraints))) ** 2
@@ -115,19 +127,33 @@ class Ball:
         return cp.Variable(self.setting.allowed.shape)
 
     @cached_property
+    def _draw(self) -> tuple[cp.Expression, cp.Variable] | None:
+        """A constraint without a mean, such as rising rates, is on the law, from which the target's rows are a draw.
+
+        These are the multinomial differences between the two, and the standard normal variables behind them."""
+        setting, equations = self.setting, self.equations
+        if equations.of_law or all(setting.means_in([each]) for each in self.constraints):
+            return None
+        rates, noise = equations.rates[: setting.size], cp.Variable(setting.allowed.shape)
+        counted = cp.multiply(np.sqrt(ratio(rates, setting.shares[:, None] * equations.target_size)), noise)
+        return counted - cp.multiply(rates, counted @ np.ones((rates.shape[1],) * 2)), noise
+
+    @cached_property
     def _errors(self) -> Errors:
         setting, errors = self.setting, {}
         for mean, (slopes, offsets, by_row) in zip(self.means, self._terms_of_means, strict=True):
             noise = self._noise[:-1] @ (self._basis.T @ by_row)
             errors[mean.error] = flat(setting.rates) @ (slopes - mean.slopes) + offsets + noise
-        if self.equations.of_law:
+        if self.has_weights:
             errors[setting.weight_error] = cp.multiply(weight_deviations(setting, self.equations), self._weight_noise)
         return errors
 
     @cached_property
     def _misfits(self) -> cp.Expression:
-        matrix, used = self.equations.matrix, self.equations.matrix.any(axis=2)
-        parts = [self._noise, *([flat(self._weight_noise)] if self.equations.of_law else [])]
+        matrix, used = _unbiased_matrix(self.equations), self.equations.matrix.any(axis=2)
+        parts = [self._noise, *([flat(self._weight_noise)] if self.has_weights else [])]
+        if self._draw:
+            parts.append(flat(self._draw[1]))
         if used.any():
             rows = by_cell(matrix[used], np.nonzero(used)[0], self.setting.size)
             parts.append(rows @ flat(self.setting.rates) - self.equations.observed[used])
@@ -148,3 +174,22 @@ def weight_deviations(setting: Setting, equations: Equations) -> Floats:
     source_rows, target_rows = setting.cells.source_rows, equations.shares * equations.target_size
     before, after = ratio(1 - source_rows / source_rows.sum(), source_rows), ratio(1 - equations.shares, target_rows)
     return setting.weight_per_rate * (equations.rates * np.sqrt(before + after[:, None]))[: setting.size]
+
+
+def simplex_moves(present: Bools) -> Floats:
+    """(cells, classes, classes): the projection on moves that keep to the simplex."""
+    return present[:, :, None] * (np.eye(present.shape[1]) - normalised(1.0 * present)[:, None, :])
+
+
+def _unbiased_matrix(equations: Equations) -> Floats:
+    """The matrix is counted on the source, and solving divides by it. That inflates the rates of classes with few rows,
+    so each column is lengthened by its own noise, to second order."""
+    source, matrix, cell = equations.source, equations.matrix, equations.cells.source_cell
+    assert source.labels is not None
+    rows, classes = equations.cells.source_rows, source.classes
+    errors = equations.row_errors * (equations.shares[cell] / rows[cell, source.labels])[:, None]
+    noise = group_products(cell * classes + source.labels, errors * source.counts[:, None], errors, rows.size)
+    noise, moves = noise.reshape(-1, classes, classes, classes), simplex_moves(rows > 0)
+    # With the noise in the inverse too, the change fades where it would swamp the column.
+    squares = matrix.mT @ matrix + moves @ (np.einsum("cyee->cy", noise)[:, :, None] * moves)
+    return matrix + np.einsum("cyef,cyf->cey", noise, np.linalg.pinv(squares, 1e-12) @ matrix.mT)

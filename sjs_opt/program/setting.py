@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.lin_ops.lin_utils import ID_COUNTER
 
 from sjs_opt.arrays import Bools, Floats, ratio
 from sjs_opt.methods.equations import class_means
@@ -18,6 +19,7 @@ from sjs_opt.solvers.joint import flat
 from sjs_opt.solvers.objective import Objective
 
 Tree = TypeVar("Tree", cp.Expression, cp.Constraint)
+ERROR = "error (zero)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +33,8 @@ class Mean:
     values: Floats  # (source rows, means)
     slopes: Floats  # (cells * classes, means)
     error: cp.Parameter  # (means,)
-    # (2, means) the least and most that a value could be on rows unlike the source's; None if the label sets it.
-    limits: Floats | None
+    # The least and most that a value could be on rows unlike the source's; None if the label sets it.
+    limits: tuple[float, float] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,14 @@ class Setting:
     method: Rates  # the problems, and their answer without constraints
     all_shares: Floats  # of the target, for each of `cells`
     means: list[Mean] = field(default_factory=list)
+
+    def __getstate__(self) -> tuple[dict[str, Any], int]:
+        return vars(self), ID_COUNTER.count
+
+    def __setstate__(self, state: tuple[dict[str, Any], int]) -> None:
+        """cvxpy tells variables apart by a counter, which in another process must not give out these numbers again."""
+        vars(self).update(state[0])
+        ID_COUNTER.count = max(ID_COUNTER.count, state[1])
 
     @property
     def size(self) -> int:
@@ -88,7 +98,7 @@ class Setting:
         means = class_means(self.sides.source, self.cells, values)[: self.size]
         return (self.shares[:, None, None] * means).reshape(-1, values.shape[1])
 
-    def mean(self, values: Floats, limits: Floats | None) -> cp.Expression:
+    def mean(self, values: Floats, limits: tuple[float, float] | None) -> cp.Expression:
         mean = Mean(values, self.slopes(values), _zeros(values.shape[1:]), limits)
         self.means.append(mean)
         return flat(self.rates) @ mean.slopes + mean.error
@@ -108,10 +118,16 @@ class Setting:
         return [mean for mean in self.means if id(mean.error) in used]
 
 
-def with_errors(tree: Tree, errors: dict[cp.Parameter, cp.Expression]) -> Tree:
-    """A copy of an expression or constraint, with these expressions in place of the parameters."""
-    return tree.tree_copy({id(parameter): error for parameter, error in errors.items()})
+def substituted(tree: Tree, leaves: dict[Any, cp.Expression]) -> Tree:
+    """A copy of an expression or constraint, with these expressions in place of those variables or parameters."""
+    return tree.tree_copy({id(leaf): value for leaf, value in leaves.items()})
+
+
+def frozen(constraint: cp.Constraint) -> cp.Constraint:
+    """A copy with the present values of the user's parameters, which may change while a result lives on."""
+    theirs = (leaf for leaf in constraint.parameters() if leaf.name() != ERROR)
+    return substituted(constraint, {leaf: cp.Constant(np.copy(leaf.value)) for leaf in theirs})
 
 
 def _zeros(shape: tuple[int, ...]) -> cp.Parameter:
-    return cp.Parameter(shape, name="error", value=np.zeros(shape))
+    return cp.Parameter(shape, name=ERROR, value=np.zeros(shape))

@@ -97,11 +97,11 @@ def check_feasible(constraints: Constraints) -> None:
         )
 
 
-def fits_as_well(objective: Objective, rates: cp.Variable, best: Floats, flat_below: float) -> list[cp.Constraint]:
+def fits_as_well(objective: Objective, rates: cp.Variable, best: Floats, flat_below: float) -> cp.Constraint:
     """The rates that give every row the fitted value that `best` gives it."""
     directions, fixed = fixed_directions(objective, flat_below)
     rows = by_cell(directions[fixed], np.nonzero(fixed)[0], len(best))
-    return [cp.abs(rows @ flat(rates) - rows @ best.ravel()) <= 1e-9]
+    return cp.abs(rows @ flat(rates) - rows @ best.ravel()) <= 1e-9
 
 
 @contextmanager
@@ -191,7 +191,7 @@ def _break_ties(objective: Objective, rates: cp.Variable, constraints: Constrain
     before = [variable.value for variable in variables]
     nearest = cp.Minimize(cp.sum_squares(rates - objective.reference))
     as_well = fits_as_well(objective, rates, np.asarray(rates.value), FLAT)
-    if careful(cp.Problem(nearest, [*constraints, *as_well])).answered:
+    if careful(cp.Problem(nearest, [*constraints, as_well])).answered:
         rates.value = _cleaned(objective, rates)
         if _feasible(constraints):
             return

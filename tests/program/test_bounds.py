@@ -2,10 +2,13 @@
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from outcomes import codes
 from scipy.linalg import block_diag
 from scipy.optimize import linprog
+from scipy.special import expit, logit
 
 import sjs_opt
 from sjs_opt import exact
@@ -101,3 +104,35 @@ def test_bounds_on_samples_cover_at_their_level(on_laws, laws):
         lower, upper = program.bounds(cp.hstack([program.priors, program.accuracy, program.weights[0]]), level=0.8)
         covered.append((lower <= truth) & (truth <= upper))
     assert 0.72 < np.mean(covered) < 0.92
+
+
+def thin_cells(rows, rare, rng):
+    """Forty cells, a class with this share, and its posterior where that share is 8%."""
+    labels = (rng.random(rows) < rare).astype(int)
+    scores = expit(1.5 * rng.normal(1.5 * labels - 0.75) + logit(0.08))
+    return pd.DataFrame({"cell": np.char.add("c", rng.integers(40, size=rows).astype(str)), "p": scores, "y": labels})
+
+
+@pytest.mark.parametrize("cap", ["prior", "weights"])
+def test_constraints_that_hold_with_no_room_to_spare_keep_the_coverage_in_thin_cells(cap):
+    rng, covered, widths = np.random.default_rng(0), [], []
+    for _ in range(8):
+        source, target = thin_cells(3000, 0.08, rng), thin_cells(3000, 0.15, rng)
+        labels = target.pop("y")
+        truth = np.array([(labels == 0).mean(), (labels == (target["p"] > 0.5)).mean()])
+        program = sjs_opt.formulate(source, target, "y", proba="p", shifted=["cell"])
+        result = program.solve([program.priors[0] <= truth[0] if cap == "prior" else program.weights <= 0.15 / 0.08])
+        lower, upper = pd.concat([result.priors[:1], result.metrics[:1]])[["lower", "upper"]].to_numpy().T
+        covered.append((lower <= truth) & (truth <= upper))
+        widths.append(upper - lower)
+        assert "constraints-disagree" not in codes(result)
+    assert (np.sum(covered, axis=0) >= 7).all()
+    assert np.mean(widths) < 0.16
+
+
+def test_bounds_do_not_depend_on_the_unit(on_laws, laws):
+    program = on_laws(*laws, rows=2000, seed=0)
+    plain = np.array(program.bounds(program.mean(lambda table: 3.0 * table["y"])))
+    for unit in (1e-12, 1e12):
+        scaled = program.mean(lambda table, unit=unit: 3 * unit * table["y"])
+        assert_allclose(program.bounds(scaled), unit * plain, rtol=1e-5)

@@ -1,11 +1,13 @@
 """Solving the program, against Newton's method and against plain cvxpy."""
 
+import pickle
 from importlib.util import find_spec
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+from cvxpy.lin_ops.lin_utils import ID_COUNTER
 from numpy.testing import assert_allclose
 from outcomes import assert_valid, codes, numbers
 
@@ -152,6 +154,30 @@ def test_constraints_may_be_convex_and_hold_other_variables(program):
     before = [program.rates.value, level.value, constraints[0].dual_value]
     program.bounds(level, constraints)
     np.testing.assert_equal([program.rates.value, level.value, constraints[0].dual_value], before)
+
+
+def test_a_result_keeps_the_value_that_a_parameter_had(pair, program):
+    total = cp.Parameter(value=0.4)
+    result = program.solve([program.priors[1] == total])
+    total.value = 0.2
+    assert_allclose(result.expect(pair.source["y"] == 1)[["lower", "upper"]].to_numpy(float), 0.4, atol=0.003)
+
+
+def test_a_pickled_result_opens_where_cvxpy_has_counted_otherwise(pair, monkeypatch):
+    program = sjs_opt.formulate(pair.source, pair.target, shifted=["x2"], **pair.options)
+    result, values = program.solve([program.priors[1] <= 0.5]), np.arange(2000.0) % 7
+    stored, wanted = pickle.dumps(result), result.expect(values)
+    for before in range(12):
+        monkeypatch.setattr(ID_COUNTER, "count", program.rates.id - before)
+        assert pickle.loads(stored).expect(values).to_dict() == pytest.approx(wanted.to_dict())
+
+
+def test_tables_that_void_the_estimate_give_no_bounds(pair):
+    first, second = pair.options["proba"].values()
+    swapped = pair.target.rename(columns={first: second, second: first})
+    program = sjs_opt.formulate(pair.source, swapped, shifted=["x2"], **pair.options)
+    with pytest.raises(InputError, match=r"bound nothing.*scores"):
+        program.bounds(program.priors)
 
 
 def test_a_failed_solver_is_replaced_and_reported(program):
