@@ -71,13 +71,29 @@ def test_a_drift_is_not_taken_for_a_change_of_labels():
     assert all("poor-fit" in codes(result) for result in plain)
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-def test_a_strong_drift_does_not_hide_a_large_change_of_labels(classes):
-    pairs = [simulate.synthetic("label", diffuse=1.5, classes=classes, seed=seed) for seed in range(20, 26)]
+@pytest.mark.parametrize(
+    ("kind", "law"),
+    [
+        ("label", {"diffuse": 1.5}),
+        ("label", {"diffuse": 1.5, "classes": 3}),
+        ("joint", {"diffuse": 1.0, "strength": 2}),
+        ("joint", {"diffuse": 1.0, "strength": 2, "shifted": 2}),
+    ],
+)
+def test_a_strong_drift_does_not_hide_a_large_change_of_labels(kind, law):
+    pairs = [simulate.synthetic(kind, **law, seed=seed) for seed in range(20, 26)]
     results = list(map(run, pairs))
     for pair, result in zip(pairs, results, strict=True):
         assert pd.Series(pair.priors).between(result.priors["lower"], result.priors["upper"]).all()
     assert np.mean(list(map(prior_error, results, pairs))) < 0.07
+
+
+def test_a_set_that_leaves_one_feature_to_test_it_must_beat_a_drift():
+    few = {"features": 3, "numeric": 1}
+    drifts = [run(simulate.synthetic("label", diffuse=1.0, **few, seed=seed)).shift for seed in range(8)]
+    assert sum(shift.kind == "diffuse" for shift in drifts) >= 7
+    joint = run(simulate.synthetic("joint", shifted=["x1", "x2"], strength=2, **few)).shift
+    assert (joint.kind, joint.features) == ("joint", ["x1", "x2"])
 
 
 def test_an_interaction_of_features_is_not_taken_for_a_change_of_labels():

@@ -13,7 +13,7 @@ import sjs_opt
 from sjs_opt import simulate
 from sjs_opt.inference.source import Source
 from sjs_opt.methods.auto.diffuse import label_shift
-from sjs_opt.methods.auto.drift import Drift, fit_drift
+from sjs_opt.methods.auto.drift import drift_of
 from sjs_opt.methods.auto.fit_test import check_fit
 from sjs_opt.methods.auto.margins import margins_of
 from sjs_opt.methods.auto.moments import Sizes, compare, integrate
@@ -77,16 +77,19 @@ def test_the_margins_and_the_drift_model_tell_labels_from_a_drift():
     pair = simulate.synthetic("label", seed=3, **LAW)
     labels, drifted = sides_of(pair), sides_of(simulate.synthetic("diffuse", seed=3, **LAW))
     assert margins_of(labels).unexplained() < 1e-9 < 0.3 < margins_of(drifted).unexplained()
-    found = label_shift(fit_drift(labels), 0.0).estimate
+    found, mimicked = (
+        label_shift(one.score, one.information, 0.0).estimate for one in (drift_of(labels, ()), drift_of(drifted, ()))
+    )
     assert np.diff(found) == pytest.approx(np.diff(np.log(label_weights(pair, labels))), abs=0.01)
-    assert np.ptp(label_shift(fit_drift(drifted), 0.0).estimate) < 0.1
+    assert np.ptp(mimicked) < 0.1
 
 
 @pytest.mark.parametrize(("mimicry", "credited"), [(0.0, 2.0), (600.0, 0.0)])
 def test_what_could_mimic_a_label_shift_takes_its_credit(mimicry, credited):
     information = 500 * np.array([[1.0, -1.0], [-1.0, 1.0]])
-    drift = Drift(np.empty(0), 0.2, 0.0, information @ [-1.0, 1.0], information)
-    assert np.diff(label_shift(drift, mimicry).estimate)[0] == pytest.approx(credited, abs=0.02)
+    assert np.diff(label_shift(information @ [-1.0, 1.0], information, mimicry).estimate)[0] == pytest.approx(
+        credited, abs=0.02
+    )
 
 
 def test_intervals_grow_with_the_drift_from_the_sampling_error():

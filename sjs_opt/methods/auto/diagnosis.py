@@ -6,7 +6,8 @@ from sjs_opt.arrays import group_sums
 from sjs_opt.arrays.blas import one_blas_thread
 from sjs_opt.errors import Note
 from sjs_opt.methods.auto.broken import broken_features
-from sjs_opt.methods.auto.fit_test import FitTest, check_fit
+from sjs_opt.methods.auto.drift import drift_of
+from sjs_opt.methods.auto.fit_test import FitTest, check_fit, p_value_of
 from sjs_opt.methods.auto.hierarchy import grid
 from sjs_opt.methods.auto.pilot import pilot_of
 from sjs_opt.methods.auto.refinements import Refinements
@@ -101,6 +102,10 @@ def _diffuse_probability(sides: Sides, choice: Choice, features: FeatureSet) -> 
     # Only evidence for a drift counts: a test without power must not leave the prior odds standing.
     odds = np.exp(TUNING.drift_log_odds + len(features) * choice.log_odds) * np.expm1(np.clip(evidence, 0, 50))
     odds = max(odds, against)
+    if choice.log_odds and len(features) >= max(2, len(sides.features) - 1):
+        # One feature left cannot show that it did not drift too. The set then stands only if no drift fits.
+        misfit = drift_of(sides, ()).misfit
+        odds = max(odds, (p_value_of(misfit) / TUNING.rejection) ** 3 * bool(misfit[1]))
     untested = _untested_share(sides, features) if choice.log_odds else 0.0
     return float(max(odds / (1 + odds), np.clip(4 * (untested - TUNING.untested_share), 0, 1)))
 

@@ -3,16 +3,19 @@
 The density ratio is log h(x) = sum_j a_j(x_j) + log sum_y b_y p_y(x), fitted by logistic regression of target against
 source. A change of labels moves every predictive feature together, in the proportions that p gives. The a_j are
 independent and heavy-tailed, so they explain such a pattern badly, and b takes it. So it would any part of the drift
-that is not additive, which is why that part is measured.
+that is not additive, which is why that part is measured. Under a joint shift, b differs between cells.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, blocks, row_sums
+from sjs_opt.arrays import Floats, Ints, blocks, row_sums
 from sjs_opt.methods.auto.fit_test import chi_squared, common_scores, directions
 from sjs_opt.methods.auto.margins import margins_of
+from sjs_opt.methods.auto.moments import integrate
+from sjs_opt.methods.auto.tuning import TUNING
+from sjs_opt.rows.cells import Cells, FeatureSet
 from sjs_opt.rows.columns import batches, one_hot
 from sjs_opt.rows.logistic import Logistic, Round
 from sjs_opt.rows.matrix import Design
@@ -24,58 +27,115 @@ MOST_CROSSED_FEATURES = 6
 
 
 @dataclass(frozen=True)
+class Labels:
+    """log b, made of standard normal coefficients: one for each class, then one for each cell and class."""
+
+    cells: Cells
+    cell: Ints  # of the source's rows, then the target's
+
+    @staticmethod
+    def of(sides: Sides, features: FeatureSet) -> "Labels":
+        cells = sides.cells(features)
+        return Labels(cells, np.append(cells.source_cell, cells.assign(sides.target.codes)))
+
+    @property
+    def loadings(self) -> Floats:
+        """(cells, 1 + cells), or (cells, 1) without features."""
+        apart = TUNING.rate_size * np.eye(self.cells.size)
+        return np.column_stack([np.ones(self.cells.size), *(apart if self.cells.features else ())])
+
+    def table(self, coefficients: Floats) -> Floats:
+        """(cells, classes)."""
+        return self.loadings @ coefficients.reshape(-1, self.cells.source_rows.shape[1])
+
+    def columns(self, values: Floats) -> Floats:
+        """(coefficients, rows): slopes in the coefficients, from the first rows' slopes in log b (rows, classes)."""
+        return (self.loadings.T.take(self.cell[: len(values)], axis=1)[:, None] * values.T).reshape(-1, len(values))
+
+
+@dataclass(frozen=True)
 class Drift:
+    labels: Labels
+    model: Logistic
+    fit: Round
+    tilted: Floats  # the posteriors under the fitted b
     log_ratio: Floats  # log h(x), for the source's rows and then the target's
     size: float  # the standard deviation of the features' part of it
-    interaction: float  # at most this variance of log h lies in each direction that the model leaves out
-    # The log-likelihood of log b, with the features' part integrated out.
-    score: Floats  # (classes,)
+    misfit: Floats  # (2,) a chi-squared statistic of the interactions that the model leaves out, and its freedom
+    # The log-likelihood of the labels' coefficients, with the features' part integrated out.
+    score: Floats
     information: Floats
 
+    @property
+    def interaction(self) -> float:
+        """At most this variance of log h lies in each of the directions that `misfit` tests."""
+        (statistic, freedom), fitted = self.misfit, self.fit.position.fitted
+        overlap = self.model.counts @ (fitted * (1 - fitted))
+        return float((max(statistic / freedom - 1, 0) + 2 * np.sqrt(2 / freedom)) / overlap) if freedom else np.inf
 
-def fit_drift(sides: Sides) -> Drift:
+    def evidence_for(self, finer: Labels) -> float:
+        """The log Bayes factor for a b that differs between these cells."""
+        members = TUNING.rate_size * (finer.cell == np.arange(finer.cells.size)[:, None])
+        cell, label = np.indices(finer.cells.source_rows.shape).reshape(2, -1)
+        parts = np.vstack([members, self.tilted.T])
+        score, information = _left_out(self.model, self.fit, parts, cell, len(members) + label)
+        return float(integrate(score, information, np.eye(len(score))).log_evidence)
+
+
+def drift_of(sides: Sides, features: FeatureSet) -> Drift:
+    """On top of a joint shift of `features`."""
+    return sides.once(("drift", features), lambda: _fit_drift(sides, Labels.of(sides, features)))
+
+
+def _fit_drift(sides: Sides, labels: Labels) -> Drift:
     source, target = sides.source, sides.target
     features = batches(sides.levels, margins_of(sides).most_moved())[0]
     levels, ordered = one_hot(sides.levels, features), sides.ordered(features)
     columns, width = sides.drift_columns(features)
-    rest, labels = slice(width + 1), slice(width + 1, None)  # the intercept comes between
+    rest, of_b = slice(width + 1), slice(width + 1, None)  # the intercept comes between
+    coefficients = labels.loadings.shape[1] * source.classes
 
     # A numeric feature's trend is of one family with the categories; what its bins add to the trend is of another.
     family = np.array([feature in ordered for feature in features] + [0] * len(ordered), dtype=np.intp)
-    group = np.concatenate([levels.owner, len(features) + np.arange(len(ordered)), np.full(1 + source.classes, -1)])
+    group = np.concatenate([levels.owner, len(features) + np.arange(len(ordered)), np.full(1 + coefficients, -1)])
     hierarchy = Hierarchy(group, family, tail=6.0)
-    variances = np.concatenate([np.full(width, 0.05), [25.0], np.ones(source.classes)])
+    variances = np.concatenate([np.full(width, 0.05), [25.0], np.ones(coefficients)])
 
     in_target = (np.arange(len(sides.codes)) >= len(source)).astype(float)
     counts, sizes = np.concatenate([source.counts, target.counts]), np.log(target.total / source.total)
     point = np.zeros(len(variances))
     for number in range(ROUNDS):
         # Gauss-Newton: the labels' term is replaced by its tangent, whose slopes are the corrected posteriors.
-        tilted = sides.posteriors * np.exp(point[labels].clip(-30, 30))
+        tilted = sides.posteriors * np.exp(labels.table(point[of_b]).clip(-30, 30)).take(labels.cell, axis=0)
         by_labels = row_sums(tilted)
         tilted /= by_labels[:, None]
-        offset = sizes + np.log(by_labels) - tilted @ point[labels]
-        model = Logistic(Design(columns, np.vstack([np.ones(len(tilted)), tilted.T])), offset, in_target, counts)
+        dense = np.vstack([np.ones(len(tilted)), labels.columns(tilted)])
+        offset = sizes + np.log(by_labels) - point[of_b] @ dense[1:]
+        model = Logistic(Design(columns, dense), offset, in_target, counts)
         fit = model.improve(model.at(point), variances, 2, hierarchy if number else None, updates=4)
         point, variances = fit.position.point, fit.variances
 
     drift, shares = columns.times(point[:width]), counts / counts.sum()
-    carried = fit.information[labels, rest] @ posterior(fit.information[rest, rest], variances[rest])
+    carried = fit.information[of_b, rest] @ posterior(fit.information[rest, rest], variances[rest])
     owner = np.append(levels.owner, np.array([features.index(feature) for feature in ordered], dtype=np.intp))
     strengths = np.bincount(owner, point[:width] ** 2 * fit.information.diagonal()[:width], len(features))
     strongest = np.argsort(-strengths.round(6), kind="stable")[:MOST_CROSSED_FEATURES]
     effects = [columns.times(point[:width] * (owner == place)) for place in strongest]
     return Drift(
+        labels,
+        model,
+        fit,
+        tilted,
         log_ratio=fit.position.logits - sizes,
         size=float(np.sqrt(shares @ (drift - shares @ drift) ** 2)),
-        interaction=_interaction(model, fit, effects, common_scores(sides)[1].T[source.classes == 2 :]),
-        score=fit.score[labels] - carried @ fit.score[rest],
-        information=fit.information[labels, labels] - carried @ fit.information[rest, labels],
+        misfit=_interactions(model, fit, effects, common_scores(sides)[1].T[source.classes == 2 :]),
+        score=fit.score[of_b] - carried @ fit.score[rest],
+        information=fit.information[of_b, of_b] - carried @ fit.information[rest, of_b],
     )
 
 
-def _interaction(model: Logistic, fit: Round, effects: list[Floats], log_odds: Floats) -> float:
-    """The upper bound from a score test, of all products of the features' effects and the scores' `log_odds`."""
+def _interactions(model: Logistic, fit: Round, effects: list[Floats], log_odds: Floats) -> Floats:
+    """A score test of all products of the features' effects and the scores' `log_odds`."""
     parts, shares = np.vstack([*effects, log_odds]), model.counts / model.counts.sum()
     parts -= (parts @ shares)[:, None]
     parts /= np.sqrt(parts**2 @ shares + 1e-12)[:, None]
@@ -83,17 +143,18 @@ def _interaction(model: Logistic, fit: Round, effects: list[Floats], log_odds: F
     first, second = np.triu_indices(len(parts))
     # An effect alone or squared is in the model already.
     new = (first < len(parts) - 1) & ((first >= len(effects)) | ((first < second) & (second < len(parts) - 1)))
-    first, second, fitted = first[new], second[new], fit.position.fitted
+    return chi_squared(*directions(*_left_out(model, fit, parts, first[new], second[new])))
 
+
+def _left_out(model: Logistic, fit: Round, parts: Floats, first: Ints, second: Ints) -> tuple[Floats, Floats]:
+    """The score and information of further columns, `parts[first] * parts[second]`, given the model's own."""
+    fitted, design = fit.position.fitted, model.design
     weights, residuals = model.counts * fitted * (1 - fitted), model.counts * (model.outcomes - fitted)
-    shared = np.array(
-        [model.design.column_sums(weights * parts[i] * parts[j]) for i, j in zip(first, second, strict=True)]
-    )
-    slope = model.design.column_sums(residuals) - fit.position.point / fit.variances
+    shared = np.array([design.column_sums(weights * parts[i] * parts[j]) for i, j in zip(first, second, strict=True)])
+    slope = design.column_sums(residuals) - fit.position.point / fit.variances
     score, information = -shared @ fit.covariance @ slope, -shared @ fit.covariance @ shared.T
     for rows in blocks(len(weights)):
         products = parts[first, rows] * parts[second, rows]
         score += products @ residuals[rows]
         information += products * weights[rows] @ products.T
-    statistic, freedom = chi_squared(*directions(score, information))
-    return float((max(statistic / freedom - 1, 0) + 2 * np.sqrt(2 / freedom)) / weights.sum()) if freedom else np.inf
+    return score, information

@@ -36,11 +36,11 @@ class FitTest:
     def p_value(self) -> float:
         """Bonferroni over the batches of a wide table, with a hundredth of the level for the scores alone."""
         tested = self.batches[self.batches[:, 1] > 0]
-        return min(1.0, 100 * self.scores_p_value, *(len(tested) * _p_value(batch) for batch in tested))
+        return min(1.0, 100 * self.scores_p_value, *(len(tested) * p_value_of(batch) for batch in tested))
 
     @property
     def scores_p_value(self) -> float:
-        return _p_value(self.scores)
+        return p_value_of(self.scores)
 
     @property
     def features_excess(self) -> float:
@@ -130,7 +130,7 @@ def chi_squared(values: Floats, squares: Floats) -> Floats:
     return np.array([(squares / values).sum(), len(values)])
 
 
-def _p_value(statistic: Floats) -> float:
+def p_value_of(statistic: Floats) -> float:
     return float(special.chdtrc(statistic[1], max(statistic[0], 0))) if statistic[1] else 1.0
 
 

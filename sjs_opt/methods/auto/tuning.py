@@ -55,6 +55,10 @@ class Tuning:
 
     # A diffuse shift. The prior probability that the labels moved on top of the drift. Injected.
     label_probability: float = 0.3
+    # The size by which log b differs between cells, under a joint shift. Injected.
+    rate_size: float = 0.6
+    # Its log prior odds for each feature. They are low, since real drifts show weak signs of one by accident. Real.
+    joint_log_odds: float = -12.0
     # A drift of this size in log weight mimics a label shift as large as the usual one, of size 1. Injected and real.
     mimicking_drift: float = 0.75
     # So does this squared distance between the scores and any label shift. Set on models with an input left out.
