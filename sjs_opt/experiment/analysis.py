@@ -112,7 +112,8 @@ class Runs(Selection):
     def _cell(self, measure: str, statistic: str) -> Figures:
         shown, count = describe(measure), self.count(measure)
         if not count:
-            return Figures("not identified" if len(self) and self._column("answered").eq(0).all() else "")
+            refused = len(self) and self._column("answered").eq(0).all()
+            return Figures("not identified" if refused and shown.unit == "points" else "")
         cell = self._summary(measure, statistic).show(shown, spread=shown.unit != "share")
         return Figures(f"{cell} [{count}/{len(self)}]" if count < len(self) else cell)
 

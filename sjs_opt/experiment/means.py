@@ -1,6 +1,7 @@
 """A mean over runs, with a standard error that does not take draws from one table as independent."""
 
 from dataclasses import dataclass
+from math import floor, log10
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,12 @@ class Mean:
     def show(self, measure: Measure, spread: bool = True) -> str:
         if np.isnan(self.value):
             return ""
-        return measure.show(self.value) + (f" ± {measure.show(self.error)}" if spread and self.error >= 0 else "")
+        if not (spread and self.error >= 0):
+            return measure.show(self.value)
+        if measure.unit in ("points", "share") or not 1e-5 < self.error < np.inf:
+            return f"{measure.show(self.value)} ± {measure.show(self.error)}"
+        decimals = max(1 - floor(log10(self.error)), 0)  # as far as the error's second digit
+        return f"{self.value:z,.{decimals}f} ± {self.error:,.{decimals}f}"
 
 
 def clustered(values: pd.Series) -> Mean:

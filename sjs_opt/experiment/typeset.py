@@ -3,15 +3,37 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from textwrap import wrap
+from unicodedata import lookup
 
 from sjs_opt.experiment.measures import plain
 
+GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
+    "omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+)
+MATHS = {
+    "<": "<",
+    ">": ">",
+    "|": "|",
+    "−": "-",
+    "±": r"\pm",
+    "≤": r"\le",
+    "≥": r"\ge",
+    "≠": r"\ne",
+    "≈": r"\approx",
+} | {
+    lookup(f"greek {'small' if name.islower() else 'capital'} letter {name.lower().replace('mb', 'm')}"): f"\\{name}"
+    for name in GREEK.split()
+}
 LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$", "−": "$-$"}
-    | {sign: f"${sign}$" for sign in "<>|"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {'"': r"\texttt{\char34}", "`": r"\textasciigrave{}", "𝓕": r"$\mathcal{F}$"}
+    | {sign: f"${command}$" for sign, command in MATHS.items()}
     | {sign: f"{{{sign}}}" for sign in "[*"}  # at the start of a row they would be read as options of the line break
 )
+HEADER_WIDTH = 14  # characters; on one line, the headings would make most tables wider than a page
 
 
 class Figures(str):
@@ -35,7 +57,7 @@ class Table:
         def cell(value: object) -> str:
             return f"**{value}**" if isinstance(value, Bold) else value if isinstance(value, Figures) else text(value)
 
-        header, *rows = self._lines(cell, " | ")
+        header, *rows = (" | ".join(map(cell, line)) for line in [self.header, *self.rows])
         rule = " | ".join("---" if index < self.names else "---:" for index in range(len(self.header)))
         return "".join(f"| {line} |\n" for line in [header, rule, *rows]) + (f"\n{self.note}\n" if self.note else "")
 
@@ -43,17 +65,22 @@ class Table:
         """A tabular in the rules of booktabs."""
 
         def cell(value: object) -> str:
-            escaped = label(value).translate(LATEX)
-            escaped = re.sub(r"^-", "$-$", escaped) if isinstance(value, Figures) else escaped
+            # Repeated dashes, quotes and commas would be joined into other signs.
+            escaped = re.sub(r"([-',])(?=\1)", r"\1{}", label(value).translate(LATEX))
+            escaped = re.sub(r"^-(?=\d)", "$-$", escaped)
             return rf"\textbf{{{escaped}}}" if isinstance(value, Bold) else escaped
 
-        header, *rows = (rf"{line} \\" for line in self._lines(cell, " & "))
-        columns = "l" * self.names + "r" * (len(self.header) - self.names)
-        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-        return "\n".join([*lines, r"\end{tabular}", f"% {self.note}\n" if self.note else ""])
+        def heading(value: object, side: str) -> str:
+            lines = [cell(line) for line in wrap(label(value), HEADER_WIDTH, break_long_words=False)]
+            stacked = r" \\ ".join(lines)
+            return rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}{stacked}\end{{tabular}}" if len(lines) > 1 else stacked
 
-    def _lines(self, cell: Callable[[object], str], separator: str) -> list[str]:
-        return [separator.join(map(cell, line)) for line in [self.header, *self.rows]]
+        columns = "l" * self.names + "r" * (len(self.header) - self.names)
+        cells = [map(heading, self.header, columns), *(map(cell, row) for row in self.rows)]
+        header, *rows = (" & ".join(line) + r" \\" for line in cells)
+        note = [rf"\multicolumn{{{len(columns)}}}{{l}}{{\footnotesize {cell(self.note)}}} \\"] if self.note else []
+        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
+        return "\n".join([*lines, *note, r"\end{tabular}", ""])
 
 
 def text(value: object) -> str:

@@ -24,7 +24,8 @@ FOOTER = (
     "Every number comes from [runs.csv](runs.csv), which has {runs:,} runs on {draws:,} cases. "
     "A figure after ± is a standard error. Cases from one real table count as one cluster, and within a single table "
     "the error is over its cases. Differences are paired by case. A bar is a 95% interval by Student's t, and a "
-    "difference is called clear if that interval leaves out zero.\n"
+    "difference is called clear if that interval leaves out zero. That is not adjusted for the number of comparisons, "
+    "so about one in twenty would be clear by chance.\n"
 )
 FIGURE_FORMATS = {"png": {"Software": None}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}  # their metadata
 EXHIBIT = re.compile(r"figure-\d+\.(png|pdf|svg)|table-\d+\.tex")

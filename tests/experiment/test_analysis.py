@@ -6,6 +6,7 @@ from scipy.stats import sem, ttest_rel
 from sjs_opt.errors import InputError
 from sjs_opt.experiment.analysis import Runs
 from sjs_opt.experiment.scoring import score
+from sjs_opt.experiment.typeset import Table
 from sjs_opt.simulate import synthetic
 
 FIRST = np.array([1.0, 5.0, 9.0, 13.0])
@@ -119,3 +120,10 @@ def test_names_stay_text_in_latex():
     frame = pd.DataFrame({"scenario": "s", "method": [r"[a] 5% & \input{b}"], "solver": None, "repeat": 0, "gap": -1.0})
     Runs(frame, exhibits).table("gap")
     assert r"{[}a] 5\% \& \textbackslash{}input\{b\} & $-$1 \\" in exhibits[0].latex()
+
+
+def test_latex_joins_no_signs_and_keeps_its_note():
+    latex = Table(["name", "a heading of many words"], [['--x Γ≥1 "q"', 1]], note="[k/n]: some").latex()
+    assert r"-{}-x $\Gamma$$\ge$1 \texttt{\char34}q" in latex
+    assert r"{@{}r@{}}a heading of \\ many words\end{tabular}" in latex
+    assert r"\multicolumn{2}{l}{\footnotesize {[}k/n]: some} \\" in latex
