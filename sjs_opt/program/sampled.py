@@ -48,15 +48,18 @@ class Ball:
     def extremes(self, vector: cp.Expression, directions: Floats, level: float) -> Floats:
         """(2, directions): the least and the most of `direction @ vector`, each at `level`."""
 
-        def ends(fit: tuple[Region, float], degrees: int) -> Floats:
+        def ends(fit: tuple[Region, float], degrees: int, which: Bools | slice = slice(None)) -> Floats:
             within = cp.norm(self._misfits) <= self.radius(fit[1], level, degrees)
-            return fit[0].where(within).extremes(vector, directions)
+            return fit[0].where(within).extremes(vector, directions[which])
 
         loose = ends(self._loose_fit, 1)
         if not (inequalities := sum(each.size for each in self.constraints if not is_equality(each))):
             return loose
         # Each inequality that the truth just meets adds a degree of freedom, so it narrows the bounds only that far.
-        cut, around_best = loose.clip(*ends(self._full_fit, 1 + inequalities)), ends(self._full_fit, 1)
+        cut, around_best = loose.copy(), ends(self._full_fit, 1)
+        with np.errstate(invalid="ignore"):  # infinite bounds
+            kept = (np.abs(around_best - loose) <= 0.02 * np.ptp(around_best, axis=0)).all(axis=0)
+        cut[:, ~kept] = loose[:, ~kept].clip(*ends(self._full_fit, 1 + inequalities, ~kept))
         return np.array([np.minimum(cut[0], around_best[0]), np.maximum(cut[1], around_best[1])])
 
     def mean_extremes(self, values: Floats, level: float) -> Floats:
