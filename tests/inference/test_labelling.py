@@ -219,3 +219,11 @@ def test_a_sample_that_shows_no_row_of_a_class_leaves_its_recall_open():
         result = estimator.estimate(target.assign(y=target["y"].sample(400, random_state=seed)))
         assert result.metrics.loc["recall", ["estimate", "lower", "upper"]].notna().all()
     assert np.isnan(estimator.estimate(target).metrics.loc["recall", "estimate"])
+
+
+def test_a_folder_gives_the_rows_that_the_table_gives(tables, unlabelled, tmp_path):
+    source, target = tables[0], tables[1].drop(columns="y")
+    for part in range(2):
+        target[1000 * part : 1000 * (part + 1)].to_parquet(tmp_path / f"{part}.parquet", index=False)
+    from_folder = sjs_opt.estimate(source, tmp_path, "y", **ROLES).choose_rows(100)
+    assert from_folder["chosen"].tolist() == unlabelled.choose_rows(100)["chosen"].tolist()

@@ -70,4 +70,5 @@ def _axes(values: Floats, shares: Floats) -> Floats:
     variances, axes = np.linalg.eigh(centred.T @ centred)
     # Axes of equal variance stay or go together, so that distances do not depend on the order of the columns.
     kept = variances > max(1e-10, *(1 + 1e-6) * variances[:-MOST_AXES][-1:], 0)
-    return axes[:, kept] / np.sqrt(variances[kept].sum() + 1e-300)
+    signs = np.where(np.sqrt(np.arange(len(axes)) + 2) @ axes < 0, -1, 1)  # else rounding would choose them
+    return (axes * signs)[:, kept] / np.sqrt(variances[kept].sum() + 1e-300)

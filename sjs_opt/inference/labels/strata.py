@@ -36,6 +36,6 @@ def cut_strata(places: Floats, chances: Floats) -> Strata:
         along = np.einsum("ij,ij->i", places, directions.take(node, axis=0))
         order = np.lexsort([along, node])
         middles = np.searchsorted(np.cumsum(chances[order]), np.cumsum(mass) - mass / 2).clip(max=len(order) - 1)
-        levels.append((directions, cuts := along[order[middles]]))
+        levels.append((directions, cuts := along[order[middles]] + 1e-9))  # rounding must not move the middle row
         node = 2 * node + (along > cuts[node])
     return Strata(tuple(levels))
