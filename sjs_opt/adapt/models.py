@@ -30,6 +30,8 @@ def scores_of(model: Any, X: Any, classes: np.ndarray) -> Floats:
         scores = model.predict_proba(X)
     elif hasattr(model, "decision_function"):
         margins = model.decision_function(X)
+        if margins.ndim > 1 and margins.shape[1] != len(model.classes_):
+            raise InputError('The model gives no margin for each class. Set its decision_function_shape="ovr".')
         scores = special.softmax(np.c_[np.zeros_like(margins), margins] if margins.ndim == 1 else margins, axis=1)
     else:
         scores = (model.predict(X)[:, None] == np.asarray(model.classes_)).astype(float)

@@ -148,4 +148,4 @@ def _footer(findings: Findings) -> list[str]:
 
 def method(findings: Findings) -> str:
     solver, gap = findings.diagnostics.solver, findings.diagnostics.optimality_gap
-    return findings.method if solver == "none" else f"{findings.method}, solver {solver}, optimality gap {gap:.0e}"
+    return findings.method if solver == "none" else f"{findings.method}, solver {solver}, optimality gap {gap:.1g}"

@@ -15,6 +15,7 @@ MOST_NUMERIC_CATEGORIES = 20
 MOST_UNSEEN_SHARE = 0.003
 FEWEST_COMPARABLE_ROWS = 5
 MOST_NEAR_MISSES = 30
+ROUNDING = 1e-14  # numbers this close, relative to their size, are one number worked out in two ways
 
 
 @dataclass(frozen=True)
@@ -163,9 +164,13 @@ def _slots(
         return np.array([*(slot_of.get(name, new) for name in column.names), missing]), column.codes
     # Stretches of the line, each with its lower end. NaN alone lies past infinity.
     if known is None:
-        ends, slots = [reach[0], *edges, np.nextafter(reach[1], np.inf)], [new, *range(missing), new]
+        ends, slots = (
+            [reach[0], *(edges - ROUNDING * np.abs(edges)), np.nextafter(reach[1], np.inf)],
+            [new, *range(missing), new],
+        )
     else:
-        ends = [end for value in known for end in (value, np.nextafter(value, np.inf))]
+        low, high = np.asarray(known) + ROUNDING * np.outer([-1, 1], np.abs(known))
+        ends = [*np.maximum.accumulate(np.column_stack([low, np.nextafter(high, np.inf)]).ravel())]
         slots = [new, *(slot for place in range(missing) for slot in (place, new))]
     return np.array([*slots, missing]), bin_of(np.array([*ends, np.inf]), column)
 

@@ -139,3 +139,10 @@ def test_noise_with_thousands_of_levels_is_not_the_shift():
     )
     result = sjs_opt.estimate(*tables, **pair.options)
     assert (result.shift.kind, result.shift.features) == ("label", [])
+
+
+@pytest.mark.parametrize("factor", [1 - 2e-16, 1 + 4e-16])
+def test_whole_numbers_that_were_worked_out_in_another_way_are_no_shift(halves, factor):
+    source, target = (table.assign(children=np.arange(ROWS) % 4) for table in halves)
+    computed = target.assign(**{name: target[name] * factor for name in ("children", "age", "hours_per_week")})
+    pd.testing.assert_frame_equal(checked(source, computed).priors, checked(source, target).priors)
