@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss
 import sjs_opt
 from sjs_opt import simulate
 from sjs_opt.inference.source import Source
-from sjs_opt.methods.auto.diffuse import label_shift
+from sjs_opt.methods.auto.credit import label_shift
 from sjs_opt.methods.auto.drift import drift_of
 from sjs_opt.methods.auto.fit_test import check_fit
 from sjs_opt.methods.auto.margins import margins_of

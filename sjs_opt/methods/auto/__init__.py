@@ -2,7 +2,7 @@
 
 diagnosis   sets aside what broke (broken), chooses features (search), and tests their fit (fit_test)
 sparse      explains the target by those features' cells (moments, pilot, hierarchy)
-diffuse     explains it by a drift of all features, on top of a sparse shift (drift, margins)
+diffuse     explains it by a drift of all features, on top of a sparse shift (drift, credit, margins)
 rescored    spans what the scores may mean, where they changed on their own
 adjustment  makes rates, weights and posteriors agree with the estimate
 tuning      holds the constants

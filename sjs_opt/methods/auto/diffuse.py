@@ -8,19 +8,14 @@ where s are the source's priors. The further the drift takes the target from the
 the more of the move that p predicts for the priors is taken back by u. docs/method.md has the reasons.
 """
 
-from dataclasses import dataclass
 from functools import partial
-from math import prod
 
 import numpy as np
-from scipy import special
 
 from sjs_opt.arrays import Floats, group_sums, normalised, ratio, row_sums
-from sjs_opt.methods.auto.drift import Drift, Labels, drift_of
-from sjs_opt.methods.auto.fit_test import check_fit
-from sjs_opt.methods.auto.hierarchy import sharpened
+from sjs_opt.methods.auto.credit import LabelShift, credited
+from sjs_opt.methods.auto.drift import Drift, Labels
 from sjs_opt.methods.auto.margins import margins_of
-from sjs_opt.methods.auto.moments import integrate
 from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.methods.explanation import Correction, Explanation, Spread, sampling_terms
 from sjs_opt.methods.identification import blind_cells, posterior_singular_values
@@ -29,52 +24,19 @@ from sjs_opt.rows.rows import Rows
 from sjs_opt.rows.sides import Sides
 from sjs_opt.rows.tilt import corrected, matching_factors
 
-# For a joint shift under the drift: the cells times the classes.
-MOST_RATES = 60
-
-
-@dataclass(frozen=True)
-class LabelShift:
-    """The coefficients of log b, and the truth as a mixture of two normal laws: the labels stayed, or they moved."""
-
-    estimate: Floats  # (coefficients,)
-    probabilities: Floats  # (2,)
-    offsets: Floats  # (2, coefficients)
-    covariances: Floats  # (2, coefficients, coefficients)
-
 
 def explain_diffuse(sides: Sides, target_size: float, moved: FeatureSet) -> list[Explanation]:
-    """With one label shift; and with a joint shift of features in `moved`, as far as that can be believed."""
-    drift, least = drift_of(sides, ()), TUNING.least_probability
-    drifts, (features, evidence) = [(drift, 1.0)], _joint_features(sides, drift, moved)
-    if (likely := special.expit(evidence + TUNING.joint_log_odds)) > least:
-        joint = drift_of(sides, features)
-        share = float(np.clip((likely / (1 + _mimicry(sides, joint)) - least) / (1 - 2 * least), 0, 1))
-        drifts = [(joint, share), (drift, 1 - share)]
+    """A new value of a feature in `moved` is reported."""
     return [
-        part.weighed(share) for one, share in drifts if share > 0 for part in _explain(sides, target_size, moved, one)
+        part.weighed(share)
+        for share, drift, shift in credited(sides, moved)
+        for part in _explain(sides, target_size, moved, drift, shift)
     ]
 
 
-def _joint_features(sides: Sides, drift: Drift, moved: FeatureSet) -> tuple[FeatureSet, float]:
-    """Those between whose cells b differs, added one by one, and the log Bayes factor for that."""
-    best: FeatureSet = ()
-    evidence = {best: 0.0}
-    for _ in moved:
-        for features in (tuple(sorted((*best, feature))) for feature in moved if feature not in best):
-            if prod(sides.levels[feature].size for feature in features) * sides.source.classes <= MOST_RATES:
-                cost = -TUNING.joint_log_odds * len(best)
-                evidence[features] = drift.evidence_for(Labels.of(sides, features)) - cost
-        best, before = max(evidence, key=evidence.__getitem__), best
-        if best == before:
-            break
-    return best, evidence[best]
-
-
-def _explain(sides: Sides, target_size: float, moved: FeatureSet, drift: Drift) -> list[Explanation]:
-    """The estimate, and an explanation to each side of it. A new value of a feature in `moved` is reported."""
-    source, target, cells = sides.source, sides.target, drift.labels.cells
-    shift, cell = label_shift(drift.score, drift.information, _mimicry(sides, drift)), drift.labels.cell
+def _explain(sides: Sides, target_size: float, moved: FeatureSet, drift: Drift, shift: LabelShift) -> list[Explanation]:
+    """The estimate, and an explanation to each side of it."""
+    source, target, cells, cell = sides.source, sides.target, drift.labels.cells, drift.labels.cell
     source_priors, table = source.shares @ source.indicators, np.exp(drift.labels.table(shift.estimate))
     # The cells' shares belong to the sparse part, as they do without a drift.
     table *= ratio(
@@ -130,32 +92,6 @@ def _explain(sides: Sides, target_size: float, moved: FeatureSet, drift: Drift) 
         explanation(shifted_priors, np.sqrt(severity), aside),
         explanation(shifted_priors + trust * move, TUNING.blur * distance**2, 1 - 2 * aside, share=1.0),
     ]
-
-
-def _mimicry(sides: Sides, drift: Drift) -> float:
-    """The variance of the log b that other changes could fake. It grows steeply once they are of some size."""
-    test = check_fit(sides, drift.labels.cells.features)
-    misfit = test.scores_misfit * (1 / sides.source.total + 1 / sides.target.total)
-    # Either the drift is small and the scores moved as under a label shift, or the drift's model passes its test.
-    by_size = (drift.size / TUNING.mimicking_drift) ** 2 + misfit / TUNING.mimicking_misfit
-    unmodelled = min(by_size, drift.interaction / TUNING.mimicking_interaction)
-    # An input that the tables lack moves the scores far, for the little that the features move.
-    return min(unmodelled + (test.scores_misfit / test.features_excess / TUNING.mimicking_lead) ** 2, 16) ** 4
-
-
-def label_shift(score: Floats, information: Floats, mimicry: float) -> LabelShift:
-    """b is seen through noise of variance `mimicry`."""
-    identity = np.eye(len(score))
-    seen = integrate(score, information, mimicry * identity)
-    moved = integrate(seen.score, seen.information, identity)
-    probability = special.expit(special.logit(TUNING.label_probability) + moved.log_evidence)
-    # What a large drift hides is left to the allowance for unseen changes, which is measured on real tables.
-    probabilities = np.array([1 - probability, probability]) + np.array([1, -1]) * probability * mimicry / (1 + mimicry)
-    estimate = sharpened(np.array([1 - probability, probability]))[1] * moved.score
-    means = np.array([0 * moved.score, moved.score])
-    return LabelShift(
-        estimate, probabilities, means - estimate, np.array([0 * identity, moved.damping / (1 + mimicry)])
-    )
 
 
 def _distance(source: Rows, target: Rows, log_ratio: Floats) -> float:

@@ -67,11 +67,16 @@ class Drift:
     information: Floats
 
     @property
+    def excess(self) -> float:
+        """An upper bound on what interactions add to each direction that `misfit` tests, in sampling variances."""
+        statistic, freedom = self.misfit[0], max(self.misfit[1], 1)
+        return float(max(statistic / freedom - 1, 0) + 2 * np.sqrt(2 / freedom))
+
+    @property
     def interaction(self) -> float:
-        """At most this variance of log h lies in each of the directions that `misfit` tests."""
-        (statistic, freedom), fitted = self.misfit, self.fit.position.fitted
-        overlap = self.model.counts @ (fitted * (1 - fitted))
-        return float((max(statistic / freedom - 1, 0) + 2 * np.sqrt(2 / freedom)) / overlap) if freedom else np.inf
+        """The same, as a variance of log h."""
+        fitted = self.fit.position.fitted
+        return self.excess / float(self.model.counts @ (fitted * (1 - fitted))) if self.misfit[1] else np.inf
 
     def evidence_for(self, finer: Labels) -> float:
         """The log Bayes factor for a b that differs between these cells."""
