@@ -56,7 +56,9 @@ def group_products(group: Ints, left: Floats, right: Floats, size: int) -> Float
     sums = np.zeros((size, left.shape[1], right.shape[1]))
     if left.shape[1] * right.shape[1] <= 32:
         for column in range(left.shape[1]):
-            sums[:, column] = group_sums(group, scaled(right, left[:, column]), size)
+            first = column if left is right else 0  # those before it are the mirror image
+            sums[:, column, first:] = group_sums(group, scaled(right[:, first:], left[:, column]), size)
+            sums[:, column, :first] = sums[:, :first, column] if first else 0
         return sums
     left, right = np.ascontiguousarray(left), np.ascontiguousarray(right)  # else each `take` would copy them whole
     for index, rows in members(group, size):

@@ -165,7 +165,7 @@ def _account(
             np.maximum(_label_noise(scorecard, target, explanation.correction, sums) - row_variances, 0) / target.size
         )
     slack = np.full((2, len(values)), 0.5 / target.size)  # the truth moves in whole rows
-    if lacking[1]:
+    if lacking[1] and explanation.probability:
         slack += reach(scorecard, target, explanation, sums, values, mass)
     return Account(
         explanation=explanation,

@@ -33,7 +33,9 @@ def credited(sides: Sides, moved: FeatureSet) -> list[tuple[float, Drift, LabelS
     """Each with its probability: a joint shift of features in `moved`, as far as it is believed, and a label shift."""
     plain, least = drift_of(sides, ()), TUNING.least_probability
     drifts, (features, evidence) = [(1.0, plain)], _joint_features(sides, plain, moved)
-    if (likely := special.expit(evidence + TUNING.joint_log_odds)) > least:
+    # The larger model is costly, and not worth fitting where far too much of the misfit would be left.
+    left = plain.interaction * max(1 - 3 * evidence / (plain.misfit[0] + 1), 1e-9) / TUNING.mimicking_interaction
+    if (likely := special.expit(evidence + TUNING.joint_log_odds)) > least and left < 3:
         joint = drift_of(sides, features)
         share = float(np.clip((likely / (1 + _mimicry(sides, joint)[0]) - least) / (1 - 2 * least), 0, 1))
         drifts = [(share, joint), (1 - share, plain)]

@@ -50,7 +50,8 @@ class Labels:
 
     def columns(self, values: Floats) -> Floats:
         """(coefficients, rows): slopes in the coefficients, from the first rows' slopes in log b (rows, classes)."""
-        return (self.loadings.T.take(self.cell[: len(values)], axis=1)[:, None] * values.T).reshape(-1, len(values))
+        loadings = np.ascontiguousarray(self.loadings.T).take(self.cell[: len(values)], axis=1)
+        return (loadings[:, None] * np.ascontiguousarray(values.T)).reshape(-1, len(values))
 
 
 @dataclass(frozen=True)

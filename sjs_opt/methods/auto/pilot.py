@@ -24,13 +24,13 @@ class Pilot:
     comparison: Comparison  # at `weights`
 
 
-def pilot_of(sides: Sides, features: FeatureSet) -> Pilot:
+def pilot_of(sides: Sides, features: FeatureSet, keep: bool = True) -> Pilot:
     def fit() -> Pilot:
         common = pilot_of(sides, ()).weights[0] if features else np.ones(sides.source.classes)
         rounds = 25 if sides.changes.shape[1] > 1 else 0
         return fit_pilot(sides.source, sides.target, sides.cells(features), common, rounds)
 
-    return sides.once(("pilot", features), fit)
+    return sides.once(("pilot", features), fit) if keep else fit()
 
 
 def fit_pilot(source: Rows, target: Rows, cells: Cells, common: Floats, rounds: int) -> Pilot:
@@ -53,6 +53,7 @@ def fit_pilot(source: Rows, target: Rows, cells: Cells, common: Floats, rounds: 
     scales = scales_at(common)
     weights = np.outer(scales.mix, scales.common)
     comparison = compare(source, target, _by_row(weights, cell), sizes, unseen)
+    changes = [np.inf] * 4
     for _ in range(rounds):
         score, information = comparison.by_cell(cell, cells.size)
         (fitted,) = weigh(
@@ -60,7 +61,9 @@ def fit_pilot(source: Rows, target: Rows, cells: Cells, common: Floats, rounds: 
         )
         step = _kept_positive(fitted.weights, weights, scales) - weights
         # Everything after is linear in the weights, so they need only be near enough to give the right variances.
-        if np.sum(step * times(information, step)) < 0.25 * cells.size:
+        changes.append(np.sum(step * times(information, step)))
+        # Where the cells are far from explaining the target, the steps go round in a circle.
+        if changes[-1] < 0.25 * cells.size or changes[-1] > 0.8 * max(changes[-3], changes[-5]):
             break
         weights = weights + step
         # The label shift is what is left once each cell's growth is taken out.

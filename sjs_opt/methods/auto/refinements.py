@@ -47,7 +47,8 @@ class Refinements:
     """Scores any refinement of one set's cells, on the same rows and from the same starting weights."""
 
     def __init__(self, sides: Sides, features: FeatureSet) -> None:
-        pilot = pilot_of(sides, features)
+        # Each pilot is as large as the tables, and those of larger sets are seldom used again.
+        pilot = pilot_of(sides, features, keep=len(features) < 2)
         scores, roots = pilot.comparison.relative()
         basis = _directions(roots, sides.changes)
         self.sides, self.rank, self.together = sides, basis.shape[1], basis.sum(axis=0)
