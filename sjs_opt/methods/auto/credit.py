@@ -17,6 +17,8 @@ from sjs_opt.rows.sides import Sides
 
 # For a joint shift under the drift: the cells times the classes.
 MOST_RATES = 60
+# Evidence for it counts as in tables of 5,000 rows at most, since more rows would prove every accident of a real drift.
+MOST_PRECISION = 2500
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ def credited(sides: Sides, moved: FeatureSet) -> list[tuple[float, Drift, LabelS
     plain, least = drift_of(sides, ()), TUNING.least_probability
     drifts, (features, evidence) = [(1.0, plain)], _joint_features(sides, plain, moved)
     # The larger model is costly, and not worth fitting where far too much of the misfit would be left.
-    left = plain.interaction * max(1 - 3 * evidence / (plain.misfit[0] + 1), 1e-9) / TUNING.mimicking_interaction
+    explained = 3 * evidence * max(plain.precision / MOST_PRECISION, 1) / (plain.misfit[0] + 1)
+    left = plain.interaction * max(1 - explained, 1e-9) / TUNING.mimicking_interaction
     if (likely := special.expit(evidence + TUNING.joint_log_odds)) > least and left < 3:
         joint = drift_of(sides, features)
         share = float(np.clip((likely / (1 + _mimicry(sides, joint)[0]) - least) / (1 - 2 * least), 0, 1))
@@ -49,12 +52,12 @@ def credited(sides: Sides, moved: FeatureSet) -> list[tuple[float, Drift, LabelS
 def _joint_features(sides: Sides, drift: Drift, moved: FeatureSet) -> tuple[FeatureSet, float]:
     """Those between whose cells b differs, added one by one, and the log Bayes factor for that."""
     best: FeatureSet = ()
-    evidence = {best: 0.0}
+    evidence, scale = {best: 0.0}, MOST_PRECISION / max(drift.precision, MOST_PRECISION)
     for _ in moved:
         for features in (tuple(sorted((*best, feature))) for feature in moved if feature not in best):
             if prod(sides.levels[feature].size for feature in features) * sides.source.classes <= MOST_RATES:
                 cost = -TUNING.joint_log_odds * len(best)
-                evidence[features] = drift.evidence_for(Labels.of(sides, features)) - cost
+                evidence[features] = scale * drift.evidence_for(Labels.of(sides, features)) - cost
         best, before = max(evidence, key=evidence.__getitem__), best
         if best == before:
             break

@@ -76,8 +76,12 @@ class Drift:
     @property
     def interaction(self) -> float:
         """The same, as a variance of log h."""
-        fitted = self.fit.position.fitted
-        return self.excess / float(self.model.counts @ (fitted * (1 - fitted))) if self.misfit[1] else np.inf
+        return self.excess / self.precision if self.misfit[1] else np.inf
+
+    @property
+    def precision(self) -> float:
+        """One over the sampling variance of log h in any one direction."""
+        return float(self.model.counts @ (self.fit.position.fitted * (1 - self.fit.position.fitted)))
 
     def evidence_for(self, finer: Labels) -> float:
         """The log Bayes factor for a b that differs between these cells."""
