@@ -59,7 +59,7 @@ class ShiftEstimator:
     def estimate(self, target: Any) -> Result:
         """The estimate for one target: a table, or a folder, glob or Dask DataFrame that may be larger than memory."""
         origin = self._given_source().meet(target)
-        return Result.of(origin, origin.reference.answer(origin.reference.target(origin.target_data)))
+        return Result.of(origin, origin.answer())
 
     def monitor(
         self,

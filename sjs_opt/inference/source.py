@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sjs_opt.errors import InputError
+from sjs_opt.inference.answer import Answer
 from sjs_opt.inference.reference import Reference
 from sjs_opt.options import Options
 from sjs_opt.tables import Partitions, Records, Table, extract, load, open_partitions, plan
@@ -19,6 +20,9 @@ class Origin:
     target: Table | Partitions
     target_data: Records | Partitions  # as `reference.target` takes it
     paths: tuple[Any, ...]  # never to be written over
+
+    def answer(self) -> Answer:
+        return self.reference.answer(self.reference.target(self.target_data))
 
 
 class Source:

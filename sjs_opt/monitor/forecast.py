@@ -8,7 +8,7 @@ from scipy import special
 
 from sjs_opt.arrays import Floats, normalised, ratio
 from sjs_opt.inference.belief import Belief
-from sjs_opt.inference.labels.update import labels_share
+from sjs_opt.inference.labels.update import labels_share, precisions_in
 from sjs_opt.inference.quantities import Scorecard
 from sjs_opt.monitor.period import ESTIMATE, FEW_LABELS, IDENTIFIED, LOWER, UPPER, Part
 from sjs_opt.report.sentences import FAULTS
@@ -112,9 +112,8 @@ def _faults(part: Part) -> set[str]:
 
 def _between(expected: Floats, variances: Floats, seen: Floats, noise: Floats, scorecard: Scorecard) -> Floats:
     """From what was expected towards what labels show, by one share for all subjects, as in one estimate."""
-    # The priors, accuracy and precisions: a sample that is aimed at a rare prediction shows little but its precision.
-    named = [isinstance(name, tuple) and name[::2] == ("by_class", "precision") for name in scorecard.names]
-    judged = np.array([True] * scorecard.classes + named) | (np.arange(len(seen)) == scorecard.classes)
+    judged = np.arange(len(seen)) <= scorecard.classes  # the priors and the accuracy
+    judged[precisions_in(scorecard)] = True
     judged &= np.isfinite(expected + variances + seen + noise)
     if not judged.any():
         return seen

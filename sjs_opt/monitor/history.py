@@ -137,6 +137,13 @@ class History:
                 found[name] = alerts
         return found
 
+    def watched(self, alert: Alert, period: Period) -> list[Any]:
+        """The names of the period's parts that the alert watches, gravest first. That of the whole is None."""
+        parts = {name: part for name, part in period.parts.items() if (name is None) != alert.of_segments}
+        names, at = list(parts), self.subjects.index(alert.subject)
+        figures = np.array([part.figures[ESTIMATE : UPPER + 1, at] for part in parts.values()])
+        return [names[place] for place in alert.gravest_first(figures)]
+
     def to_dict(self) -> dict[str, Any]:
         alerts = [
             {"text": alert.text, "quantity": alert.subject.quantity, "name": alert.subject.name}
@@ -197,17 +204,13 @@ class History:
         return table if self.realised else table.drop(columns="realised")
 
     def _judged(self, alert: Alert, period: Period) -> tuple:
-        parts: dict[Any, Part] = {
-            name: part for name, part in period.parts.items() if (name is None) != alert.of_segments
-        }
-        if not parts:
+        if not (names := self.watched(alert, period)):
             return UNDECIDED, np.nan, np.nan, np.nan, None, None
-        at = self.subjects.index(alert.subject)
-        figures = np.array([part.figures[ESTIMATE : UPPER + 1, at] for part in parts.values()])
-        name = list(parts)[worst := alert.gravest_first(figures)[0]]
-        state = alert.state(*figures[worst, 1:])
-        needed = parts[name].labels_to_settle(at, alert.threshold, self.about["level"]) if state == UNDECIDED else None
-        return state, *figures[worst], needed, name
+        part, at = period.parts[names[0]], self.subjects.index(alert.subject)
+        figures = part.figures[ESTIMATE : UPPER + 1, at]
+        state = alert.state(*figures[1:])
+        needed = part.labels_to_settle(at, alert.threshold, self.about["level"]) if state == UNDECIDED else None
+        return state, *figures, needed, names[0]
 
 
 def _mark(period: Period, kind: str) -> str:

@@ -11,7 +11,8 @@ import pandas as pd
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError, suggestion
 from sjs_opt.inference.metrics import METRICS
-from sjs_opt.monitor.subjects import Subject, rows_of
+from sjs_opt.inference.reference import Reference
+from sjs_opt.monitor.subjects import Subject, rows_of, subjects_named
 from sjs_opt.report.findings import Findings
 from sjs_opt.tables.spelling import match
 
@@ -76,6 +77,13 @@ def judge_alerts(rules: Rules, findings: Findings) -> pd.DataFrame:
         states.append((alert.text, alert.state(lower, upper), estimate, lower, upper, row.get("segment")))
     table = pd.DataFrame(states, columns=[*STATE_COLUMNS, "segment"])
     return table if table["segment"].notna().any() else table[STATE_COLUMNS]
+
+
+def alerts_for(rules: Rules, reference: Reference) -> tuple[Alert, ...]:
+    """Read against the figures that any estimate from this source will have."""
+    layout = reference.layout
+    subjects = subjects_named(layout.classes, reference.judge.scorecard.names)
+    return parse_alerts(rules, subjects, layout.positive_name, bool(reference.options.segments))
 
 
 def parse_alerts(rules: Rules, subjects: Sequence[Subject], positive: str | None, segmented: bool) -> tuple[Alert, ...]:

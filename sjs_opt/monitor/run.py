@@ -17,9 +17,8 @@ from sjs_opt.monitor.history import History
 from sjs_opt.monitor.job import Outcome, check_any, record_reported, run_job
 from sjs_opt.monitor.learning import informed
 from sjs_opt.monitor.monitoring import Monitoring
-from sjs_opt.monitor.rules import Rules, parse_alerts
+from sjs_opt.monitor.rules import Rules, alerts_for
 from sjs_opt.monitor.store import history_path
-from sjs_opt.monitor.subjects import subjects_named
 from sjs_opt.options import Options
 from sjs_opt.tables import Table, check_output, load
 from sjs_opt.tables.roles import Roles
@@ -58,10 +57,7 @@ def run_monitor(
     if request.realised and path is None and labels is None:
         table.column(column_name(options.label), "for realised values")
     reference = source.reference(_as_planned(table, options), options)
-    layout = reference.layout
-    positive = None if layout.positive is None else layout.classes[layout.positive]
-    subjects = subjects_named(layout.classes, reference.judge.scorecard.names)
-    alerts = parse_alerts(request.alerts, subjects, positive, bool(options.segments))
+    layout, alerts = reference.layout, alerts_for(request.alerts, reference)
 
     with_labels = request.realised or options.use_target_labels or labels is not None
     if path or labels is not None:
@@ -71,9 +67,14 @@ def run_monitor(
     history = History(
         column=cut.column,
         segment_columns=tuple(map(column_name, options.segments)),
-        about={"method": options.method, "level": options.level, "label": layout.label, "positive": positive},
+        about={
+            "method": options.method,
+            "level": options.level,
+            "label": layout.label,
+            "positive": layout.positive_name,
+        },
         source_rows=float(reference.rows.actual.sum()),
-        subjects=subjects,
+        subjects=outcome.estimator.subjects,
         periods=tuple(outcome.periods),
         alerts=alerts,
         realised=with_labels or any(period.whole and period.whole.labelled_rows for period in outcome.periods),

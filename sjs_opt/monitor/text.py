@@ -5,7 +5,7 @@ import pandas as pd
 
 from sjs_opt.errors import listing
 from sjs_opt.monitor.history import History
-from sjs_opt.monitor.period import ESTIMATE, UPPER, Period
+from sjs_opt.monitor.period import Period
 from sjs_opt.monitor.rules import FIRED, UNDECIDED, Alert
 from sjs_opt.monitor.subjects import Subject
 from sjs_opt.report.findings import ROW
@@ -48,13 +48,9 @@ def leading(history: History) -> list[Subject]:
 
 def worst_segments(history: History) -> tuple[Subject, list[str]]:
     """The few of the latest period that are worst under the first alert on segments, or else in the main subject."""
-    segments, subject = history.latest.segments, main_subjects(history)[0]
-    names = list(segments)
     if alert := next((alert for alert in history.alerts if alert.of_segments), None):
-        subject, at = alert.subject, history.subjects.index(alert.subject)
-        figures = np.array([part.figures[ESTIMATE : UPPER + 1, at] for part in segments.values()])
-        names = [names[place] for place in alert.gravest_first(figures)]
-    return subject, names[:MOST_NAMED_SEGMENTS]
+        return alert.subject, history.watched(alert, history.latest)[:MOST_NAMED_SEGMENTS]
+    return main_subjects(history)[0], list(history.latest.segments)[:MOST_NAMED_SEGMENTS]
 
 
 def title(history: History, subject: Subject) -> str:

@@ -52,7 +52,7 @@ class Ball:
             within = cp.norm(self._misfits) <= self.radius(fit[1], level, degrees)
             return fit[0].where(within).extremes(vector, directions[which])
 
-        loose = ends(self._loose_fit, 1)
+        loose = ends(self._loose_fit[:2], 1)
         if not (inequalities := sum(each.size for each in self.constraints if not is_equality(each))):
             return loose
         # Each inequality that the truth just meets adds a degree of freedom, so it narrows the bounds only that far.
@@ -76,7 +76,8 @@ class Ball:
         fewest = np.where(rows > 0, rows, np.inf).min(axis=1).clip(1)
         # The cells' errors add in squares, but their biases in full.
         bias = SKEW * np.sqrt(self.setting.all_shares / fewest).sum()
-        return np.sqrt(misfit + self._allowance + (np.sqrt(special.chdtri(degrees, 1 - level)) + bias) ** 2)
+        *_, allowance = self._loose_fit
+        return np.sqrt(misfit + allowance + (np.sqrt(special.chdtri(degrees, 1 - level)) + bias) ** 2)
 
     def fit_under(self, constraints: Constraints) -> tuple[Region, float]:
         """All that meets them, and its least misfit in squared standard errors."""
@@ -90,17 +91,13 @@ class Ball:
         return self.fit_under(self.constraints)
 
     @cached_property
-    def _loose_fit(self) -> tuple[Region, float]:
-        return self.fit_under([each for each in self.constraints if is_equality(each)])
-
-    @cached_property
-    def _allowance(self) -> float:
-        """What rates of zero add to the misfit. They cut noise off on one side only, which biases the fit."""
+    def _loose_fit(self) -> tuple[Region, float, float]:
+        """Under the equalities alone, with what rates of zero add to its misfit: they cut noise off on one side."""
         open_set, misfit = self.fit_under([each for each in self.constraints if is_equality(each)])
         bound = binding([each for each in open_set.constraints if not is_equality(each)], 1e-4)
         added = misfit - self._least([each for each in open_set.constraints if is_equality(each)])
         # By chance each adds one on average. Much more is a misfit of its own cell, and no bias of the rest.
-        return float(np.clip(added, 0, 2 * bound))
+        return open_set, misfit, float(np.clip(added, 0, 2 * bound))
 
     def _least(self, constraints: Constraints) -> float:
         return least(cp.Problem(cp.Minimize(cp.norm(self._misfits)), list(constraints))) ** 2

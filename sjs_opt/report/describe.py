@@ -31,7 +31,7 @@ def describe(
         method=reference.options.method,
         level=answer.level,
         label=layout.label,
-        positive=None if layout.positive is None else layout.classes[layout.positive],
+        positive=layout.positive_name,
         shift=shift_of(answer),
         priors=frames.prior_table(estimates, names),
         metrics=metrics,

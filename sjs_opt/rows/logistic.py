@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sjs_opt.arrays import Floats
+from sjs_opt.arrays import Floats, Ints, blocks
 from sjs_opt.rows.matrix import Design
 from sjs_opt.rows.ridge import Hierarchy, learn_variances, posterior
 
@@ -69,6 +69,19 @@ class Logistic:
         leverage = np.minimum(reach * fitted * (1 - fitted), 0.8)
         # One step overshoots for a row that alone decides a coefficient.
         return fit.position.logits - np.clip(reach * (self.outcomes - fitted) / (1 - leverage), -3, 3)
+
+    def left_out(self, fit: Round, parts: Floats, first: Ints, second: Ints) -> tuple[Floats, Floats]:
+        """The score and information of further columns, `parts[first] * parts[second]`, given the model's own."""
+        fitted, pairs = fit.position.fitted, zip(first, second, strict=True)
+        weights, residuals = self.counts * fitted * (1 - fitted), self.counts * (self.outcomes - fitted)
+        shared = np.array([self.design.column_sums(weights * parts[i] * parts[j]) for i, j in pairs])
+        slope = self._slope(fit.position) - fit.position.point / fit.variances
+        score, information = -shared @ fit.covariance @ slope, -shared @ fit.covariance @ shared.T
+        for rows in blocks(len(weights)):
+            products = parts[first, rows] * parts[second, rows]
+            score += products @ residuals[rows]
+            information += products * weights[rows] @ products.T
+        return score, information
 
     def _slope(self, position: Position) -> Floats:
         return self.design.column_sums(self.counts * (self.outcomes - position.fitted))

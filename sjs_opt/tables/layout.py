@@ -54,6 +54,10 @@ class Layout:
     challengers: tuple[tuple[str, ScoreColumns], ...] = ()
 
     @property
+    def positive_name(self) -> str | None:
+        return None if self.positive is None else self.classes[self.positive]
+
+    @property
     def features(self) -> tuple[str, ...]:
         return tuple(spec.name for spec in self.fields)
 

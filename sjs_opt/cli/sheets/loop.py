@@ -17,8 +17,7 @@ from sjs_opt.cli.sheets.writing import sheet_of, write_sheet
 from sjs_opt.errors import InputError
 from sjs_opt.estimator import ShiftEstimator
 from sjs_opt.inference.source import Source
-from sjs_opt.monitor.rules import parse_alerts
-from sjs_opt.monitor.subjects import subjects_named
+from sjs_opt.monitor.rules import alerts_for
 from sjs_opt.options import Options
 from sjs_opt.result import Result
 from sjs_opt.tables import Partitions, Table, load, open_partitions, plan
@@ -49,11 +48,8 @@ class Loop:
     def estimate(self, alerts: list[str] | None = None) -> Result:
         """The `alerts` are only checked: as soon as the figures' names are known, and before the search."""
         origin = Source(self.source, self.options).meet(self.target)
-        reference, layout = origin.reference, origin.reference.layout
-        positive = None if layout.positive is None else layout.classes[layout.positive]
-        subjects = subjects_named(layout.classes, reference.judge.scorecard.names)
-        parse_alerts(alerts, subjects, positive, bool(self.options.segments))
-        return Result.of(origin, reference.answer(reference.target(origin.target_data)))
+        alerts_for(alerts, origin.reference)
+        return Result.of(origin, origin.answer())
 
     def keys_in(self, sheets: Sequence[Path]) -> list[Key]:
         """Of all the rows that earlier rounds chose."""

@@ -12,6 +12,7 @@ from scipy.optimize import brentq
 
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.errors import InputError
+from sjs_opt.inference.labels.choice import systematic
 
 
 @dataclass(frozen=True, order=True)
@@ -46,8 +47,7 @@ def next_round(last: Round, first_chances: Floats, taken: Sequence[int], size: i
 
     if size < len(rows):
         factor = brentq(lambda factor: chances(factor).sum() - size, last.factor, factor)
-        steps = np.searchsorted(np.cumsum(chances(factor)), random.random() + np.arange(size))
-        rows = np.unique(rows[np.minimum(steps, len(rows) - 1)])
+        rows = np.unique(rows[systematic(chances(factor), size, random)])
     return Round(len(taken), len(rows), factor, last.run), rows
 
 

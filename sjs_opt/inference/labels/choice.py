@@ -70,9 +70,13 @@ def _draw(needs: Floats, strata: Ints, open_rows: Bools, budget: int, seed: int)
     drawn = rng.permutation(drawn)
     drawn = drawn[np.argsort(strata[drawn], kind="stable")]
     chosen = open_rows & (chances == 1)
-    steps = np.arange(budget - chosen.sum()) + rng.random()
-    chosen[drawn[np.minimum(np.searchsorted(np.cumsum(chances[drawn]), steps), len(drawn) - 1)]] = True
+    chosen[drawn[systematic(chances[drawn], budget - chosen.sum(), rng)]] = True
     return chosen, chances
+
+
+def systematic(chances: Floats, size: int, rng: np.random.Generator) -> Ints:
+    """The places of `size` draws, a step of one apart along the running sum of `chances`."""
+    return np.minimum(np.searchsorted(np.cumsum(chances), np.arange(size) + rng.random()), len(chances) - 1)
 
 
 def _scale(needs: Floats, budget: int) -> float:

@@ -73,13 +73,16 @@ def update_with(sample: LabelSample, scorecard: Scorecard, free: Assessment, tar
     below = special.ndtr((seen - belief.means) / np.sqrt(_variances(belief) + noise))
     below = (belief.probabilities * below).sum(axis=0)
     p_value = float(np.clip(2 * np.minimum(below, 1 - below).min() * len(tested), 0, 1))
-    # A sample that is aimed at a rare prediction shows its precision well, and little else.
-    precisions = [
-        place for name, place in places.items() if isinstance(name, tuple) and name[::2] == ("by_class", "precision")
-    ]
-    judged = tested + [place for place in precisions if np.isfinite(observed.values[place] + free.values[place])]
+    known = np.isfinite(observed.values + free.values)
+    judged = tested + [place for place in precisions_in(scorecard) if known[place]]
     belief, seen, noise = _among(judged, free, observed)
     return Update(sample, labels_share(belief, free.values[judged], seen, noise), p_value, observed)
+
+
+def precisions_in(scorecard: Scorecard) -> list[int]:
+    """Their places. A sample that is aimed at a rare prediction shows its precision well, and little else."""
+    named = enumerate(scorecard.names, scorecard.classes)
+    return [place for place, name in named if isinstance(name, tuple) and name[::2] == ("by_class", "precision")]
 
 
 def _among(places: list[int], free: Assessment, observed: Observed) -> tuple[Belief, Floats, Floats]:

@@ -11,15 +11,13 @@ tuning      holds the constants
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from sjs_opt.arrays.blas import one_blas_thread
 from sjs_opt.methods.auto.adjustment import adjust
 from sjs_opt.methods.auto.diagnosis import contenders
 from sjs_opt.methods.auto.diffuse import explain_diffuse
+from sjs_opt.methods.auto.hierarchy import faded
 from sjs_opt.methods.auto.rescored import explain_rescored
 from sjs_opt.methods.auto.sparse import explain_sparse
-from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.methods.fit import Diagnosis, Fit
 from sjs_opt.options import Options
 from sjs_opt.rows.sides import Sides
@@ -56,6 +54,5 @@ def fit(sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) ->
 
 
 def _diffuse_share(diagnosis: Diagnosis, options: Options) -> float:
-    least = TUNING.least_probability
-    share = float(np.clip((diagnosis.diffuse_probability - least) / (1 - 2 * least), 0, 1))
+    share = faded(diagnosis.diffuse_probability)
     return 0.0 if "diffuse" in options.without else float(round(share)) if "averaging" in options.without else share

@@ -9,7 +9,7 @@ from scipy import special
 from sjs_opt.arrays import Floats
 from sjs_opt.methods.auto.drift import Drift, Labels, drift_of
 from sjs_opt.methods.auto.fit_test import check_fit
-from sjs_opt.methods.auto.hierarchy import sharpened
+from sjs_opt.methods.auto.hierarchy import faded, sharpened
 from sjs_opt.methods.auto.moments import integrate
 from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.rows.cells import FeatureSet
@@ -33,14 +33,14 @@ class LabelShift:
 
 def credited(sides: Sides, moved: FeatureSet) -> list[tuple[float, Drift, LabelShift]]:
     """Each with its probability: a joint shift of features in `moved`, as far as it is believed, and a label shift."""
-    plain, least = drift_of(sides, ()), TUNING.least_probability
+    plain = drift_of(sides, ())
     drifts, (features, evidence) = [(1.0, plain)], _joint_features(sides, plain, moved)
     # The larger model is costly, and not worth fitting where far too much of the misfit would be left.
     explained = 3 * evidence * max(plain.precision / MOST_PRECISION, 1) / (plain.misfit[0] + 1)
     left = plain.interaction * max(1 - explained, 1e-9) / TUNING.mimicking_interaction
-    if (likely := special.expit(evidence + TUNING.joint_log_odds)) > least and left < 3:
+    if faded(likely := special.expit(evidence + TUNING.joint_log_odds)) and left < 3:
         joint = drift_of(sides, features)
-        share = float(np.clip((likely / (1 + _mimicry(sides, joint)[0]) - least) / (1 - 2 * least), 0, 1))
+        share = faded(likely / (1 + _mimicry(sides, joint)[0]))
         drifts = [(share, joint), (1 - share, plain)]
     return [
         (share, drift, label_shift(drift.score, drift.information, *_mimicry(sides, drift)))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, Ints, blocks, row_sums
+from sjs_opt.arrays import Floats, Ints, row_sums
 from sjs_opt.methods.auto.fit_test import chi_squared, common_scores, directions
 from sjs_opt.methods.auto.margins import margins_of
 from sjs_opt.methods.auto.moments import integrate
@@ -59,7 +59,6 @@ class Drift:
     labels: Labels
     model: Logistic
     fit: Round
-    tilted: Floats  # the posteriors under the fitted b
     log_ratio: Floats  # log h(x), for the source's rows and then the target's
     size: float  # the standard deviation of the features' part of it
     misfit: Floats  # (2,) a chi-squared statistic of the interactions that the model leaves out, and its freedom
@@ -87,8 +86,8 @@ class Drift:
         """The log Bayes factor for a b that differs between these cells."""
         members = TUNING.rate_size * (finer.cell == np.arange(finer.cells.size)[:, None])
         cell, label = np.indices(finer.cells.source_rows.shape).reshape(2, -1)
-        parts = np.vstack([members, self.tilted.T])
-        score, information = _left_out(self.model, self.fit, parts, cell, len(members) + label)
+        tilted = self.model.design.dense[1 : 1 + finer.cells.source_rows.shape[1]]  # the posteriors under the fitted b
+        score, information = self.model.left_out(self.fit, np.vstack([members, tilted]), cell, len(members) + label)
         return float(integrate(score, information, np.eye(len(score))).log_evidence)
 
 
@@ -135,7 +134,6 @@ def _fit_drift(sides: Sides, labels: Labels) -> Drift:
         labels,
         model,
         fit,
-        tilted,
         log_ratio=fit.position.logits - sizes,
         size=float(np.sqrt(shares @ (drift - shares @ drift) ** 2)),
         misfit=_interactions(model, fit, effects, common_scores(sides)[1].T[source.classes == 2 :]),
@@ -153,18 +151,4 @@ def _interactions(model: Logistic, fit: Round, effects: list[Floats], log_odds: 
     first, second = np.triu_indices(len(parts))
     # An effect alone or squared is in the model already.
     new = (first < len(parts) - 1) & ((first >= len(effects)) | ((first < second) & (second < len(parts) - 1)))
-    return chi_squared(*directions(*_left_out(model, fit, parts, first[new], second[new])))
-
-
-def _left_out(model: Logistic, fit: Round, parts: Floats, first: Ints, second: Ints) -> tuple[Floats, Floats]:
-    """The score and information of further columns, `parts[first] * parts[second]`, given the model's own."""
-    fitted, design = fit.position.fitted, model.design
-    weights, residuals = model.counts * fitted * (1 - fitted), model.counts * (model.outcomes - fitted)
-    shared = np.array([design.column_sums(weights * parts[i] * parts[j]) for i, j in zip(first, second, strict=True)])
-    slope = design.column_sums(residuals) - fit.position.point / fit.variances
-    score, information = -shared @ fit.covariance @ slope, -shared @ fit.covariance @ shared.T
-    for rows in blocks(len(weights)):
-        products = parts[first, rows] * parts[second, rows]
-        score += products @ residuals[rows]
-        information += products * weights[rows] @ products.T
-    return score, information
+    return chi_squared(*directions(*model.left_out(fit, parts, first[new], second[new])))

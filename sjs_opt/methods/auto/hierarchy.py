@@ -167,3 +167,9 @@ def _weigh_points(
 def sharpened(probabilities: Floats) -> Floats:
     """Weights for a point estimate: they lean to the likeliest account, as a median would, yet move smoothly."""
     return probabilities**2 / (probabilities**2).sum()
+
+
+def faded(probability: float) -> float:
+    """One of two explanations' share: none while it is too unlikely to be fitted, and all while the other is."""
+    least = TUNING.least_probability
+    return float(np.clip((probability - least) / (1 - 2 * least), 0, 1))
