@@ -16,6 +16,7 @@ from sklearn.multiclass import OutputCodeClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import sjs_opt
@@ -192,3 +193,10 @@ def test_folds_that_lack_a_common_class_are_refused():
     X = np.random.default_rng(0).normal(size=(300, 2)) + y[:, None]
     with pytest.raises(InputError, match="sorted by class"):
         ShiftAdaptedClassifier(cv=KFold(3)).fit(X, y)
+
+
+def test_margins_for_pairs_of_classes_are_refused():
+    y = np.arange(200) % 4
+    X = np.random.default_rng(0).normal(size=(200, 2)) + y[:, None]
+    with pytest.raises(InputError, match="ovr"):
+        ShiftAdaptedClassifier(SVC(decision_function_shape="ovo")).fit(X, y)

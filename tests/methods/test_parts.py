@@ -12,6 +12,7 @@ from sklearn.metrics import log_loss
 import sjs_opt
 from sjs_opt import simulate
 from sjs_opt.inference.source import Source
+from sjs_opt.methods.auto import credit
 from sjs_opt.methods.auto.credit import label_shift
 from sjs_opt.methods.auto.drift import drift_of
 from sjs_opt.methods.auto.fit_test import check_fit
@@ -90,6 +91,17 @@ def test_what_could_mimic_a_label_shift_takes_its_credit(mimicry, credited):
     assert np.diff(label_shift(information @ [-1.0, 1.0], information, mimicry).estimate)[0] == pytest.approx(
         credited, abs=0.02
     )
+
+
+@pytest.mark.parametrize(("size", "misfit", "credited"), [(0.2, 0.0, 2.0), (2.0, 0.0, 0.0), (0.2, 0.05, 0.0)])
+def test_a_large_drift_or_stray_scores_take_the_credit_from_the_labels(size, misfit, credited, monkeypatch):
+    sides, information = sides_of(simulate.synthetic("none", **SMALL)), 500 * np.array([[1.0, -1.0], [-1.0, 1.0]])
+    untested = replace(drift_of(sides, ()), size=size, misfit=np.zeros(2))
+    scores = np.array([misfit / (1 / sides.source.total + 1 / sides.target.total), 0])
+    fit = replace(check_fit(sides, ()), scores=scores, beside_scores=np.array([1e6, 0]))
+    monkeypatch.setattr(credit, "check_fit", lambda *_: fit)
+    shift = label_shift(information @ [-1.0, 1.0], information, *credit._mimicry(sides, untested))
+    assert np.diff(shift.estimate)[0] == pytest.approx(credited, abs=0.02)
 
 
 def test_intervals_grow_with_the_drift_from_the_sampling_error():

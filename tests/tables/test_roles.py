@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sjs_opt import InputError
+from sjs_opt import InputError, ShiftEstimator
 from sjs_opt.options import Options
 from sjs_opt.tables import extract, load, plan
 
@@ -117,3 +117,15 @@ def test_errors(columns, options, message):
 def test_a_threshold_needs_a_positive_class_among_two(labels, message):
     with pytest.raises(InputError, match=message):
         both(SOURCE.assign(y=list(labels)), proba={"a": "p"}, threshold=0.5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"challengers": {"new": "p"}}, "monitored model"),
+        ({"proba": "p", "threshold": 0.5, "prediction": "q"}, "cuts nothing"),
+    ],
+)
+def test_roles_that_lack_or_contradict_the_model_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        ShiftEstimator("y", **options)
