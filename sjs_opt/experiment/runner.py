@@ -22,7 +22,7 @@ from sjs_opt.experiment.journal import Journal, environment, fingerprinter
 from sjs_opt.experiment.measures import IDENTITY, MEASURES
 from sjs_opt.experiment.plan import Draw, draws
 from sjs_opt.experiment.writing import report
-from sjs_opt.tables.scheduling import connect
+from sjs_opt.tables.files.scheduling import connect
 
 
 @dataclass(frozen=True, eq=False)

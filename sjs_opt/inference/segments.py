@@ -18,7 +18,7 @@ from sjs_opt.methods.identification import inseparable_classes
 from sjs_opt.rows.cells import cut
 from sjs_opt.rows.levels import MISSING
 from sjs_opt.tables import Partitions, Records, Table, extract
-from sjs_opt.tables.fields import Field
+from sjs_opt.tables.columns.fields import Field
 from sjs_opt.tables.table import column_name
 
 Basis = Literal["same", "borrowed", "new"]

@@ -11,7 +11,7 @@ import pandas as pd
 from sjs_opt.arrays import Ints
 from sjs_opt.errors import InputError
 from sjs_opt.tables import Partitions, Table
-from sjs_opt.tables.sampling import read_counts
+from sjs_opt.tables.columns.sampling import read_counts
 from sjs_opt.tables.spelling import match, natural
 
 T = TypeVar("T")

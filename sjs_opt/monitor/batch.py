@@ -10,8 +10,8 @@ from sjs_opt.errors import InputError
 from sjs_opt.monitor.cut import Place
 from sjs_opt.options import Options
 from sjs_opt.tables import Layout, Records, Table, extract
-from sjs_opt.tables.labels import read_classes
-from sjs_opt.tables.sampling import read_counts, refuse_rows
+from sjs_opt.tables.columns.labels import read_classes
+from sjs_opt.tables.columns.sampling import read_counts, refuse_rows
 from sjs_opt.tables.table import column_name
 
 

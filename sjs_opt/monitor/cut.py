@@ -12,7 +12,7 @@ import pandas as pd
 from sjs_opt.arrays import Ints
 from sjs_opt.errors import InputError
 from sjs_opt.tables import Table
-from sjs_opt.tables.dates import check_timezone, read_times
+from sjs_opt.tables.columns.dates import check_timezone, read_times
 from sjs_opt.tables.spelling import natural
 from sjs_opt.tables.table import Values, column_name
 

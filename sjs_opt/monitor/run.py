@@ -14,11 +14,11 @@ from sjs_opt.monitor.batch import Batch, read_periods
 from sjs_opt.monitor.cut import Cut
 from sjs_opt.monitor.estimation import Estimator
 from sjs_opt.monitor.history import History
-from sjs_opt.monitor.job import Outcome, check_any, record_reported, run_job
 from sjs_opt.monitor.learning import informed
 from sjs_opt.monitor.monitoring import Monitoring
 from sjs_opt.monitor.rules import Rules, alerts_for
-from sjs_opt.monitor.store import history_path
+from sjs_opt.monitor.storage.job import Outcome, check_any, record_reported, run_job
+from sjs_opt.monitor.storage.store import history_path
 from sjs_opt.options import Options
 from sjs_opt.tables import Table, check_output, load
 from sjs_opt.tables.roles import Roles

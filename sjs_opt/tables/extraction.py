@@ -8,12 +8,12 @@ import numpy as np
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.errors import InputError
-from sjs_opt.tables.fields import Field, derive, settle
-from sjs_opt.tables.labels import labelled_rows, read_classes
+from sjs_opt.tables.columns.fields import Field, derive, settle
+from sjs_opt.tables.columns.labels import labelled_rows, read_classes
+from sjs_opt.tables.columns.sampling import read_chances, read_clusters, read_counts, read_sampling_weights, refuse_rows
+from sjs_opt.tables.columns.scores import ScoreColumns, check_not_swapped, most_probable, reaches, read_scores
 from sjs_opt.tables.layout import Layout
 from sjs_opt.tables.records import Categories, Column, Records
-from sjs_opt.tables.sampling import read_chances, read_clusters, read_counts, read_sampling_weights, refuse_rows
-from sjs_opt.tables.scores import ScoreColumns, check_not_swapped, most_probable, reaches, read_scores
 from sjs_opt.tables.table import Table
 
 

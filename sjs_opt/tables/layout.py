@@ -10,10 +10,10 @@ import numpy as np
 from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.errors import InputError, Note, listing
 from sjs_opt.options import Options, limits
-from sjs_opt.tables import screening
-from sjs_opt.tables.dependence import find_cluster, refuse_survey_weights
-from sjs_opt.tables.fields import Field, derive, settle
-from sjs_opt.tables.labels import (
+from sjs_opt.tables.columns import screening
+from sjs_opt.tables.columns.dependence import find_cluster, refuse_survey_weights
+from sjs_opt.tables.columns.fields import Field, derive, settle
+from sjs_opt.tables.columns.labels import (
     Labelled,
     class_values,
     find_classes,
@@ -22,9 +22,9 @@ from sjs_opt.tables.labels import (
     left_out,
     source_counts,
 )
+from sjs_opt.tables.columns.sampling import read_counts
+from sjs_opt.tables.columns.scores import ScoreColumns, match_columns, read_all, read_scores, refuse_lists
 from sjs_opt.tables.roles import Roles
-from sjs_opt.tables.sampling import read_counts
-from sjs_opt.tables.scores import ScoreColumns, match_columns, read_all, read_scores, refuse_lists
 from sjs_opt.tables.table import Table
 
 MOST_ABSENT = 0.05  # the share of source rows that the model may give to classes without a labelled row

@@ -15,7 +15,8 @@ import pytest
 
 from sjs_opt import InputError, ShiftEstimator
 from sjs_opt.cli import main
-from sjs_opt.monitor import estimation, job
+from sjs_opt.monitor import estimation
+from sjs_opt.monitor.storage import job
 
 WEEKLY = {"time": "day", "every": "week"}
 FIXTURE = Path(__file__).parent / "format-1"
@@ -235,7 +236,7 @@ def test_a_killed_run_loses_neither_rows_nor_its_alert(moment, source, week, tmp
         return shlex.split(f"monitor source.csv {name}.csv {flags}")
 
     assert main(command("calm")) == 0
-    code = "import os, sys, sjs_opt.cli.output, sjs_opt.monitor.store\n"
+    code = "import os, sys, sjs_opt.cli.output, sjs_opt.monitor.storage.store\n"
     code += f"sjs_opt.{moment} = lambda *given: os.kill(os.getpid(), 9)\nsjs_opt.cli.main(sys.argv[1:])"
     assert subprocess.run([sys.executable, "-c", code, *command("high")], check=False).returncode == -signal.SIGKILL
     stored = moment.endswith("show")

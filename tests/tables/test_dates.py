@@ -7,7 +7,7 @@ import pytest
 
 from sjs_opt import InputError
 from sjs_opt.tables import Table
-from sjs_opt.tables.dates import read_times
+from sjs_opt.tables.columns.dates import read_times
 
 
 def times(values, timezone=None):

@@ -10,7 +10,8 @@ from distributed import Client, LocalCluster
 
 from sjs_opt.errors import InputError
 from sjs_opt.options import Options
-from sjs_opt.tables import extract, load, open_partitions, partitions, plan, scheduling
+from sjs_opt.tables import extract, load, open_partitions, plan
+from sjs_opt.tables.files import partitions, scheduling
 
 OPTIONS = Options("churned", proba="p")
 

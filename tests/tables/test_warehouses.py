@@ -9,8 +9,9 @@ import pytest
 
 from sjs_opt.errors import InputError
 from sjs_opt.options import Options
-from sjs_opt.tables import extract, load, open_partitions, partitions, plan
-from sjs_opt.tables.dates import read_times
+from sjs_opt.tables import extract, load, open_partitions, plan
+from sjs_opt.tables.columns.dates import read_times
+from sjs_opt.tables.files import partitions
 
 OPTIONS = Options("churned", proba="p")
 

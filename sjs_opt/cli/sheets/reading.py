@@ -14,7 +14,7 @@ from sjs_opt.cli.sheets.targets import rows_at, size_of
 from sjs_opt.errors import InputError, Note
 from sjs_opt.options import Options
 from sjs_opt.tables import Partitions, Table, load
-from sjs_opt.tables.labels import read_classes
+from sjs_opt.tables.columns.labels import read_classes
 
 
 def read_sheets(

@@ -7,12 +7,12 @@ import pandas as pd
 
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError, Note
-from sjs_opt.tables import screening
-from sjs_opt.tables.fields import Field
-from sjs_opt.tables.labels import Labelled
+from sjs_opt.tables.columns import screening
+from sjs_opt.tables.columns.fields import Field
+from sjs_opt.tables.columns.labels import Labelled
+from sjs_opt.tables.columns.sampling import read_counts
 from sjs_opt.tables.records import Categories
 from sjs_opt.tables.roles import Roles
-from sjs_opt.tables.sampling import read_counts
 from sjs_opt.tables.table import Table
 
 MANY = 5  # a count that a bootstrap gives under 1% of the rows that it draws

@@ -21,7 +21,7 @@ from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.errors import InputError
 from sjs_opt.options import Options
 from sjs_opt.tables import numerals
-from sjs_opt.tables.grids import HEADER_WITHIN, as_table, find_header
+from sjs_opt.tables.files.grids import HEADER_WITHIN, as_table, find_header
 from sjs_opt.tables.table import Table
 
 DELIMITERS = ",;\t|"

@@ -10,7 +10,7 @@ import numpy as np
 
 from sjs_opt.arrays import Bools, Floats, Ints, group_sums, row_sums
 from sjs_opt.errors import InputError, listing, suggestion
-from sjs_opt.tables.sampling import refuse_rows
+from sjs_opt.tables.columns.sampling import refuse_rows
 from sjs_opt.tables.spelling import match, text_of, tidy
 from sjs_opt.tables.table import Table, column_name
 from sjs_opt.tables.values import Values

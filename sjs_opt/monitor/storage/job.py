@@ -8,15 +8,15 @@ from typing import Any
 
 from sjs_opt.errors import InputError, Note
 from sjs_opt.inference.reference import Reference
-from sjs_opt.monitor import intake
 from sjs_opt.monitor.batch import Batch, read_batch
 from sjs_opt.monitor.cut import Cut, Place
 from sjs_opt.monitor.estimation import Estimator
 from sjs_opt.monitor.learning import informed
 from sjs_opt.monitor.period import Period, mark
-from sjs_opt.monitor.settings import check_same, read_alike, settings_of
-from sjs_opt.monitor.sheets import to_batch
-from sjs_opt.monitor.store import Store, opened
+from sjs_opt.monitor.storage import intake
+from sjs_opt.monitor.storage.settings import check_same, read_alike, settings_of
+from sjs_opt.monitor.storage.sheets import to_batch
+from sjs_opt.monitor.storage.store import Store, opened
 from sjs_opt.tables import Layout, Table
 
 ROWS_AT_ONCE = 2_000_000

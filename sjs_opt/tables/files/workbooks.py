@@ -12,7 +12,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from sjs_opt.errors import InputError, suggestion
 from sjs_opt.options import Options
-from sjs_opt.tables.grids import HEADER_WITHIN, as_table, find_header, names_found
+from sjs_opt.tables.files.grids import HEADER_WITHIN, as_table, find_header, names_found
 from sjs_opt.tables.spelling import text_of
 from sjs_opt.tables.table import Table, numbered
 

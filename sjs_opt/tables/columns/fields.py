@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError, Note, listing
 from sjs_opt.tables import numerals
-from sjs_opt.tables.dates import timestamps
+from sjs_opt.tables.columns.dates import timestamps
+from sjs_opt.tables.columns.scales import Scale, common_scale
 from sjs_opt.tables.records import Categories, Column
-from sjs_opt.tables.scales import Scale, common_scale
 from sjs_opt.tables.spelling import TRUTH
 from sjs_opt.tables.table import Table
 from sjs_opt.tables.values import Values

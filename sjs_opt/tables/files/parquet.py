@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from sjs_opt.errors import InputError
-from sjs_opt.tables.folders import Files
+from sjs_opt.tables.files.folders import Files
 from sjs_opt.tables.spelling import column_key
 from sjs_opt.tables.table import Table, numbered
 

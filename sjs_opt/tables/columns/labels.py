@@ -8,7 +8,7 @@ import numpy as np
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.errors import InputError, Note, suggestion
 from sjs_opt.options import Options, limits
-from sjs_opt.tables.sampling import read_counts, read_sampling_weights
+from sjs_opt.tables.columns.sampling import read_counts, read_sampling_weights
 from sjs_opt.tables.spelling import MAYBE_MISSING, TRUTH, is_truth_pair, match, text_of, tidy
 from sjs_opt.tables.table import Table
 from sjs_opt.tables.values import Values

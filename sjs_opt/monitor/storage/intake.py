@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 
 from sjs_opt.arrays import Ints
 from sjs_opt.errors import InputError, Note, listing
-from sjs_opt.monitor import sheets
 from sjs_opt.monitor.batch import Batch, read_labels
 from sjs_opt.monitor.cut import Cut, Place
 from sjs_opt.monitor.period import mark
-from sjs_opt.monitor.store import Store
+from sjs_opt.monitor.storage import sheets
+from sjs_opt.monitor.storage.store import Store
 from sjs_opt.tables import Layout, Table
-from sjs_opt.tables.sampling import refuse_rows
+from sjs_opt.tables.columns.sampling import refuse_rows
 from sjs_opt.tables.spelling import BLANKS, match
 
 

@@ -13,7 +13,7 @@ from sjs_opt.inference.reference import Reference
 from sjs_opt.monitor.batch import Batch
 from sjs_opt.monitor.cut import Cut
 from sjs_opt.monitor.period import mark
-from sjs_opt.monitor.sheets import to_sheet
+from sjs_opt.monitor.storage.sheets import to_sheet
 from sjs_opt.options import Options
 from sjs_opt.tables import Table, extract, plan
 from sjs_opt.tables.spelling import column_key, text_of

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from sjs_opt.errors import InputError
 from sjs_opt.options import Options
-from sjs_opt.tables.folders import is_parquet, parquet_files
-from sjs_opt.tables.parquet import arrow_frame, read_parquet, reading, with_index_columns
+from sjs_opt.tables.files.folders import is_parquet, parquet_files
+from sjs_opt.tables.files.parquet import arrow_frame, read_parquet, reading, with_index_columns
 from sjs_opt.tables.roles import Roles
 from sjs_opt.tables.spelling import column_key
 from sjs_opt.tables.table import Table
@@ -57,10 +57,10 @@ def _read(path: Path, name: str, options: Options, expected: set[str]) -> Table:
         if files is not None or is_parquet(path):
             return read_parquet(files or {path: {}}, name)
         if path.suffix.lower() in SHEETS:
-            from sjs_opt.tables.sheets import read_sheet
+            from sjs_opt.tables.files.workbooks import read_sheet
 
             return read_sheet(path, name, options, expected)
-        from sjs_opt.tables.files import read_text
+        from sjs_opt.tables.files.delimited import read_text
 
         return read_text(path, name, options, expected)
 

@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from sjs_opt.errors import InputError
 from sjs_opt.options import Options
-from sjs_opt.tables import scheduling
-from sjs_opt.tables.folders import Files, parquet_files
-from sjs_opt.tables.loading import is_dask
-from sjs_opt.tables.parquet import column_names, open_parquet, parquet_frame, uneven_columns, with_index_columns
+from sjs_opt.tables.files import scheduling
+from sjs_opt.tables.files.folders import Files, parquet_files
+from sjs_opt.tables.files.loading import is_dask
+from sjs_opt.tables.files.parquet import column_names, open_parquet, parquet_frame, uneven_columns, with_index_columns
 from sjs_opt.tables.table import Table, column_name, numbered
 from sjs_opt.tables.writing import PathLike, check_output, whole_file, write_table
 

@@ -1,0 +1,1 @@
+"""Understanding columns: the type of each, and the values of those that have a role."""

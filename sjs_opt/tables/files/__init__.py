@@ -1,0 +1,1 @@
+"""Reading: files, folders and frames become tables."""
