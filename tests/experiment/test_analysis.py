@@ -4,9 +4,9 @@ import pytest
 from scipy.stats import sem, ttest_rel
 
 from sjs_opt.errors import InputError
-from sjs_opt.experiment.analysis import Runs
-from sjs_opt.experiment.scoring import score
-from sjs_opt.experiment.typeset import Table
+from sjs_opt.experiment.reporting.analysis import Runs
+from sjs_opt.experiment.reporting.typeset import Table
+from sjs_opt.experiment.running.scoring import score
 from sjs_opt.simulate import synthetic
 
 FIRST = np.array([1.0, 5.0, 9.0, 13.0])

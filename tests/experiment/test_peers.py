@@ -5,8 +5,8 @@ from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
 from sjs_opt.experiment import peers
-from sjs_opt.experiment.labelling import CHANCE, Labeller
-from sjs_opt.experiment.learners import calibrated
+from sjs_opt.experiment.peers.learners import calibrated
+from sjs_opt.experiment.running.labelling import CHANCE, Labeller
 from sjs_opt.simulate import Pair, synthetic
 
 

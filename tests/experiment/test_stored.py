@@ -6,7 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from sjs_opt.experiment import checking, compare, report, run
+from sjs_opt.experiment import compare, report, run
+from sjs_opt.experiment.planning import checking
 
 STORED = Path(__file__).parent / "format-1"
 

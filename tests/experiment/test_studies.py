@@ -9,7 +9,7 @@ import pytest
 
 from sjs_opt.datasets import HELD_OUT
 from sjs_opt.experiment import counterexample, report, run, solver_trials
-from sjs_opt.experiment.misfit import Misfits
+from sjs_opt.experiment.running.misfit import Misfits
 from sjs_opt.options import PARTS
 from sjs_opt.simulate import synthetic
 

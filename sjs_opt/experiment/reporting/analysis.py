@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from sjs_opt.experiment.means import Mean, clustered
 from sjs_opt.experiment.measures import INTERVALS, describe
-from sjs_opt.experiment.selection import Selection
-from sjs_opt.experiment.typeset import Bold, Figures, Table, label, text
+from sjs_opt.experiment.reporting.means import Mean, clustered
+from sjs_opt.experiment.reporting.selection import Selection
+from sjs_opt.experiment.reporting.typeset import Bold, Figures, Table, label, text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -65,7 +65,7 @@ class Runs(Selection):
 
     def dots(self, measure: Names, panels: str | None = None, by: str = "variant", baseline: Any = None) -> str:
         """A figure with a row for each method: means, or paired differences from `baseline`, with their intervals."""
-        from sjs_opt.experiment import figures
+        from sjs_opt.experiment.reporting import figures
 
         drawn = []
         for title, name, runs in self._panels(measure, panels):
@@ -91,7 +91,7 @@ class Runs(Selection):
 
         With `panels` each measure has a row of them. Without `x`, each of its values names its panel's axis.
         """
-        from sjs_opt.experiment import figures
+        from sjs_opt.experiment.reporting import figures
 
         grid = []
         for name in _listed(measure):

@@ -16,12 +16,13 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from sjs_opt.errors import InputError
-from sjs_opt.experiment import checking, store
-from sjs_opt.experiment.execution import Row, execute
-from sjs_opt.experiment.journal import Journal, environment, fingerprinter
+from sjs_opt.experiment import store
 from sjs_opt.experiment.measures import IDENTITY, MEASURES
-from sjs_opt.experiment.plan import Draw, draws
-from sjs_opt.experiment.writing import report
+from sjs_opt.experiment.planning import checking
+from sjs_opt.experiment.planning.plan import Draw, draws
+from sjs_opt.experiment.reporting.writing import report
+from sjs_opt.experiment.running.execution import Row, execute
+from sjs_opt.experiment.running.journal import Journal, environment, fingerprinter
 from sjs_opt.tables.files.scheduling import connect
 
 

@@ -12,9 +12,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from matplotlib.transforms import offset_copy
 
 from sjs_opt.arrays import Floats
-from sjs_opt.experiment.means import Mean
 from sjs_opt.experiment.measures import Measure
-from sjs_opt.experiment.typeset import label
+from sjs_opt.experiment.reporting.means import Mean
+from sjs_opt.experiment.reporting.typeset import label
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#888888")

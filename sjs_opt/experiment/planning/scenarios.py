@@ -11,7 +11,7 @@ import pandas as pd
 
 from sjs_opt import datasets, simulate, tables
 from sjs_opt.errors import InputError, suggestion
-from sjs_opt.experiment.imports import resolve
+from sjs_opt.experiment.planning.imports import resolve
 from sjs_opt.options import Options
 
 MAKERS: dict[str, Callable[..., simulate.Pair]] = {

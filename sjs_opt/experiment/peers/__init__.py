@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sjs_opt.arrays import Floats, normalised, ratio
 from sjs_opt.errors import InputError
 from sjs_opt.estimator import ShiftEstimator
-from sjs_opt.experiment.learners import calibrated, target_odds
+from sjs_opt.experiment.peers.learners import calibrated, target_odds
 from sjs_opt.simulate import Pair
 
 Answer = dict[str, Any]

@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from sjs_opt.errors import InputError, listing, suggestion
-from sjs_opt.experiment import scenarios
-from sjs_opt.experiment.config import Method, Quick, Scenario, Section, Settings
-from sjs_opt.experiment.imports import resolve
 from sjs_opt.experiment.measures import MEASURES, RUN_COLUMNS
-from sjs_opt.experiment.plan import Study, solvers_of, tagged, variants
-from sjs_opt.experiment.writing import template_faults
+from sjs_opt.experiment.planning import scenarios
+from sjs_opt.experiment.planning.config import Method, Quick, Scenario, Section, Settings
+from sjs_opt.experiment.planning.imports import resolve
+from sjs_opt.experiment.planning.plan import Study, solvers_of, tagged, variants
+from sjs_opt.experiment.reporting.writing import template_faults
 from sjs_opt.options import SOLVERS, Options, parse_options
 from sjs_opt.solvers import check_solver
 

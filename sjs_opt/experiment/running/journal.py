@@ -12,12 +12,12 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from sjs_opt.experiment.imports import resolve
 from sjs_opt.experiment.measures import FORMAT
-from sjs_opt.experiment.plan import Draw, Run
-from sjs_opt.experiment.scenarios import MAKERS, PUBLIC_TABLES
+from sjs_opt.experiment.planning.imports import resolve
+from sjs_opt.experiment.planning.plan import Draw, Run
+from sjs_opt.experiment.planning.scenarios import MAKERS, PUBLIC_TABLES
 
-PACKAGE = Path(__file__).parents[1]
+PACKAGE = Path(__file__).parents[2]
 LIBRARIES = (
     "sjs-opt",
     "numpy",

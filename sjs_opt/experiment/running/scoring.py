@@ -9,7 +9,7 @@ import pandas as pd
 
 from sjs_opt.errors import InputError
 from sjs_opt.experiment.measures import MEASURES
-from sjs_opt.experiment.misfit import Misfits
+from sjs_opt.experiment.running.misfit import Misfits
 from sjs_opt.simulate import Pair
 
 ABOUT_THE_ANSWER = ("format", "level", "label", "positive")

@@ -8,10 +8,10 @@ import pandas as pd
 
 from sjs_opt.errors import InputError
 from sjs_opt.experiment import store
-from sjs_opt.experiment.analysis import difference_cell
 from sjs_opt.experiment.measures import IDENTITY, describe
-from sjs_opt.experiment.selection import Selection
-from sjs_opt.experiment.typeset import Figures, Table
+from sjs_opt.experiment.reporting.analysis import difference_cell
+from sjs_opt.experiment.reporting.selection import Selection
+from sjs_opt.experiment.reporting.typeset import Figures, Table
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,10 +14,11 @@ from jinja2 import StrictUndefined, TemplateError, TemplateSyntaxError, meta, no
 from jinja2.sandbox import SandboxedEnvironment
 
 from sjs_opt.errors import InputError, suggestion
-from sjs_opt.experiment import store, typeset
-from sjs_opt.experiment.analysis import Runs
+from sjs_opt.experiment import store
 from sjs_opt.experiment.measures import MEASURES, describe, plain
-from sjs_opt.experiment.typeset import Table
+from sjs_opt.experiment.reporting import typeset
+from sjs_opt.experiment.reporting.analysis import Runs
+from sjs_opt.experiment.reporting.typeset import Table
 
 QUICK = "> This is a quick run. Its tables are smaller than the text says, and its numbers mean little.\n"
 FOOTER = (
@@ -46,7 +47,7 @@ def report(folder: str | PathLike[str], latex: bool = False, figures: str | None
     frame.attrs["incomplete"] = bool(quick or len(failed))
     exhibits: list[Any] = []
     runs = Runs(frame, exhibits)
-    template = config.get("report") or files("sjs_opt.experiment").joinpath("general.md.jinja").read_text("utf-8")
+    template = config.get("report") or files(__package__).joinpath("general.md.jinja").read_text("utf-8")
     try:
         # A quick study leaves gaps, and what is computed from a gap is printed as n/a.
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from sjs_opt.errors import InputError, suggestion
-from sjs_opt.experiment.means import Mean, clustered
 from sjs_opt.experiment.measures import INTERVALS, MEASURES, RUN_COLUMNS, describe
-from sjs_opt.experiment.typeset import label, listed
+from sjs_opt.experiment.reporting.means import Mean, clustered
+from sjs_opt.experiment.reporting.typeset import label, listed
 
 OFTEN = 0.9  # of the most answers that any method gave; with fewer, a method's mean is not ranked
 

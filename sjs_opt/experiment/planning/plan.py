@@ -7,9 +7,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from sjs_opt.experiment.config import Axes, Method, Quick, Scenario, Settings
 from sjs_opt.experiment.measures import IDENTITY
-from sjs_opt.experiment.scenarios import MAKERS
+from sjs_opt.experiment.planning.config import Axes, Method, Quick, Scenario, Settings
+from sjs_opt.experiment.planning.scenarios import MAKERS
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,13 @@ from threadpoolctl import threadpool_limits
 
 from sjs_opt.errors import InputError
 from sjs_opt.estimator import ShiftEstimator, awaiting_target
-from sjs_opt.experiment import scenarios
-from sjs_opt.experiment.imports import resolve
-from sjs_opt.experiment.labelling import CHANCE, Labeller
 from sjs_opt.experiment.measures import RUN_COLUMNS
-from sjs_opt.experiment.misfit import Misfits
-from sjs_opt.experiment.plan import Draw, Run
-from sjs_opt.experiment.scoring import score
+from sjs_opt.experiment.planning import scenarios
+from sjs_opt.experiment.planning.imports import resolve
+from sjs_opt.experiment.planning.plan import Draw, Run
+from sjs_opt.experiment.running.labelling import CHANCE, Labeller
+from sjs_opt.experiment.running.misfit import Misfits
+from sjs_opt.experiment.running.scoring import score
 from sjs_opt.simulate import Pair
 
 Row = dict[str, Any]

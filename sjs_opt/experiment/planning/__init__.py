@@ -1,0 +1,1 @@
+"""From a config to the draws and runs of a study."""

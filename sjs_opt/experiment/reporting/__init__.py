@@ -1,0 +1,1 @@
+"""From the runs table to sentences, tables and figures."""

@@ -1,0 +1,1 @@
+"""From the planned runs to the runs table."""
