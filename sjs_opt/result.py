@@ -15,6 +15,7 @@ from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError, Note
 from sjs_opt.inference import breakdown
 from sjs_opt.inference.answer import Answer
+from sjs_opt.inference.estimates import Estimates
 from sjs_opt.inference.expectation import expectation
 from sjs_opt.inference.labels.choice import choose_rows
 from sjs_opt.inference.labels.planning import label_costs, places_of
@@ -94,8 +95,9 @@ class Result:
         wanted = quantities(reference.model, reference.layout.classes)
         # A few at a time, since each takes memory for every source row and class.
         step = 2 * len(reference.layout.classes)
-        parts = (self._answer.measure(wanted[start : start + step]) for start in range(0, len(wanted), step))
-        return ByClass.of(pd.concat(indexed_table(part, name) for part in parts), reference.layout)
+        parts = [self._answer.measure(wanted[start : start + step]) for start in range(0, len(wanted), step)]
+        names = [quantity.name for quantity in wanted]
+        return ByClass.of(indexed_table(Estimates.concatenate(parts), names, name), reference.layout)
 
     @property
     def comparison(self) -> pd.DataFrame:
@@ -186,14 +188,14 @@ class Result:
             raise InputError(
                 f"The values run from {numbers.min():g} to {numbers.max():g}, outside `bounds`. Widen them."
             )
-        return pd.Series(expectation(self._answer, numbers, bounds), dtype=object)
+        return metric_table(expectation(self._answer, numbers, bounds), ["mean"]).astype(object).iloc[0].rename(None)
 
     def value(self, payoffs: breakdown.Payoffs, amount: Any = None) -> pd.Series:
         """The target's mean of `payoffs[class, predicted class]`, times its column `amount`, as a row of `metrics`.
 
         A pair that is not given pays nothing. `source` is NaN if only the target has the amount.
         """
-        return metric_table(value(self._origin, self._answer, payoffs, amount)).astype(object).iloc[0]
+        return metric_table(value(self._origin, self._answer, payoffs, amount), ["value"]).astype(object).iloc[0]
 
     def choose_rows(self, budget: int, goal: str | None = None, seed: int = 0) -> pd.DataFrame:
         """Which target rows to label: `chosen`, and every row's `chance` of that. docs/labels.md shows the loop.

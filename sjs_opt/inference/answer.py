@@ -1,7 +1,8 @@
 """All that is inferred about one target."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy import special
@@ -11,6 +12,7 @@ from sjs_opt.arrays.blas import one_blas_thread
 from sjs_opt.inference.assessment import Assessment, Judge, assess
 from sjs_opt.inference.caveats import Caveats, find_caveats
 from sjs_opt.inference.cell_rates import CellRates, cell_rates
+from sjs_opt.inference.estimates import Estimates
 from sjs_opt.inference.labels.observed import Observed, observe
 from sjs_opt.inference.labels.sample import label_sample
 from sjs_opt.inference.labels.update import Update, update_cell_rates, update_with
@@ -20,18 +22,6 @@ from sjs_opt.methods.fit import Adjustment, Fit, Totals
 from sjs_opt.rows.naming import Names
 from sjs_opt.rows.sides import Sides
 from sjs_opt.rows.target import Target
-
-
-@dataclass(frozen=True)
-class Estimates:
-    """The classes' priors, and then some quantities. A number that does not exist is NaN."""
-
-    names: list[Hashable]  # of the quantities
-    source: Floats
-    estimate: Floats
-    lower: Floats
-    upper: Floats
-    identified: Bools
 
 
 @dataclass(frozen=True)
@@ -45,7 +35,7 @@ class Answer:
     assessment: Assessment
     update: Update | None
     caveats: Caveats
-    estimates: Estimates
+    estimates: Estimates  # the classes' priors, and then the scorecard's quantities
     cell_rates: CellRates
     adjustment: Adjustment
 
@@ -58,7 +48,8 @@ class Answer:
             if self.update is None
             else observe(judge.scorecard, self.update.sample, assessment.expected, self.target.size)
         )
-        return _estimates(judge, self.target, self.fit, assessment, self.update, observed, self.caveats, self.level)
+        found = _estimates(judge, self.target, self.fit, assessment, self.update, observed, self.caveats, self.level)
+        return found.take(range(judge.source.classes, len(found)))
 
     def without_labels(self) -> Estimates:
         """What the same rows give if their labels are not read."""
@@ -106,16 +97,19 @@ def _estimates(
     caveats: Caveats,
     level: float,
 ) -> Estimates:
-    values, ends = assessment.values, assessment.belief.interval(level)
-    lower, upper, identified = caveats.widen(judge, assessment.accounts, *ends, level)
-    if update and observed:
-        values, lower, upper = update.figures(judge.scorecard, assessment, (lower, upper), observed, target.size, level)
-    exists, limits = ~np.isnan(values), judge.scorecard.limits
-    return Estimates(
-        names=judge.scorecard.names,
-        source=judge.on_source,
-        estimate=np.full(len(values), np.nan) if fit.abstains and caveats.undefined else values,
-        lower=np.where(exists, np.clip(np.fmin(lower, values), *limits), np.nan),
-        upper=np.where(exists, np.clip(np.fmax(upper, values), *limits), np.nan),
-        identified=identified & exists,
-    )
+    """Where every figure of an answer is finished: the model's mixture, widened by the caveats, then any labels."""
+
+    @cache
+    def figures(at: float) -> tuple[Floats, Floats, Floats, Bools]:
+        values = assessment.values
+        lower, upper, identified = caveats.widen(judge, assessment.accounts, *assessment.mixture.interval(at), at)
+        if update and observed:
+            values, lower, upper = update.figures(
+                judge.scorecard, assessment, (lower, upper), observed, target.size, at
+            )
+        return values, lower, upper, identified
+
+    values, _, _, identified = figures(level)
+    limits = judge.scorecard.limits
+    found = Estimates.finish(judge.on_source, values, lambda at: figures(at)[1:3], level, identified, limits)
+    return found.without_estimate() if fit.abstains and caveats.undefined else found

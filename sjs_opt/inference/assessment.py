@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from sjs_opt.arrays import Floats, Ints, entries, group_sums, ratio, row_sums, scaled
-from sjs_opt.inference.belief import Belief
 from sjs_opt.inference.design import spread_of
+from sjs_opt.inference.mixture import Mixture
 from sjs_opt.inference.quantities import Quantity, Scorecard
 from sjs_opt.inference.unknown import reach
 from sjs_opt.methods.explanation import Correction, Explanation, Spread
@@ -73,7 +73,7 @@ class Account:
     sums: Floats
     values: Floats  # (quantities,)
     spread: Spread
-    belief: Belief  # of total probability one
+    mixture: Mixture  # of total probability one
     sampling_variances: Floats  # (quantities,) the part of the doubt that more rows would remove
     unsupported_share: float
     unknown_share: float  # unsupported, or in cells that fail the rank condition
@@ -90,7 +90,7 @@ class Assessment:
     expected: Floats
     sums: Floats
     values: Floats  # (quantities,)
-    belief: Belief
+    mixture: Mixture
 
 
 def assess(judge: Judge, target: Target, fit: Fit) -> Assessment:
@@ -100,11 +100,11 @@ def assess(judge: Judge, target: Target, fit: Fit) -> Assessment:
         _account(judge, target, explanation, fit.cells, *totals[3 * k : 3 * k + 3])
         for k, explanation in enumerate(fit.explanations)
     ]
-    belief = Belief.mixture([account.belief.weighed(account.explanation.probability) for account in accounts])
+    mixture = Mixture.of([account.mixture.weighed(account.explanation.probability) for account in accounts])
     if [account.explanation.share for account in accounts] == [1]:
-        return Assessment(accounts, accounts[0].expected, accounts[0].sums, accounts[0].values, belief)
+        return Assessment(accounts, accounts[0].expected, accounts[0].sums, accounts[0].values, mixture)
     expected, sums = (fit.shares @ np.array([getattr(one, part) for one in accounts]) for part in ("expected", "sums"))
-    return Assessment(accounts, expected, sums, judge.scorecard.evaluate(sums, target.size), belief)
+    return Assessment(accounts, expected, sums, judge.scorecard.evaluate(sums, target.size), mixture)
 
 
 def residual_mass(source: Rows, weights: Floats) -> Floats:
@@ -173,7 +173,7 @@ def _account(
         sums=sums,
         values=values,
         spread=spread,
-        belief=Belief.around(values, spread, 1.0, floor, slack),
+        mixture=Mixture.around(values, spread, 1.0, floor, slack),
         sampling_variances=spread.probabilities @ (spread.variances - spread.assumed) + floor,
         unsupported_share=min(float(lacking[0]), 1.0),
         unknown_share=min(float(lacking[1]), 1.0),

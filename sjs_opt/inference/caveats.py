@@ -42,7 +42,7 @@ class Caveats:
         identified = np.full(len(lower), self.identified)
         if self.void:
             return judge.scorecard.limits[0], judge.scorecard.limits[1], identified
-        for low, high in (accounts[rival].belief.interval(level) for rival in self.rivals):
+        for low, high in (accounts[rival].mixture.interval(level) for rival in self.rivals):
             lower, upper = np.fmin(lower, low), np.fmax(upper, high)
         if self.rival_weights is not None:
             rival, half_width = judge.weighted(self.rival_weights), (upper - lower) / 2
@@ -132,7 +132,7 @@ def _rival_sets(caveats: Caveats, sides: Sides, accounts: list[Account], names: 
         if rival.unknown_share > lead.unknown_share + 0.5 and rival.explanation.probability > 0.2:
             caveats.cannot_tell(Note("rival-sets", f"{tie} the second fails the rank condition. {remedy}"))
             continue
-        (low, high), (rival_low, rival_high) = lead.belief.interval(level), rival.belief.interval(level)
+        (low, high), (rival_low, rival_high) = lead.mixture.interval(level), rival.mixture.interval(level)
         if not ((high < rival_low) | (rival_high < low)).any():
             continue
         caveats.rivals += [0, place]
@@ -160,7 +160,7 @@ def _untestable(
     cells = sides.cells(varying)
     shares = group_sums(cells.assign(target.codes), target.shares, cells.size)
     weights = ratio(shares, cells.source_rows.sum(axis=1) / source.total)[cells.source_cell] + 1e-12
-    rival, (lower, upper) = judge.weighted(weights), assessment.belief.interval(level)
+    rival, (lower, upper) = judge.weighted(weights), assessment.mixture.interval(level)
     if not ((rival < lower) | (rival > upper))[: source.classes].any():
         return
     caveats.rival_weights = weights

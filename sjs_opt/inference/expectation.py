@@ -1,49 +1,91 @@
-"""The target's mean of any quantity that is known on the source's rows."""
+"""The target's mean of a value that is known on the source's rows alone.
+
+The value is its class's mean plus a remainder. The first part is a `Quantity` like any other, so the share of a class
+gets the interval that it has among the priors. The second is a weighted mean of source rows. Their intervals are joined
+by the method of variance estimates recovery (Zou and Donner, 2008).
+"""
+
+from functools import partial
 
 import numpy as np
 
 from sjs_opt.arrays import Floats, ratio
 from sjs_opt.inference.answer import Answer
 from sjs_opt.inference.assessment import UNSEEN_EVENTS
-from sjs_opt.inference.belief import Belief
 from sjs_opt.inference.design import spread_of
+from sjs_opt.inference.estimates import Estimates, Interval
+from sjs_opt.inference.mixture import Mixture
+from sjs_opt.inference.quantities import linear
+from sjs_opt.inference.tallies import Mean
+from sjs_opt.rows.rows import Rows
 
-# The share of the target on which a value could be anything, for each share of blur in its posteriors. With this,
-# the intervals of features, losses and class shares held on about 95% of real shifts.
+# The share of the target on which a value could be anything, for each share of its posteriors that is shrunk to the
+# prior. With this, the intervals of features and losses held on about 95% of real shifts.
 BEYOND_PER_BLUR = 2.0
 
 
-def expectation(answer: Answer, values: Floats, bounds: tuple[float, float] | None) -> dict[str, float | bool]:
+def expectation(answer: Answer, values: Floats, bounds: tuple[float, float] | None) -> Estimates:
     """`bounds` are what a value could be on rows that the source says nothing about."""
-    source, adjustment, caveats = answer.sides.source, answer.adjustment, answer.caveats
-    least, most = bounds or (values.min(), values.max())
-    if bounds is None and least >= 0 and most <= 1:
-        least, most = 0, 1
-    estimate, smooth = source.shares * np.array([adjustment.weights, adjustment.smooth_weights]) @ values
+    source = answer.sides.source
+    is_share = values.min() >= 0 and values.max() <= 1
+    limits = np.array(bounds or ((0, 1) if is_share else (values.min(), values.max())), dtype=float)[:, None]
+    class_means = ratio((source.shares * values) @ source.indicators, source.shares @ source.indicators)
+    remainders = values - class_means[source.labels]
+    scale = np.ptp(class_means)
+    of_classes = _mean_by_class(answer, ratio(class_means - class_means.min(), scale))
+    share = np.where(np.isnan(of_classes.estimate), (of_classes.lower + of_classes.upper) / 2, of_classes.estimate)
+    class_part = class_means.min() + scale * share
+    remainder = source.shares * answer.adjustment.weights @ remainders
+    has_remainder = np.ptp(remainders) > 1e-9 * np.ptp(values)
+    # Target labels may show that the outcomes changed in a way that no weights describe.
+    refuted = has_remainder and answer.update is not None and answer.update.contradicts
+    reach = _remainder_reach(answer, remainders, remainder, (limits - class_part) * has_remainder)
+
+    def interval(level: float) -> Floats:
+        if answer.caveats.void or refuted:
+            return limits
+        down, up = np.hypot(scale * (of_classes.interval(level, answer.level) - share), reach(level))
+        return class_part + remainder + np.array([-down, up])
+
+    on_source = np.array([source.shares @ values])
+    identified = of_classes.identified & (not refuted)
+    found = Estimates.finish(on_source, class_part + remainder, interval, answer.level, identified, limits)
+    return found.without_estimate() if np.isnan(of_classes.estimate) else found
+
+
+def _mean_by_class(answer: Answer, values: Floats) -> Estimates:
+    """The target's mean of a value between 0 and 1 that depends on the class alone."""
+    if np.count_nonzero(values) == 1:
+        return answer.estimates.take([int(values.argmax())])
+    quantity = linear("expectation", Mean(partial(_for_each_row, values)), np.ones(1))
+    return answer.measure([quantity])
+
+
+def _for_each_row(values: Floats, rows: Rows) -> Floats:
+    return np.tile(values, (len(rows), 1))
+
+
+def _remainder_reach(answer: Answer, values: Floats, estimate: float, limits: Floats) -> Interval:
+    """How far the weighted mean of `values` may lie from its `estimate`. Unsupported rows may reach the `limits`."""
+    source, target = answer.sides.source, answer.target
+    least, most = limits[:, 0]
     # Weights cannot reach the part of a drifted target that the source does not overlap.
     beyond = min(BEYOND_PER_BLUR * answer.fit.blur, 1.0)
-    beliefs, means = [], []
+    mixtures, means = [], []
     for account in answer.assessment.accounts:
         explanation = account.explanation
         weights = source.at_label(explanation.weights)
         mass = source.shares * weights * ~explanation.correction.unknown(source.codes)
-        means.append(mean := float(ratio(mass @ values, mass.sum(), estimate)))
+        mean = float(ratio(mass @ values, mass.sum(), estimate))
         floor = (UNSEEN_EVENTS * np.ptp(values) / max(source.effective_size(weights), 1)) ** 2
         slack = max(account.unknown_share, beyond) * np.array([[mean - least], [most - mean]])
         if explanation.open_rates:
             slack -= explanation.open_rates.saved(values, least, most)
-        spread = spread_of(explanation, source, answer.target.size, answer.target.design, (values - mean)[:, None])
-        beliefs.append(Belief.around(np.array([mean]), spread, explanation.probability, floor, slack))
-    (lower,), (upper,) = Belief.mixture(beliefs).interval(answer.level)
-    # The interval follows the final weights. Target labels move those but hold no values, so it then spans both.
-    moves = [estimate, smooth, *([answer.fit.shares @ means] if answer.update else [])] - answer.fit.shares @ means
-    # Target labels may show that the outcomes changed in a way that no weights describe.
-    refuted = answer.update is not None and answer.update.contradicts
-    lower, upper = (least, most) if caveats.void or refuted else (lower + moves.min(), upper + moves.max())
-    return {
-        "source": float(source.shares @ values),
-        "estimate": np.nan if answer.fit.abstains and caveats.undefined else float(estimate),
-        "lower": float(np.clip(min(lower, estimate), least, most)),
-        "upper": float(np.clip(max(upper, estimate), least, most)),
-        "identified": caveats.identified and not refuted,
-    }
+        spread = spread_of(explanation, source, target.size, target.design, (values - mean)[:, None])
+        mixtures.append(Mixture.around(np.array([mean]), spread, explanation.probability, floor, slack.clip(0)))
+        means.append(mean)
+    mixture, centre = Mixture.of(mixtures), answer.fit.shares @ means
+    # The interval spans the answers of the final weights, the smooth ones and, with target labels, those without.
+    smooth = source.shares * answer.adjustment.smooth_weights @ values
+    moves = np.array([estimate, smooth, centre if answer.update else estimate]) - estimate
+    return lambda level: np.array(mixture.interval(level)) - centre + [[moves.min()], [moves.max()]]

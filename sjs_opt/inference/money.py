@@ -7,7 +7,8 @@ from typing import Any
 
 from sjs_opt.errors import InputError
 from sjs_opt.inference import breakdown
-from sjs_opt.inference.answer import Answer, Estimates
+from sjs_opt.inference.answer import Answer
+from sjs_opt.inference.estimates import Estimates
 from sjs_opt.inference.labels.sample import label_sample
 from sjs_opt.inference.source import Origin
 from sjs_opt.tables import Partitions, extract

@@ -15,7 +15,7 @@ from sjs_opt.inference.reference import Reference
 from sjs_opt.inference.segments import Key, Segments
 from sjs_opt.monitor.batch import Batch, Fault
 from sjs_opt.monitor.cut import Cut, Place
-from sjs_opt.monitor.period import Part, Period, figures_of
+from sjs_opt.monitor.period import Part, Period
 from sjs_opt.monitor.subjects import Subject, subjects_named
 from sjs_opt.monitor.tabulation import with_parts
 from sjs_opt.monitor.workers import run_all
@@ -167,10 +167,10 @@ def _part(piece: Piece, with_costs: bool) -> Part:
         diagnostics=asdict(diagnostics_of(reference, answer)),
         warnings=(*notes_of(reference, answer), *notes),
         trust=float(identified * (1 - fit.diagnosis.diffuse_probability)),
-        blind=figures_of(blind),
-        alone=figures_of(answer.estimates),
-        ahead=figures_of(blind),
-        figures=figures_of(answer.estimates),
+        blind=blind,
+        alone=answer.estimates,
+        ahead=blind,
+        figures=answer.estimates,
         labelled_rows=piece.labelled_count,
         realised=piece.realised(),
         observed=update.observed.values if update else None,

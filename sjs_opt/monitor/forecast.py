@@ -7,8 +7,9 @@ import numpy as np
 from scipy import special
 
 from sjs_opt.arrays import Floats, normalised, ratio
-from sjs_opt.inference.belief import Belief
+from sjs_opt.inference.estimates import Estimates
 from sjs_opt.inference.labels.update import labels_share, precisions_in
+from sjs_opt.inference.mixture import Mixture
 from sjs_opt.inference.quantities import Scorecard
 from sjs_opt.monitor.period import ESTIMATE, FEW_LABELS, IDENTIFIED, LOWER, UPPER, Part
 from sjs_opt.report.sentences import FAULTS
@@ -47,16 +48,19 @@ def forecast(part: Part, past: Past, scorecard: Scorecard, level: float) -> Part
     """A sparse explanation of the period counts as far as the recent periods had one too, less its recent misses."""
     z, recent = special.ndtri((1 + level) / 2), past.parts[-len(past.weights) :]
     observed, earned = _stack(recent, "observed"), past.weights * [each.trust for each in recent]
-    trust, values = part.trust * earned.sum(), np.where(np.isnan(past.values), part.blind[ESTIMATE], past.values)
+    trust, values = (
+        part.trust * earned.sum(),
+        np.where(np.isnan(past.values), part.blind.columns[ESTIMATE], past.values),
+    )
     values = values.clip(*scorecard.limits)
-    bias = normalised(earned) @ np.nan_to_num(observed - _stack(recent, "blind")[:, ESTIMATE])
+    bias = normalised(earned) @ np.nan_to_num(observed - np.array([each.blind.estimate for each in recent]))
 
     main = slice(scorecard.classes + 1)  # the priors and accuracy
     # A rate within a rare class varies much from row to row, but drifts no more than any other share.
     below, above = np.abs(values - scorecard.limits) + FLOOR
     scales = np.fmin(past.spreads, below * above)
     move = ratio(np.nansum((values - past.weights @ observed)[main] ** 2), scales[main].sum())
-    of_sparse = np.nan_to_num((part.blind[UPPER] - part.blind[LOWER]) / (2 * z)) ** 2
+    of_sparse = np.nan_to_num((part.blind.columns[UPPER] - part.blind.columns[LOWER]) / (2 * z)) ** 2
     foreseen = trust * of_sparse + (1 - trust) * (past.spreads / part.rows + MOVE * move * scales)
     # Even with all its labels, a period is only a sample of the stream.
     noise = past.weights**2 @ (np.nan_to_num(_stack(recent, "noise")) + past.spreads / _stack(recent, "rows")[:, None])
@@ -65,16 +69,19 @@ def forecast(part: Part, past: Past, scorecard: Scorecard, level: float) -> Part
     hidden *= 1 + (past.delay - 1) * GAIN**2  # as for any exponential smoothing
     drift = special.stdtrit(periods, (1 + level) / 2) * np.sqrt(hidden)
 
-    values = values + trust * np.nan_to_num(part.blind[ESTIMATE] + bias - values)
+    values = values + trust * np.nan_to_num(part.blind.columns[ESTIMATE] + bias - values)
     down, up = np.sqrt(z**2 * foreseen + _leaning(drift, values, scorecard) ** 2)
-    estimates = _between(part.blind[ESTIMATE], of_sparse, values, noise, scorecard)
-    ahead = part.blind.copy()
+    estimates = _between(part.blind.columns[ESTIMATE], of_sparse, values, noise, scorecard)
+    ahead = part.blind.columns
     ahead[ESTIMATE : UPPER + 1] = np.clip([estimates, values - down, values + up], *scorecard.limits)
     ahead[ESTIMATE, : scorecard.classes] = normalised(ahead[ESTIMATE, : scorecard.classes])
     if _faults(part) <= _faults(recent[-1]):
         ahead[IDENTIFIED] = np.isfinite(ahead[LOWER])
     else:  # the labelled past knows nothing of a new fault in the data
-        ahead[LOWER], ahead[UPPER] = np.fmin(ahead[LOWER], part.blind[LOWER]), np.fmax(ahead[UPPER], part.blind[UPPER])
+        ahead[LOWER], ahead[UPPER] = (
+            np.fmin(ahead[LOWER], part.blind.columns[LOWER]),
+            np.fmax(ahead[UPPER], part.blind.columns[UPPER]),
+        )
     figures = ahead if part.observed is None else _with_labels(part, ahead, foreseen + (drift / z) ** 2, scorecard)
     return replace(part, ahead=_holding_estimates(ahead), figures=_holding_estimates(figures), foreseen=foreseen)
 
@@ -91,7 +98,10 @@ def _hidden(parts: Sequence[Part], expected: Floats, main: slice) -> tuple[Float
 
     It is half each subject's own, and half in the proportion that the `main` ones show together.
     """
-    misses, noise = _stack(parts, "observed") - _stack(parts, "ahead")[:, ESTIMATE], _stack(parts, "noise")
+    misses, noise = (
+        _stack(parts, "observed") - np.array([each.ahead.estimate for each in parts]),
+        _stack(parts, "noise"),
+    )
     squares = [
         FIRST_MISS * square if part.foreseen is None else square - part.foreseen
         for part, square in zip(parts, misses**2 - noise, strict=True)
@@ -118,8 +128,8 @@ def _between(expected: Floats, variances: Floats, seen: Floats, noise: Floats, s
     if not judged.any():
         return seen
     means = expected[None, judged]
-    belief = Belief(np.ones_like(means), means, variances[None, judged], 0 * means, 0 * means)
-    share = labels_share(belief, means[0], seen[judged], noise[judged] + 1e-24)
+    mixture = Mixture(np.ones_like(means), means, variances[None, judged], 0 * means, 0 * means)
+    share = labels_share(mixture, means[0], seen[judged], noise[judged] + 1e-24)
     return seen + (1 - share) * np.nan_to_num(expected - seen)
 
 
@@ -128,9 +138,9 @@ def _with_labels(part: Part, ahead: Floats, variances: Floats, scorecard: Scorec
     assert part.observed is not None
     assert part.noise is not None
     if not part.noise[: scorecard.classes].any():
-        return part.alone
-    figures, estimates = part.alone.copy(), _between(ahead[ESTIMATE], variances, part.observed, part.noise, scorecard)
-    figures[ESTIMATE] = np.where(np.isnan(estimates), part.alone[ESTIMATE], estimates.clip(*scorecard.limits))
+        return part.alone.columns
+    figures, estimates = part.alone.columns, _between(ahead[ESTIMATE], variances, part.observed, part.noise, scorecard)
+    figures[ESTIMATE] = np.where(np.isnan(estimates), part.alone.estimate, estimates.clip(*scorecard.limits))
     if part.labelled_rows < FEW_LABELS:
         # So few labels leave a wider interval than the past does, unless they speak against it.
         agree = (figures[LOWER] <= ahead[ESTIMATE]) & (ahead[ESTIMATE] <= figures[UPPER])
@@ -139,10 +149,10 @@ def _with_labels(part: Part, ahead: Floats, variances: Floats, scorecard: Scorec
     return figures
 
 
-def _holding_estimates(figures: Floats) -> Floats:
+def _holding_estimates(figures: Floats) -> Estimates:
     figures = figures.copy()
     figures[LOWER], figures[UPPER] = np.minimum(*figures[[LOWER, ESTIMATE]]), np.maximum(*figures[[UPPER, ESTIMATE]])
-    return figures
+    return Estimates.from_array(figures)
 
 
 def _stack(parts: Sequence[Part], name: str) -> Floats:

@@ -100,7 +100,7 @@ class History:
         if stored := self.first.get(period.name):
             lacking = columns_of(None, 1)[:-1, 0]  # a figure that an earlier release did not have
             return np.array([stored.get(text, lacking) for text in self._texts]).T
-        return period.whole.ahead if period.whole else self._figures(None)[:-1]
+        return period.whole.ahead.columns if period.whole else self._figures(None)[:-1]
 
     @cached_property
     def states(self) -> pd.DataFrame:
@@ -141,7 +141,7 @@ class History:
         """The names of the period's parts that the alert watches, gravest first. That of the whole is None."""
         parts = {name: part for name, part in period.parts.items() if (name is None) != alert.of_segments}
         names, at = list(parts), self.subjects.index(alert.subject)
-        figures = np.array([part.figures[ESTIMATE : UPPER + 1, at] for part in parts.values()])
+        figures = np.array([part.figures.columns[ESTIMATE : UPPER + 1, at] for part in parts.values()])
         return [names[place] for place in alert.gravest_first(figures)]
 
     def to_dict(self) -> dict[str, Any]:
@@ -158,7 +158,7 @@ class History:
             **({} if self.reported is None else {"changed": list(self.unreported)}),
             "alerts": plain(alerts),
             "periods": list(map(self._period_dict, self.periods)),
-            "warnings": [asdict(note) for note in self.warnings],
+            "warnings": [plain(asdict(note)) for note in self.warnings],
         }
 
     @cached_property
@@ -189,14 +189,14 @@ class History:
             "shift": part and plain(part.shift),
             **by_name(self.subjects, np.array(figures), **({"realised": realised} if self.realised else {})),
             "diagnostics": part and plain(part.diagnostics),
-            "warnings": [asdict(note) for note in part.warnings] if part else [],
+            "warnings": [plain(asdict(note)) for note in part.warnings] if part else [],
         }
 
     def _figures(self, part: Part | None) -> Floats:
         """With a last row for the realised values. A period without an estimate still has the source's figures."""
         columns = columns_of(part, len(self.subjects))
         if part is None and self.in_sequence and self.latest.whole:
-            columns[SOURCE] = self.latest.whole.figures[SOURCE]
+            columns[SOURCE] = self.latest.whole.figures.source
         return columns
 
     def _table(self, names: pd.DataFrame, parts: list[Part | None]) -> pd.DataFrame:
@@ -207,7 +207,7 @@ class History:
         if not (names := self.watched(alert, period)):
             return UNDECIDED, np.nan, np.nan, np.nan, None, None
         part, at = period.parts[names[0]], self.subjects.index(alert.subject)
-        figures = part.figures[ESTIMATE : UPPER + 1, at]
+        figures = part.figures.columns[ESTIMATE : UPPER + 1, at]
         state = alert.state(*figures[1:])
         needed = part.labels_to_settle(at, alert.threshold, self.about["level"]) if state == UNDECIDED else None
         return state, *figures, needed, names[0]
@@ -215,5 +215,5 @@ class History:
 
 def _mark(period: Period, kind: str) -> str:
     # One NaN for all: the store does not keep their signs.
-    arrays = (getattr(part, kind) for part in period.parts.values())
+    arrays = (getattr(part, kind).columns for part in period.parts.values())
     return mark(period.rows, *(np.where(np.isnan(array), np.nan, array) for array in arrays))

@@ -2,14 +2,14 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import Note
-from sjs_opt.inference.answer import Estimates
+from sjs_opt.inference.estimates import Estimates
 from sjs_opt.inference.labels.planning import Cost
 from sjs_opt.monitor.cut import Place
 from sjs_opt.report.findings import ROW
@@ -31,11 +31,10 @@ class Part:
     diagnostics: dict[str, Any]
     warnings: tuple[Note, ...]
     trust: float  # the chance that a sparse shift explains these rows
-    # Figures, of shape (ROW, subjects):
-    blind: Floats  # without any target label
-    alone: Floats  # with its own labels
-    ahead: Floats  # with those of earlier periods
-    figures: Floats  # with both
+    blind: Estimates  # without any target label
+    alone: Estimates  # with its own labels
+    ahead: Estimates  # with those of earlier periods
+    figures: Estimates  # with both
     labelled_rows: float = 0
     realised: Floats | None = None  # on the labelled rows
     observed: Floats | None = None  # the labels' own estimate for all rows, if they may be used
@@ -46,7 +45,7 @@ class Part:
 
     def labels_to_settle(self, subject: int, threshold: float, level: float) -> int | None:
         """Further random labels that move the interval off the threshold 4 times in 5, if the estimate is right."""
-        distance, left = abs(self.figures[ESTIMATE, subject] - threshold), round(self.rows - self.labelled_rows)
+        distance, left = abs(self.figures.estimate[subject] - threshold), round(self.rows - self.labelled_rows)
         if self.label_variances is None or np.isnan(distance) or not left:
             return None
         variance = float(self.label_variances[subject])
@@ -56,7 +55,10 @@ class Part:
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Part":
-        stored["warnings"] = tuple(Note(**note) for note in stored["warnings"])
+        stored["warnings"] = tuple(
+            Note(note["code"], note["message"], tuple(note.get("features", ()))) for note in stored["warnings"]
+        )
+        stored |= {name: Estimates.from_array(stored[name]) for name in ("blind", "alone", "ahead", "figures")}
         arrays: dict[str, Any] = {name: np.array(item) for name, item in stored.items() if isinstance(item, list)}
         return Part(**stored | arrays)
 
@@ -70,6 +72,7 @@ class Period:
     segments: dict[str, Part] = field(default_factory=dict)  # the worst first
     made_from: str = ""  # a mark of the rows behind it
     learnt_from: str = ""  # a mark of the earlier periods that informed it
+    model: str | None = None  # the name of the model that scored its rows
 
     @property
     def name(self) -> str:
@@ -81,7 +84,7 @@ class Period:
         return {} if self.whole is None else {None: self.whole, **self.segments}  # type: ignore[dict-item]
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), default=lambda array: array.tolist())
+        return json.dumps(self, default=_stored)
 
     @staticmethod
     def from_json(text: str) -> "Period":
@@ -92,8 +95,12 @@ class Period:
         return Period(**stored)
 
 
-def figures_of(estimates: Estimates) -> Floats:
-    return np.array([getattr(estimates, column) for column in ROW], dtype=float)
+def _stored(value: Any) -> Any:
+    if isinstance(value, Estimates):
+        return value.to_array().tolist()
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return {each.name: getattr(value, each.name) for each in fields(value)}
 
 
 def mark(*contents: Any) -> str:

@@ -20,7 +20,7 @@ def columns_of(part: Part | None, subjects: int) -> Floats:
     columns = np.full((len(COLUMNS), subjects), np.nan)
     columns[IDENTIFIED] = 0
     if part is not None:
-        columns[:-1] = part.figures
+        columns[:-1] = part.figures.columns
         columns[-1] = np.nan if part.realised is None else part.realised
     return columns
 

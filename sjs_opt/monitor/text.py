@@ -133,7 +133,7 @@ def alert_sentence(history: History, alert: Alert) -> str:
 def segments_sentence(history: History) -> str:
     latest, (subject, names), worst = history.latest, worst_segments(history), []
     for name in names:
-        row = pd.Series(latest.segments[name].figures[:, history.subjects.index(subject)], ROW)
+        row = pd.Series(latest.segments[name].figures.columns[:, history.subjects.index(subject)], ROW)
         source, *_ = written(subject, row["source"], row["lower"], row["upper"])
         worst.append(f"{shortened(name)} {with_interval(subject, row)}, from {source}")
     return f"{title(history, subject)} in the worst segments of {shortened(latest.name)}: {'; '.join(worst)}."

@@ -26,7 +26,7 @@ def describe(
 ) -> Findings:
     """`notes` are those on reading the tables."""
     layout, names, estimates = reference.layout, answer.names, answer.estimates
-    metrics = frames.metric_table(estimates)
+    metrics = frames.metric_table(estimates, answer.judge.scorecard.names)
     return Findings(
         method=reference.options.method,
         level=answer.level,
@@ -40,7 +40,7 @@ def describe(
         alternatives=frames.alternative_table(answer),
         accuracy_change=frames.accuracy_table(answer, metrics["estimate"].get("accuracy", np.nan)),
         distributions=frames.distribution_table(answer),
-        **{name: frames.indexed_table(estimates, name) for name in INDEXED},
+        **{name: frames.indexed_table(estimates, answer.judge.scorecard.names, name) for name in INDEXED},
         segments=pd.DataFrame(columns=SEGMENT_COLUMNS) if segments is None else segments,
         diagnostics=replace(diagnostics_of(reference, answer), **_advice(answer)),
         warnings=(*notes_of(reference, answer), *notes),

@@ -1,6 +1,6 @@
 """The result's tables."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,8 +8,9 @@ from scipy import special
 
 from sjs_opt.arrays import Floats, group_sums, normalised, ratio, row_sums, scaled
 from sjs_opt.arrays.threads import side_by_side
-from sjs_opt.inference.answer import Answer, Estimates
+from sjs_opt.inference.answer import Answer
 from sjs_opt.inference.assessment import residual_mass
+from sjs_opt.inference.estimates import Estimates
 from sjs_opt.methods.selection.choice import Choice
 from sjs_opt.report.findings import INDEXED, ROW
 from sjs_opt.rows.naming import Names, cell_text
@@ -24,21 +25,23 @@ def prior_table(estimates: Estimates, names: Names) -> pd.DataFrame:
     return _rows(estimates, range(len(names.classes)), pd.Index(names.classes, name="class"))
 
 
-def metric_table(estimates: Estimates) -> pd.DataFrame:
-    places = {name: place for place, name in _named(estimates) if isinstance(name, str)}
+def metric_table(estimates: Estimates, names: Sequence[Hashable]) -> pd.DataFrame:
+    places = {name: place for place, name in _named(estimates, names) if isinstance(name, str)}
     return _rows(estimates, places.values(), pd.Index(places, name="metric"))
 
 
-def indexed_table(estimates: Estimates, table: str) -> pd.DataFrame:
-    places = {name[1:]: place for place, name in _named(estimates) if isinstance(name, tuple) and name[0] == table}
+def indexed_table(estimates: Estimates, names: Sequence[Hashable], table: str) -> pd.DataFrame:
+    places = {
+        name[1:]: place for place, name in _named(estimates, names) if isinstance(name, tuple) and name[0] == table
+    }
     # As `MultiIndex.from_tuples` would, in a third of the time.
     parts = (np.array([key[level] for key in places], object) for level in (0, 1))
     levels, codes = zip(*(np.unique(part, return_inverse=True) for part in parts), strict=True)
     return _rows(estimates, places.values(), pd.MultiIndex(levels, codes, names=INDEXED[table], verify_integrity=False))
 
 
-def _named(estimates: Estimates) -> Iterable[tuple[int, Hashable]]:
-    return enumerate(estimates.names, len(estimates.source) - len(estimates.names))
+def _named(estimates: Estimates, names: Sequence[Hashable]) -> Iterable[tuple[int, Hashable]]:
+    return enumerate(names, len(estimates) - len(names))
 
 
 def _rows(estimates: Estimates, places: Iterable[int], index: pd.Index) -> pd.DataFrame:

@@ -23,7 +23,10 @@ def segment_table(origin: Origin) -> tuple[pd.DataFrame | None, tuple[Note, ...]
 
 def segment_rows(segment: Segment) -> pd.DataFrame:
     answer = segment.answer
-    tables = {"prior": prior_table(answer.estimates, answer.names), "metric": metric_table(answer.estimates)}
+    tables = {
+        "prior": prior_table(answer.estimates, answer.names),
+        "metric": metric_table(answer.estimates, answer.judge.scorecard.names),
+    }
     rows = pd.concat(tables, names=["quantity", "name"]).reset_index()
     size = round(answer.target.size * answer.target.design.effect, 6)
     return rows.assign(segment=segment.name, rows=size)[SEGMENT_COLUMNS]

@@ -15,6 +15,7 @@ import pytest
 
 from sjs_opt import InputError, ShiftEstimator
 from sjs_opt.cli import main
+from sjs_opt.inference.estimates import Estimates
 from sjs_opt.monitor import estimation
 from sjs_opt.monitor.storage import job
 
@@ -109,9 +110,9 @@ def test_corrections_that_cannot_be_told_are_named(run, week, tmp_path):
 
 def test_a_new_release_does_not_raise_old_alerts(run, week, monkeypatch):
     assert run(blind(week(0, share=0.8)), alerts="prior>0.5").fired
-    figures_of = estimation.figures_of
+    finish = Estimates.finish
     monkeypatch.setattr(job, "version", lambda _: "the next")
-    monkeypatch.setattr(estimation, "figures_of", lambda estimates: figures_of(estimates).round(3))
+    monkeypatch.setattr(Estimates, "finish", lambda *given: Estimates.from_array(finish(*given).to_array().round(3)))
     monitoring = run(blind(week(1)), alerts="prior>0.5")
     assert (monitoring.changed, monitoring.fired) == (["2024-W01", "2024-W02"], False)
 

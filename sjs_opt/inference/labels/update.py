@@ -7,10 +7,10 @@ from scipy import special
 
 from sjs_opt.arrays import Floats, group_sums, normalised, ratio
 from sjs_opt.inference.assessment import Assessment
-from sjs_opt.inference.belief import Belief
 from sjs_opt.inference.cell_rates import CellRates
 from sjs_opt.inference.labels.observed import Observed, observe
 from sjs_opt.inference.labels.sample import LabelSample
+from sjs_opt.inference.mixture import Mixture
 from sjs_opt.inference.quantities import Scorecard
 from sjs_opt.rows.cells import Cells
 
@@ -69,14 +69,14 @@ def update_with(sample: LabelSample, scorecard: Scorecard, free: Assessment, tar
         *range(scorecard.classes == 2, scorecard.classes),
         *([places["accuracy"]] if "accuracy" in places else []),
     ]
-    belief, seen, noise = _among(tested, free, observed)
-    below = special.ndtr((seen - belief.means) / np.sqrt(_variances(belief) + noise))
-    below = (belief.probabilities * below).sum(axis=0)
+    mixture, seen, noise = _among(tested, free, observed)
+    below = special.ndtr((seen - mixture.means) / np.sqrt(_variances(mixture) + noise))
+    below = (mixture.probabilities * below).sum(axis=0)
     p_value = float(np.clip(2 * np.minimum(below, 1 - below).min() * len(tested), 0, 1))
     known = np.isfinite(observed.values + free.values)
     judged = tested + [place for place in precisions_in(scorecard) if known[place]]
-    belief, seen, noise = _among(judged, free, observed)
-    return Update(sample, labels_share(belief, free.values[judged], seen, noise), p_value, observed)
+    mixture, seen, noise = _among(judged, free, observed)
+    return Update(sample, labels_share(mixture, free.values[judged], seen, noise), p_value, observed)
 
 
 def precisions_in(scorecard: Scorecard) -> list[int]:
@@ -85,30 +85,30 @@ def precisions_in(scorecard: Scorecard) -> list[int]:
     return [place for place, name in named if isinstance(name, tuple) and name[::2] == ("by_class", "precision")]
 
 
-def _among(places: list[int], free: Assessment, observed: Observed) -> tuple[Belief, Floats, Floats]:
-    belief = Belief(*(part[:, places] for part in vars(free.belief).values()))
-    return belief, observed.values[places], observed.noise[places] + 1e-24
+def _among(places: list[int], free: Assessment, observed: Observed) -> tuple[Mixture, Floats, Floats]:
+    mixture = Mixture(*(part[:, places] for part in vars(free.mixture).values()))
+    return mixture, observed.values[places], observed.noise[places] + 1e-24
 
 
-def labels_share(belief: Belief, free: Floats, seen: Floats, noise: Floats) -> float:
+def labels_share(mixture: Mixture, free: Floats, seen: Floats, noise: Floats) -> float:
     """The point on the way from `free` to `seen` that is nearest to the posterior means."""
     if noise.max() <= 1e-20:
         return 1.0
-    gap, wanted = seen - free, posterior_means(belief, seen, noise) - free
+    gap, wanted = seen - free, posterior_means(mixture, seen, noise) - free
     return float(np.clip(ratio((gap / noise) @ wanted, (gap / noise) @ gap, 1.0), 0, 1))
 
 
-def posterior_means(belief: Belief, seen: Floats, noise: Floats) -> Floats:
+def posterior_means(mixture: Mixture, seen: Floats, noise: Floats) -> Floats:
     """Of shares that labels show as `seen` with a variance of `noise`."""
     factors, changes, chances = np.array(ERRORS).T[:, :, None, None]
-    centre = np.average(belief.means, axis=0, weights=belief.probabilities)
+    centre = np.average(mixture.means, axis=0, weights=mixture.probabilities)
     means, variances = (
-        centre + factors * (belief.means - centre),
-        factors**2 * _variances(belief) + changes**2,
+        centre + factors * (mixture.means - centre),
+        factors**2 * _variances(mixture) + changes**2,
     )
     gaps, both = seen - means, variances + noise
     odds = special.softmax(
-        np.log(chances * belief.probabilities + 1e-300) - (gaps**2 / both + np.log(both)) / 2, (0, 1)
+        np.log(chances * mixture.probabilities + 1e-300) - (gaps**2 / both + np.log(both)) / 2, (0, 1)
     )
     return (odds * (means + gaps * variances / both)).sum(axis=(0, 1))
 
@@ -129,6 +129,6 @@ def update_cell_rates(update: Update, cells: Cells, before: CellRates) -> CellRa
     return replace(before, rates=rates, variances=variances, blind=before.blind & (variances.max(axis=1) > 1 / 24))
 
 
-def _variances(belief: Belief) -> Floats:
+def _variances(mixture: Mixture) -> Floats:
     """Rows whose labels could be anything count as spread evenly over their reach."""
-    return belief.variances + (belief.down**2 - belief.down * belief.up + belief.up**2) / 3
+    return mixture.variances + (mixture.down**2 - mixture.down * mixture.up + mixture.up**2) / 3

@@ -70,7 +70,7 @@ def run_job(
             return Outcome(estimator, periods, notes, batches.__getitem__)
         first, texts = store.of_periods("first"), [subject.text for subject in estimator.subjects]
         new = {
-            each.name: dict(zip(texts, each.whole.figures.T.tolist(), strict=True))
+            each.name: dict(zip(texts, each.whole.figures.columns.T.tolist(), strict=True))
             for each in periods
             if each.whole and each.name not in first
         }

@@ -1,4 +1,4 @@
-"""What is believed of several quantities, and the intervals that follow."""
+"""The posterior of several quantities over a method's explanations, as a mixture of normal laws."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -6,12 +6,14 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 from scipy import special
 
-from sjs_opt.arrays import Floats
+from sjs_opt.arrays import Floats, ratio
 from sjs_opt.methods.explanation import Spread
+
+BISECTIONS = 16
 
 
 @dataclass(frozen=True)
-class Belief:
+class Mixture:
     """A mixture of normal laws per quantity; all arrays are (components, quantities)."""
 
     probabilities: Floats
@@ -22,17 +24,19 @@ class Belief:
     up: Floats
 
     @staticmethod
-    def around(values: Floats, spread: Spread, probability: float, floor: Floats | float, slack: Floats) -> "Belief":
+    def around(values: Floats, spread: Spread, probability: float, floor: Floats | float, slack: Floats) -> "Mixture":
         """`floor` is a variance added to all; `slack` (2, quantities) is how far down and up."""
         means = values + spread.offsets
         shares = np.broadcast_to(probability * spread.probabilities[:, None], means.shape)
-        return Belief(shares, means, spread.variances + floor, *(np.broadcast_to(side, means.shape) for side in slack))
+        return Mixture(shares, means, spread.variances + floor, *(np.broadcast_to(side, means.shape) for side in slack))
 
     @staticmethod
-    def mixture(beliefs: Sequence["Belief"]) -> "Belief":
-        return Belief(*(np.concatenate([getattr(belief, part.name) for belief in beliefs]) for part in fields(Belief)))
+    def of(mixtures: Sequence["Mixture"]) -> "Mixture":
+        return Mixture(
+            *(np.concatenate([getattr(mixture, part.name) for mixture in mixtures]) for part in fields(Mixture))
+        )
 
-    def weighed(self, probability: float) -> "Belief":
+    def weighed(self, probability: float) -> "Mixture":
         return replace(self, probabilities=self.probabilities * probability)
 
     def interval(self, level: float) -> tuple[Floats, Floats]:
@@ -41,13 +45,20 @@ class Belief:
         return lower, -upper
 
     def _quantile(self, means: Floats, probability: float) -> Floats:
-        """By bisection. `means` has a leading axis."""
+        """By bisection, and then a secant across the last bracket. `means` has a leading axis."""
         deviations = np.sqrt(np.maximum(self.variances, 1e-30))
         ends = means + special.ndtri(probability) * deviations
-        low, step = ends.min(axis=1, keepdims=True), np.ptp(ends, axis=1, keepdims=True)
+        low = ends.min(axis=1, keepdims=True)
+        step = np.ptp(ends, axis=1, keepdims=True)
+        if not step.any():
+            return low[:, 0]
         wanted = probability * self.probabilities.sum(axis=0)
-        for _ in range(45 if step.any() else 0):
+
+        def below(points: Floats) -> Floats:
+            return (self.probabilities * special.ndtr((points - means) / deviations)).sum(axis=1, keepdims=True)
+
+        for _ in range(BISECTIONS):
             step /= 2
-            below = (self.probabilities * special.ndtr((low + step - means) / deviations)).sum(axis=1, keepdims=True)
-            low += step * (below < wanted)
-        return low[:, 0]
+            low += step * (below(low + step) < wanted)
+        at_low = below(low)
+        return (low + step * ratio(wanted - at_low, below(low + step) - at_low).clip(0, 1))[:, 0]
