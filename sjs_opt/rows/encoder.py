@@ -51,7 +51,21 @@ class Encoder:
         side_by_side(calibrate_block, blocks(len(codes), max(4096, 4 * CACHED_ROWS // self.classes)), scores.size)
         if self.frequencies:
             posteriors = self.frequencies.override(posteriors, _pattern_keys(records, codes))
-        return _rows(records, codes, posteriors)
+        return _rows(records, codes, posteriors, numbers=self.numbers(records))
+
+    @property
+    def binned(self) -> list[int]:
+        """The features that `Rows.numbers` holds, in its order."""
+        return [feature for feature, levels in enumerate(self.levels) if levels.binned and len(levels.edges)]
+
+    def numbers(self, records: Records) -> Floats:
+        """Each value is measured from its feature's middle edge, so that single precision is enough."""
+        numbers = np.empty((len(records.counts), len(self.binned)), np.float32, order="F")
+        for column, feature in zip(numbers.T, self.binned, strict=True):
+            levels = self.levels[feature]
+            with np.errstate(over="ignore"):
+                np.subtract(np.asarray(records.features[levels.name]), levels.edges[len(levels.edges) // 2], out=column)
+        return numbers
 
     def named(self, names: Sequence[object]) -> tuple[int, ...]:
         """The features that an option lists."""
@@ -110,13 +124,13 @@ def learn_encoder(source: Records, classes: int, options: Options) -> tuple[Enco
     if frequencies and keys is not None:
         posteriors = frequencies.override(posteriors, keys)
         held_out = frequencies.override(held_out, keys, without=indicators)
-    rows = _rows(source, codes, posteriors, held_out)
+    rows = _rows(source, codes, posteriors, held_out=held_out, numbers=encoder.numbers(source))
     return replace(encoder, calibration=calibration, frequencies=frequencies), rows
 
 
-def _rows(records: Records, codes: Ints, posteriors: Floats, held_out: Floats | None = None) -> Rows:
+def _rows(records: Records, codes: Ints, posteriors: Floats, **further: Floats) -> Rows:
     carried = {part.name: getattr(records, part.name) for part in fields(Rows) if hasattr(records, part.name)}
-    return Rows(codes=codes, posteriors=posteriors, held_out=held_out, **carried)
+    return Rows(codes=codes, posteriors=posteriors, **further, **carried)
 
 
 def _check_for_leaks(encoder: Encoder, source: Records, options: Options) -> tuple[Encoder, Ints]:

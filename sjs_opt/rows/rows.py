@@ -28,6 +28,7 @@ class Rows:
     amounts: Floats | None = None
     rival_scores: Floats | None = None  # (rows, challengers, classes)
     rival_predictions: Ints | None = None  # (rows, challengers)
+    numbers: Floats | None = None  # (rows, binned features) values before binning, less a constant; single precision
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -77,7 +78,7 @@ class Rows:
             part = getattr(self, name)
             if part is None or isinstance(places, slice):
                 return part if part is None else part[places]
-            return part.T.take(places, axis=1).T if name == "codes" else part.take(places, axis=0)
+            return part.T.take(places, axis=1).T if name in ("codes", "numbers") else part.take(places, axis=0)
 
         return Rows(**{field.name: taken(field.name) for field in fields(self)})  # type: ignore[arg-type]
 
@@ -121,6 +122,8 @@ def merge_equal(rows: Rows) -> tuple[Ints, Floats, Keys]:
     columns.extend(part for part in (rows.chances, rows.amounts) if part is not None)
     if rows.rival_scores is not None:
         columns.extend(rows.rival_scores.reshape(len(rows), -1).T)
+    if rows.numbers is not None:
+        columns.extend(rows.numbers.T.view(np.uint32))
     if rows.scores is None:
         columns.extend(rows.posteriors.T.astype(np.float32).astype(float))  # they see inside the bins
     keys = row_keys(columns, len(rows))
