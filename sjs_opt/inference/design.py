@@ -50,10 +50,10 @@ def design_of(records: Records) -> Design:
 
 def design_of_partitions(partitions: Partitions, layout: Layout) -> Design:
     """The weights and the clusters' sizes are measured on all pieces; how alike a cluster's rows are, on the first."""
-    if layout.weight is None and layout.sampling_weight is None and layout.cluster is None:
+    if layout.roles["weight"] is None and layout.roles["sampling_weight"] is None and layout.cluster is None:
         return Design()
     head = extract(partitions.head(), layout, labelled=False)
-    if layout.sampling_weight is None and layout.cluster is None:
+    if layout.roles["sampling_weight"] is None and layout.cluster is None:
         return _of_counts(head.counts.mean() * partitions.rows)
     first = design_of(head)
     sums, keys, clusters = zip(*partitions.map(partial(_piece_sums, layout), "Weighing the target"), strict=True)

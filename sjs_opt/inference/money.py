@@ -22,14 +22,15 @@ def value(origin: Origin, answer: Answer, payoffs: breakdown.Payoffs, amount: An
     if not isinstance(amount, Hashable):
         raise InputError(f"`amount` must name a column of the target, not be a {type(amount).__name__}.")
     money = breakdown.money(reference.model, payoffs, reference.layout.classes, amount is not None)
-    if amount is not None and column_name(amount) != reference.layout.amount:
+    if amount is not None and column_name(amount) != reference.layout.roles["amount"]:
         answer = _with_amounts(origin, answer, column_name(amount))
     return answer.measure([money])
 
 
 def _with_amounts(origin: Origin, answer: Answer, amount: str) -> Answer:
     """The same fit, on both tables read again with that column."""
-    reference = replace(origin.reference, layout=(layout := replace(origin.reference.layout, amount=amount)))
+    layout = replace(origin.reference.layout, roles=origin.reference.layout.roles.naming("amount", amount))
+    reference = replace(origin.reference, layout=layout)
     data = origin.target if isinstance(origin.target, Partitions) else extract(origin.target, layout, labelled=False)
     target, sides, update = reference.target(data), copy(answer.sides), answer.update
     sides.source = replace(sides.source, amounts=extract(origin.source, layout, labelled=True).amounts)

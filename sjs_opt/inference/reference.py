@@ -48,7 +48,10 @@ class Reference:
         def figures(model: Model) -> list[Quantity]:
             if options.payoffs is None:
                 return model.metrics()
-            return [*model.metrics(), breakdown.money(model, options.payoffs, layout.classes, bool(layout.amount))]
+            return [
+                *model.metrics(),
+                breakdown.money(model, options.payoffs, layout.classes, bool(layout.roles["amount"])),
+            ]
 
         quantities = metrics = figures(model := Model(rows, layout.positive))
         for place, (name, _) in enumerate(layout.challengers):

@@ -139,7 +139,7 @@ class Segments:
 
 def segment_answers(origin: Origin) -> tuple[Iterator[Segment], tuple[Note, ...]]:
     """The answers for the option `segments`, one at a time, and the notes on them."""
-    columns, target, weight = origin.reference.options.segments, origin.target, origin.reference.layout.weight
+    columns, target, weight = origin.reference.options.segments, origin.target, origin.reference.layout.roles["weight"]
     if not columns:
         return iter(()), ()
     segments = Segments(origin.reference, origin.source, columns)

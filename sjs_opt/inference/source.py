@@ -8,7 +8,7 @@ from sjs_opt.errors import InputError
 from sjs_opt.inference.answer import Answer
 from sjs_opt.inference.reference import Reference
 from sjs_opt.options import Options
-from sjs_opt.tables import Partitions, Records, Table, extract, load, open_partitions, plan
+from sjs_opt.tables import Partitions, Records, Table, extract, label_notes, load, open_partitions, plan
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Source:
 
     def meet(self, target: Any) -> Origin:
         """Read a target: a table, or a folder, glob or Dask DataFrame that may be larger than memory."""
+        if self.options.label_time is not None:
+            raise InputError("`label_time` belongs to the monitor, with `time` and `every`. Leave it out.")
         partitions = open_partitions(target, self.options)
         if partitions is None and self.options.scheduler:
             raise InputError(
@@ -51,6 +53,9 @@ class Source:
         table = partitions.head() if partitions else load(target, "target", self.options, self.table.columns)
         reference = self.reference(table)
         data = partitions or extract(table, reference.layout, labelled=False)
+        if self.options.use_target_labels:
+            notes = (*reference.layout.notes, *label_notes(partitions or table, reference.layout))
+            reference = replace(reference, layout=replace(reference.layout, notes=notes))
         kept = partitions or replace(table, frame=table.frame.copy(deep=False))
         return Origin(reference, self.table, kept, data, (*self.paths, *paths_of(target)))
 

@@ -50,7 +50,7 @@ def read_labels(table: Table, layout: Layout, wanted: bool = True) -> tuple[Ints
     labels: Ints = np.full(len(table), -1)
     if wanted and table.find(layout.label):
         labels = read_classes(table.column(layout.label), layout.classes)
-    if (name := layout.label_chance) is None:
+    if (name := layout.roles["label_chance"]) is None:
         return labels, None
     chances = table.column(name).numbers() if table.find(name) else np.full(len(table), np.nan)
     wrong = (chances < 0) | (chances > 1) | ((chances == 0) & (labels >= 0))
@@ -68,7 +68,7 @@ def read_periods(
     try:
         batch = read_batch(table, layout, options, with_labels)
     except InputError as of_all:
-        counts = read_counts(table, layout.weight)
+        counts = read_counts(table, layout.roles["weight"])
         for place, rows in slices.items():
             try:
                 read_batch(table.take(rows), layout, options, with_labels)

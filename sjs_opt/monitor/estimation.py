@@ -53,7 +53,7 @@ class Piece:
         if rows.chances is None:
             return rows
         if np.isnan(rows.chances).any():
-            name = self.reference.layout.label_chance
+            name = self.reference.layout.roles["label_chance"]
             raise InputError(f"Some labelled rows have no chance {name!r}. Give it with the rows or with the labels.")
         return replace(rows, counts=rows.counts / rows.chances)
 

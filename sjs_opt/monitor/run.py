@@ -104,7 +104,7 @@ def _set_aside(options: Options, source: Table, cut: Cut, id: str | None) -> Opt
     """The column that cuts the target is no feature, as it would tell each period from the source; nor is the id."""
     roles, names = Roles.of(options), []
     taken = [*roles.special(), *((name, "shifted or subcells") for name in roles.required)]
-    taken += [(name, "segments") for name in roles.segments]
+    taken += [(name, "segments") for name in roles.columns["segments"]]
     for given, purpose in ((cut.column, "cut the target"), (id, "be the id")):
         if given is not None:
             names.append(name := source.find(given) or given)
@@ -119,7 +119,7 @@ def _set_aside(options: Options, source: Table, cut: Cut, id: str | None) -> Opt
 
 def _as_planned(table: Table, options: Options) -> Table:
     """As one piece of a longer stream: a column that is constant so far stays a feature, and chances may come later."""
-    chance = Roles.of(options).label_chance
+    chance = Roles.of(options)["label_chance"]
     lacking = {chance: np.nan} if chance and not table.find(chance) else {}
     return replace(table, frame=table.frame.assign(**lacking), partial=True)
 

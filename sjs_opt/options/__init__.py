@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass
 from functools import cache
 from itertools import pairwise
 from math import isfinite
@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, StrictFloat, StrictInt, TypeAdapter, ValidationError
 
 from sjs_opt.errors import InputError, suggestion
+from sjs_opt.options.declaring import Role, Topic, option
 from sjs_opt.options.limits import MAX_CELLS
 
 Selection = Literal["evidence", "likelihood", "own-tables", "common-table", "group-penalty", "all-but-one"]
@@ -68,58 +69,147 @@ Text = Annotated[str | None, "text"]
 
 @dataclass(frozen=True)
 class Options:
-    """The keyword arguments of `estimate()` and `ShiftEstimator`. docs/reference.md explains each."""
+    """The keyword arguments of `estimate()` and `ShiftEstimator`. Flags and columns' roles follow from these."""
 
-    label: Name
-    proba: Annotated[Proba | None, "one column, or {class: column}"] = None
-    positive: Name = None
-    prediction: Name = None
-    features: Annotated[Names | None, "a list of names"] = None
-    ignore: Names = ()
-    weight: Name = None
-    sampling_weight: Name = None
-    cluster: Name = None
-    use_target_labels: Annotated[Literal[True, False], "True or False"] = False
-    label_chance: Name = None
+    label: Name = option(Topic.COLUMNS, "The source's label column.", default=MISSING, role=Role("source"))
+    proba: Annotated[Proba | None, "one column, or {class: column}"] = option(
+        Topic.COLUMNS,
+        "The model's probabilities: one column for two classes, or CLASS=COLUMN for each class.",
+        takes=list,
+        role=Role("both"),
+    )
+    positive: Name = option(Topic.COLUMNS, "The class that a single --proba column, precision, recall and F1 refer to.")
+    prediction: Name = option(
+        Topic.COLUMNS, "The model's predicted class. Default: the most probable one.", role=Role("both")
+    )
+    features: Annotated[Names | None, "a list of names"] = option(
+        Topic.COLUMNS, "The features. Default: every column of both tables that has no other role.", takes=list
+    )
+    ignore: Names = option(
+        Topic.COLUMNS, "Columns that are not features.", default=(), takes=list, role=Role("either", exclusive=False)
+    )
+    weight: Name = option(Topic.SAMPLING, "A column of row counts, in both tables.", role=Role("both"))
+    sampling_weight: Name = option(
+        Topic.SAMPLING, "A column of survey or case-control weights, in either table or both.", role=Role("either")
+    )
+    cluster: Name = option(
+        Topic.SAMPLING, "A column whose equal values mark dependent rows, such as one customer's.", role=Role("either")
+    )
+    use_target_labels: Annotated[Literal[True, False], "True or False"] = option(
+        Topic.SAMPLING, "Use the labels that a sample of the target's rows has.", default=False, takes=bool
+    )
+    label_chance: Name = option(
+        Topic.SAMPLING,
+        "A column of the target: each row's chance of having been labelled. Default: the same for all.",
+        role=Role("target"),
+    )
+    label_time: Name = option(
+        Topic.SAMPLING,
+        "For the monitor: a column, in the rows or in --labels, with the time at which each label became known.",
+        role=Role("neither"),
+    )
 
-    threshold: Annotated[Annotated[StrictFloat, Field(ge=0, le=1)] | None, "a score between 0 and 1"] = None
-    payoffs: Annotated[dict[tuple[Any, Any], Any] | None, "{(class, predicted class): number}"] = None
-    amount: Name = None
-    segments: Names = ()
-    challengers: Annotated[dict[Any, Proba] | None, "{name: one column, or {class: column}}"] = None
+    threshold: Annotated[Annotated[StrictFloat, Field(ge=0, le=1)] | None, "a score between 0 and 1"] = option(
+        Topic.FIGURES, "With two classes, predict the positive one from this score up.", takes=float
+    )
+    payoffs: Annotated[dict[tuple[Any, Any], Any] | None, "{(class, predicted class): number}"] = option(
+        Topic.FIGURES,
+        "What a row is worth, as CLASS:PREDICTED=NUMBER, such as yes:yes=90 no:yes=-10. Other pairs are worth 0.",
+        takes=list,
+    )
+    amount: Name = option(
+        Topic.FIGURES, "A column of the target that multiplies each row's payoff.", role=Role("target", exclusive=False)
+    )
+    segments: Names = option(
+        Topic.FIGURES,
+        "Columns whose values each get their own priors and metrics.",
+        default=(),
+        takes=list,
+        role=Role("target", exclusive=False),
+    )
+    challengers: Annotated[dict[Any, Proba] | None, "{name: one column, or {class: column}}"] = option(
+        Topic.FIGURES,
+        "Other models' probabilities to compare: COLUMN, NAME=COLUMN, or NAME:CLASS=COLUMN for each class.",
+        takes=list,
+        role=Role("both"),
+    )
 
     shifted: Annotated[
         Literal["auto"] | dict[Any, Callable[[Any], Any]] | tuple[Any, ...],
         BeforeValidator(_shifted),
         '"auto", a list of columns ([] for label shift), or {name: function of the table}',
-    ] = "auto"
-    selection: Annotated[Selection, SELECTIONS] = "evidence"
-    max_shifted: Annotated[Count | None, "a whole number of at least 0"] = None
+    ] = option(
+        Topic.SHIFT,
+        "The features that shifted with the label. Default: chosen from the data.",
+        default="auto",
+        takes=list,
+    )
+    selection: Annotated[Selection, SELECTIONS] = option(
+        Topic.SHIFT,
+        "How to choose them: evidence (default), likelihood, own-tables, common-table, group-penalty or all-but-one.",
+        default="evidence",
+    )
+    max_shifted: Annotated[Count | None, "a whole number of at least 0"] = option(
+        Topic.SHIFT, "The most features to choose. Default: 3.", takes=int
+    )
     bins: Annotated[
         BinCount | dict[Any, BinCount | Annotated[tuple[StrictFloat, ...], AfterValidator(_edges)]] | None,
         f"a whole number of at least 2, up to the limit of {MAX_CELLS:,}; or {{column: such a number, or edges in "
         "rising order with at least one finite edge}",
-    ] = None
-    min_cell_rows: Annotated[Count | None, "a whole number of at least 0"] = None
+    ] = option(
+        Topic.SHIFT,
+        "Bins of numeric features: a number for all, COLUMN=NUMBER, or COLUMN=EDGE,EDGE (one edge: COLUMN=EDGE,).",
+        takes=list,
+    )
+    min_cell_rows: Annotated[Count | None, "a whole number of at least 0"] = option(
+        Topic.SHIFT, "Cells with fewer source rows are pooled. Default: 20, less in a small source.", takes=int
+    )
 
-    method: Annotated[str, "a method's name"] = "auto"
-    solver: Annotated[str, "a solver's name"] = "auto"
-    solver_options: Annotated[dict[str, Any] | None, "{the solver's option: its value}"] = None
-    distance: Annotated[Distance, DISTANCES] = "squares"
-    penalty: Annotated[Annotated[StrictFloat, Field(gt=0, allow_inf_nan=False)] | None, "a positive number"] = None
-    subcells: Names = ()
-    without: Annotated[tuple[Part, ...], BeforeValidator(_listed), PARTS] = ()
+    method: Annotated[str, "a method's name"] = option(
+        Topic.METHOD, "auto (default), or a named one such as sees-c, sees-d, confusion or covariate.", default="auto"
+    )
+    solver: Annotated[str, "a solver's name"] = option(
+        Topic.METHOD,
+        "auto (default), newton, or any installed cvxpy solver, such as clarabel, ecos or scs.",
+        default="auto",
+    )
+    solver_options: Annotated[dict[str, Any] | None, "{the solver's option: its value}"] = option(
+        Topic.METHOD, "The solver's own settings, as NAME=VALUE, such as max_iter=500.", takes=list
+    )
+    distance: Annotated[Distance, DISTANCES] = option(
+        Topic.METHOD,
+        "What sees-d and confusion minimise: squares (default), absolute, hellinger or kl.",
+        default="squares",
+    )
+    penalty: Annotated[Annotated[StrictFloat, Field(gt=0, allow_inf_nan=False)] | None, "a positive number"] = option(
+        Topic.SHIFT, "The size of the penalty in --selection group-penalty.", takes=float
+    )
+    subcells: Names = option(
+        Topic.METHOD, "The features that cut SEES-d's sub-cells, with the predicted class.", default=(), takes=list
+    )
+    without: Annotated[tuple[Part, ...], BeforeValidator(_listed), PARTS] = option(
+        Topic.METHOD,
+        "Parts to switch off: recalibration, shrinkage, averaging, diffuse, residuals.",
+        default=(),
+        takes=list,
+    )
     classifier: Annotated[
         Annotated[Any, AfterValidator(_classifier)] | None, "a scikit-learn classifier, such as LogisticRegression()"
     ] = None
-    level: Annotated[StrictFloat, Field(gt=0, lt=1), "between 0 and 1, such as 0.95"] = 0.95
-    seed: Annotated[Count, "a whole number of at least 0"] = 0
+    level: Annotated[StrictFloat, Field(gt=0, lt=1), "between 0 and 1, such as 0.95"] = option(
+        Topic.METHOD, "The intervals' level. Default: 0.95.", default=0.95, takes=float
+    )
+    seed: Annotated[Count, "a whole number of at least 0"] = option(
+        Topic.METHOD, "For folds and samples. Default: 0.", default=0, takes=int
+    )
 
-    delimiter: Text = None
-    decimal: Text = None
-    encoding: Text = None
-    sheet: Annotated[Any, "a sheet's name"] = None
-    scheduler: Text = None
+    delimiter: Text = option(Topic.READING, "Between the fields of a text file.")
+    decimal: Text = option(Topic.READING, "The decimal mark: a point or a comma.")
+    encoding: Text = option(Topic.READING, "Of the text files that are not in UTF-8. Default: cp1252.")
+    sheet: Annotated[Any, "a sheet's name"] = option(Topic.READING, "The sheet to read in workbooks that have several.")
+    scheduler: Text = option(
+        Topic.READING, "The address of a Dask cluster, for a target that is a folder or glob of Parquet files."
+    )
 
     @property
     def fixed_features(self) -> tuple[str, ...] | None:
@@ -178,6 +268,9 @@ def _check_together(options: Options) -> None:
     needs = {
         "`label_chance` describes the target's labels. Read them with use_target_labels=True": (
             options.label_chance is not None and not options.use_target_labels
+        ),
+        "`label_time` describes the target's labels. Read them with use_target_labels=True": (
+            options.label_time is not None and not options.use_target_labels
         ),
         "`amount` multiplies `payoffs`. Give those too": options.amount is not None and options.payoffs is None,
         "`payoffs` and `challengers` need the monitored model. Name its scores in `proba`": (

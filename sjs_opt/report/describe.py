@@ -45,7 +45,7 @@ def describe(
         diagnostics=replace(diagnostics_of(reference, answer), **_advice(answer)),
         warnings=(*notes_of(reference, answer), *notes),
         threshold=layout.threshold,
-        amount=layout.amount,
+        amount=layout.roles["amount"],
     )
 
 
@@ -87,7 +87,7 @@ def diagnostics_of(reference: Reference, answer: Answer) -> Diagnostics:
         target_rows=round(answer.target.size * answer.target.design.effect, 6),
         target_labels=0.0 if labelled is None else float(labelled.actual.sum()),
         doubt=answer.doubt,
-        sampling_weight=reference.layout.sampling_weight,
+        sampling_weight=reference.layout.roles["sampling_weight"],
         cluster=reference.layout.cluster,
     )
 

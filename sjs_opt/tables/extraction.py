@@ -1,5 +1,6 @@
 """A table's rows as arrays, under a layout."""
 
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 
@@ -7,29 +8,35 @@ import numpy as np
 
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.arrays.threads import side_by_side
-from sjs_opt.errors import InputError
+from sjs_opt.errors import InputError, Note
 from sjs_opt.tables.columns.fields import Field, derive, settle
 from sjs_opt.tables.columns.labels import labelled_rows, read_classes
 from sjs_opt.tables.columns.sampling import read_chances, read_clusters, read_counts, read_sampling_weights, refuse_rows
 from sjs_opt.tables.columns.scores import ScoreColumns, check_not_swapped, most_probable, reaches, read_scores
+from sjs_opt.tables.columns.target_labels import check_labels, count_labels, has_label, read_target_labels
+from sjs_opt.tables.files.partitions import Partitions
 from sjs_opt.tables.layout import Layout
 from sjs_opt.tables.records import Categories, Column, Records
 from sjs_opt.tables.table import Table
+from sjs_opt.tables.values import Values
 
 
 def extract(table: Table, layout: Layout, labelled: bool, counted: bool = True) -> Records:
     """Read the source (`labelled`) or any other table. Rows that are not `counted` need only features and scores."""
     index = table.frame.index
     labels: Ints | None = None
-    chances = None
+    chances = new_classes = None
     if labelled:
-        rows = labelled_rows(table, layout.label, (layout.weight, layout.sampling_weight), layout.classes)
+        rows = labelled_rows(
+            table, layout.label, (layout.roles["weight"], layout.roles["sampling_weight"]), layout.classes
+        )
         table, positions, labels, counts = rows.table, rows.positions, rows.labels, rows.counts
     else:
-        positions, counts = np.arange(len(table)), read_counts(table, layout.weight if counted else None)
+        positions, counts = np.arange(len(table)), read_counts(table, layout.roles["weight"] if counted else None)
         if counted and layout.use_target_labels:
-            labels = read_classes(table.column(layout.label, "needed for use_target_labels"), layout.classes)
-            chances = read_chances(table, layout.label_chance, labels) if layout.label_chance else None
+            labels, new_classes = read_target_labels(_label_column(table, layout), layout.classes)
+            if name := layout.roles["label_chance"]:
+                chances = read_chances(table, name, has_label(labels, new_classes))
 
     def checked(spec: ScoreColumns) -> Floats:
         scores = read_scores(table, spec)
@@ -47,13 +54,29 @@ def extract(table: Table, layout: Layout, labelled: bool, counted: bool = True) 
     rivals = [(spec, checked(spec)) for _, spec in layout.challengers]
     return replace(
         records,
-        sampling_weights=read_sampling_weights(table, layout.sampling_weight),
+        sampling_weights=read_sampling_weights(table, layout.roles["sampling_weight"]),
         clusters=read_clusters(table, layout.cluster),
         chances=chances,
-        amounts=None if layout.amount is None else _amounts(table, layout.amount, labelled),
+        new_classes=new_classes,
+        amounts=None if layout.roles["amount"] is None else _amounts(table, layout.roles["amount"], labelled),
         rival_scores=np.stack([given for _, given in rivals], axis=1) if rivals else None,
         rival_predictions=np.stack([_choices(table, layout, *rival) for rival in rivals], axis=1) if rivals else None,
     )
+
+
+def label_notes(target: Table | Partitions, layout: Layout) -> list[Note]:
+    """Check the target's labels as a whole, which no single partition can do."""
+    count = partial(_count_labels, layout)
+    counts = target.map(count, "Checking the labels") if isinstance(target, Partitions) else [count(target, 0)]
+    return check_labels(sum(counts, Counter()), layout.classes, f"column {layout.label!r} of the target")
+
+
+def _count_labels(layout: Layout, table: Table, _: int) -> Counter[str]:
+    return count_labels(_label_column(table, layout), layout.classes)
+
+
+def _label_column(table: Table, layout: Layout) -> Values:
+    return table.column(layout.label, "needed for use_target_labels")
 
 
 def column_numbers(table: Table, name: str) -> Floats:
@@ -92,9 +115,11 @@ def _choices(table: Table, layout: Layout, spec: ScoreColumns, scores: Floats) -
 
 
 def _predictions(table: Table, layout: Layout, scores: Floats | None, counted: bool) -> Ints | None:
-    if layout.prediction is None or (not counted and scores is not None and table.find(layout.prediction) is None):
+    if layout.roles["prediction"] is None or (
+        not counted and scores is not None and table.find(layout.roles["prediction"]) is None
+    ):
         return None if scores is None or layout.scores is None else _choices(table, layout, layout.scores, scores)
-    values = table.column(layout.prediction, "the prediction")
+    values = table.column(layout.roles["prediction"], "the prediction")
     absent = [name for name, _ in layout.scores.absent] if layout.scores else []
     predictions = read_classes(values, layout.classes, absent)
     if absent and scores is not None:
@@ -102,6 +127,6 @@ def _predictions(table: Table, layout: Layout, scores: Floats | None, counted: b
         predictions = np.where(
             (codes >= 0) & (codes < len(absent)), most_probable(scores, layout.preference), predictions
         )
-    fault = f"The prediction {layout.prediction!r} is missing"
+    fault = f"The prediction {layout.roles['prediction']!r} is missing"
     refuse_rows(table, predictions < 0, fault, "Predict those rows or remove them.")
     return predictions

@@ -39,19 +39,18 @@ class Layout:
     positive: int | None
     fields: tuple[Field, ...]
     inputs: tuple[Field, ...]  # the columns that the functions in `shifted` see
-    label: str
-    weight: str | None
-    prediction: str | None
+    roles: Roles = field(compare=False)
     scores: ScoreColumns | None
+    challengers: tuple[tuple[str, ScoreColumns], ...]
     preference: tuple[int, ...]  # the classes in the order in which they win a tie of scores
+    threshold: float | None
+    cluster: str | None  # named, or found
     use_target_labels: bool = field(compare=False)
     notes: tuple[Note, ...] = field(compare=False)
-    sampling_weight: str | None = None
-    cluster: str | None = None
-    label_chance: str | None = None
-    amount: str | None = None
-    threshold: float | None = None
-    challengers: tuple[tuple[str, ScoreColumns], ...] = ()
+
+    @property
+    def label(self) -> str:
+        return self.roles.label
 
     @property
     def positive_name(self) -> str | None:
@@ -68,12 +67,12 @@ def plan(source: Table, target: Table | None, options: Options) -> Layout:
     roles.check(source, target)
     notes = [*source.notes, *(target.notes if target is not None else ())]
     candidates = _candidates(source, target, roles, notes)
-    counts = source_counts(source, roles.weight, roles.sampling_weight)
+    counts = source_counts(source, roles["weight"], roles["sampling_weight"])
     classes = find_classes(source.column(roles.label), counts, options, notes)
-    rows = labelled_rows(source, roles.label, (roles.weight, roles.sampling_weight), classes)
+    rows = labelled_rows(source, roles.label, (roles["weight"], roles["sampling_weight"]), classes)
     notes += left_out(source, rows, counts)
     positive = find_positive(classes, options.positive)
-    for name in (*roles.proba, *roles.challengers):
+    for name in (*roles.columns["proba"], *roles.columns["challengers"]):
         refuse_lists(source.column(name))
     _check_threshold(options, classes, positive)
     scores = None if options.proba is None else match_columns(options.proba, classes, positive)
@@ -83,8 +82,8 @@ def plan(source: Table, target: Table | None, options: Options) -> Layout:
     )
     notes += [_absent_classes(rows, spec) for spec in (scores, *dict(challengers).values()) if spec and spec.absent]
     fields, ids = _fields(candidates, rows, target, roles, notes)
-    cluster = roles.cluster or find_cluster(ids, rows.table, target, roles, notes)
-    if roles.weight is not None and target is not None:
+    cluster = roles["cluster"] or find_cluster(ids, rows.table, target, roles, notes)
+    if roles["weight"] is not None and target is not None:
         refuse_survey_weights(rows, target, fields, roles)
     inputs = _inputs(rows, target, roles) if roles.functions else ()
     for name, function in roles.functions.items():
@@ -97,19 +96,14 @@ def plan(source: Table, target: Table | None, options: Options) -> Layout:
         positive=positive,
         fields=tuple(fields),
         inputs=inputs,
-        label=roles.label,
-        weight=roles.weight,
-        prediction=roles.prediction,
+        roles=roles,
         scores=scores,
+        challengers=challengers,
         preference=_preference(rows, scores),
+        threshold=options.threshold,
+        cluster=cluster,
         use_target_labels=options.use_target_labels,
         notes=tuple(dict.fromkeys(notes)),
-        sampling_weight=roles.sampling_weight,
-        cluster=cluster,
-        label_chance=roles.label_chance,
-        amount=roles.amount,
-        threshold=options.threshold,
-        challengers=challengers,
     )
 
 
@@ -132,7 +126,7 @@ def _shared(source: Table, target: Table | None, name: str) -> bool:
 
 
 def _candidates(source: Table, target: Table | None, roles: Roles, notes: list[Note]) -> list[str]:
-    other = {name for name, _ in roles.special()} | set(roles.ignore) | set(roles.functions)
+    other = {name for name, _ in roles.special()} | set(roles.columns["ignore"]) | set(roles.functions)
     wanted = source.columns if roles.features is None else roles.features
     names = [name for name in dict.fromkeys((*wanted, *roles.required)) if name not in other]
     shared = [name for name in names if _shared(source, target, name)]
@@ -159,7 +153,7 @@ def _fields(
     """The features, and the columns set aside as ids."""
     fields: list[Field] = []
     aside: dict[screening.Reason, list[str]] = {}
-    target_counts = np.ones(0) if target is None else read_counts(target, roles.weight)
+    target_counts = np.ones(0) if target is None else read_counts(target, roles["weight"])
 
     def screen(name: str) -> tuple[Field | screening.Reason, list[Note]]:
         if name not in roles.required and (reason := _unfit(rows, name, roles)):
@@ -168,7 +162,9 @@ def _fields(
         if other and name not in roles.required and (reason := screening.unfit_in_target(values, other, target_counts)):
             return reason, []
         spec = settle(name, values, other, rows.counts, remarks)
-        copy, only_value = rows.table.once(("examined", spec, roles.label, roles.weight), partial(_examine, spec, rows))
+        copy, only_value = rows.table.once(
+            ("examined", spec, roles.label, roles["weight"]), partial(_examine, spec, rows)
+        )
         if name in roles.required:
             if copy:
                 remarks.append(Note("label-copy", f"{name!r} is a copy of the label. It is used because you named it."))
@@ -191,7 +187,7 @@ def _fields(
 
 def _unfit(rows: Labelled, name: str, roles: Roles) -> screening.Reason | None:
     return rows.table.once(
-        ("unfit", name, roles.weight, roles.sampling_weight),
+        ("unfit", name, roles["weight"], roles["sampling_weight"]),
         lambda: screening.unfit(rows.table.column(name), rows.counts),
     )
 
@@ -211,7 +207,7 @@ def _inputs(rows: Labelled, target: Table | None, roles: Roles) -> tuple[Field, 
     for name in rows.table.columns:
         if (
             rows.table.is_readable(name)
-            and name not in (roles.label, roles.weight)
+            and name not in (roles.label, roles["weight"])
             and _shared(rows.table, target, name)
         ):
             spec, values = Field(name, "given"), rows.table.column(name)

@@ -16,6 +16,9 @@ class Categories:
     codes: Ints  # (rows,) positions in `names`; -1 where the value is missing
     names: tuple[str, ...]
 
+    def __getitem__(self, rows: Ints) -> "Categories":
+        return Categories(self.codes[rows], self.names)
+
 
 Column = Floats | Categories  # numbers are NaN where missing, and never infinite
 
@@ -35,14 +38,16 @@ class Records:
     clusters: NDArray[np.uint64] | None = None  # (rows,) a hash of the value, the same in every piece of a table
     copies: Floats | None = None  # (rows,) the real counts, where a sampling design has rescaled `counts`
     chances: Floats | None = None  # (rows,) of having been labelled; the target's only, and NaN if blank
+    new_classes: Categories | None = None  # the target's labels that the source lacks; `labels` is -1 there
+    times: Floats | None = None  # (rows,) seconds since 1970; only in the monitor, with `label_time`
+    label_times: Floats | None = None  # (rows,) likewise, when each label became known; NaN without one
     amounts: Floats | None = None  # (rows,) what payoffs are multiplied by
     rival_scores: Floats | None = None  # (rows, challengers, classes)
     rival_predictions: Ints | None = None  # (rows, challengers)
 
     def take(self, rows: Ints) -> "Records":
-        features = {
-            name: Categories(column.codes[rows], column.names) if isinstance(column, Categories) else column[rows]
-            for name, column in self.features.items()
+        features = {name: column[rows] for name, column in self.features.items()}
+        arrays: dict = {
+            name: part[rows] for name, part in vars(self).items() if isinstance(part, np.ndarray | Categories)
         }
-        arrays = {name: part[rows] for name, part in vars(self).items() if isinstance(part, np.ndarray)}
         return replace(self, features=features, **arrays)

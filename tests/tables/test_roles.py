@@ -57,7 +57,9 @@ def test_chances_amounts_and_segments_are_the_targets():
 def test_an_amount_may_be_named_later_and_be_a_feature():
     source, target = (table.assign(sum=[1.5, 2, 1.5, 4]) for table in (SOURCE, TARGET))
     layout, *_ = both(source, target)
-    records = extract(load(source, "source", Options("y")), replace(layout, amount="sum"), labelled=True)
+    records = extract(
+        load(source, "source", Options("y")), replace(layout, roles=layout.roles.naming("amount", "sum")), labelled=True
+    )
     assert records.amounts.tolist() == records.features["sum"].tolist() == [1.5, 2, 1.5, 4]
 
 

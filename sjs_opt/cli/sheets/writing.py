@@ -15,7 +15,7 @@ from sjs_opt.cli.sheets.targets import rows_at, size_of
 from sjs_opt.errors import InputError
 from sjs_opt.options import Options
 from sjs_opt.tables import Partitions, Table, whole_file, write_table
-from sjs_opt.tables.roles import Roles
+from sjs_opt.tables.roles import MODELS, Roles
 from sjs_opt.tables.spelling import column_key, text_of
 
 SHEET_FORMATS = (".xlsx", ".csv", ".tsv")
@@ -28,7 +28,7 @@ def shown_columns(target: Table, options: Options, wanted: Iterable[str] | None)
     roles = Roles.of(options)
     hidden = [roles.label, KEY, CHANCE]
     if wanted is None:
-        hidden += [*roles.proba, *roles.challengers, *filter(None, [roles.prediction])]
+        hidden += [name for name, _ in roles.by_option(MODELS)]
         places = list(range(len(target.columns)))
     else:
         places = [target.columns.index(target.column(name, "named in --columns").name) for name in wanted]

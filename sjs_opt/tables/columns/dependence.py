@@ -25,7 +25,9 @@ UNDERSTATED = 1.05
 def find_cluster(ids: list[str], source: Table, target: Table | None, roles: Roles, notes: list[Note]) -> str | None:
     """The id whose values repeat most. Besides the `ids` set aside, a column outside the features may be one."""
     tables = [source] if target is None else [source, target]
-    taken = {table.find(name) for table in tables for name in (*roles.named(), *roles.functions)} - set(roles.segments)
+    taken = {table.find(name) for table in tables for name in (*roles.named(), *roles.functions)} - set(
+        roles.columns["segments"]
+    )
     ids = list(ids)
     for table, other in zip(tables, reversed(tables), strict=True):
         for name in table.columns:
@@ -54,7 +56,7 @@ def find_cluster(ids: list[str], source: Table, target: Table | None, roles: Rol
 
 def refuse_survey_weights(rows: Labelled, target: Table, fields: Sequence[Field], roles: Roles) -> None:
     """Where a count is large or an expected one, its pattern of values recurs in another class or table."""
-    tables, counts = (rows.table, target), (rows.counts, read_counts(target, roles.weight))
+    tables, counts = (rows.table, target), (rows.counts, read_counts(target, roles["weight"]))
     # The first piece of a sorted target need share nothing with the source.
     heavy = [table for table, part in zip(tables, counts, strict=True) if not table.partial and _must_recur(part)]
     if not heavy:
@@ -64,14 +66,16 @@ def refuse_survey_weights(rows: Labelled, target: Table, fields: Sequence[Field]
         both = [spec.read(table.column(spec.name)) for table in tables]
         if screening.constant(both[0], rows.counts) is None:  # a month, say, would keep the tables apart
             columns.append(np.concatenate([part.codes if isinstance(part, Categories) else part for part in both]))
-    columns += [np.concatenate([table.column(name).floats.round(5) for table in tables]) for name in roles.proba]
+    columns += [
+        np.concatenate([table.column(name).floats.round(5) for table in tables]) for name in roles.columns["proba"]
+    ]
     if not columns:
         return
     patterns = pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(columns))), index=False)
     unique = np.split(~patterns.duplicated(keep=False).to_numpy(), [len(rows.table)])
     if all(part @ alone > NEARLY_ALL * part.sum() for part, alone in zip(counts, unique, strict=True)):
         raise InputError(
-            f"The weight {roles.weight!r} cannot be a count: nearly every row of {heavy[0].name} is unique, and yet "
+            f"The weight {roles['weight']!r} cannot be a count: nearly every row of {heavy[0].name} is unique, and yet "
             "stands for many or for a fraction. If these are survey or case-control weights, name the column in "
             "sampling_weight= (--sampling-weight) instead."
         )

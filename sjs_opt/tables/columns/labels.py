@@ -70,13 +70,17 @@ def read_classes(values: Values, classes: Sequence[str], others: Sequence[str] =
     """Each row's class; -1 where it is missing or one of `others`."""
     column = values.categories(classes)
     new = column.names[len(classes) :]
-    for place, (name, other) in enumerate(zip(new, match(new, others), strict=True), len(classes)):
+    for name, other in zip(new, match(new, others), strict=True):
         if strict and other < 0 and name.casefold() not in MAYBE_MISSING:
-            raise InputError(
-                f"Column {values.name!r} has {name!r} at {values.table.where(int(np.argmax(column.codes == place)))}, "
-                f"which is not a class of the source's labels. {suggestion(name, classes)}"
-            )
+            raise not_a_class(values, name, classes)
     return np.where(column.codes < len(classes), column.codes, -1).astype(np.intp)
+
+
+def not_a_class(values: Values, name: str, classes: Sequence[str]) -> InputError:
+    return InputError(
+        f"Column {values.name!r} has {name!r} at {values.where(values.names.index(name))}, "
+        f"which is not a class of the source's labels. {suggestion(name, classes)}"
+    )
 
 
 def labelled_rows(

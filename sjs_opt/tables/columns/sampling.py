@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from sjs_opt.arrays import Bools, Floats, Ints
+from sjs_opt.arrays import Bools, Floats
 from sjs_opt.errors import InputError
 from sjs_opt.tables import numerals
 from sjs_opt.tables.table import Table
@@ -44,7 +44,7 @@ def read_clusters(table: Table, name: str | None) -> NDArray[np.uint64] | None:
     return clusters
 
 
-def read_chances(table: Table, name: str, labels: Ints) -> Floats:
+def read_chances(table: Table, name: str, labelled: Bools) -> Floats:
     """NaN where a row without a label has none."""
     chances = table.column(name, "named in label_chance").numbers()
     refuse_rows(
@@ -55,7 +55,7 @@ def read_chances(table: Table, name: str, labels: Ints) -> Floats:
     )
     refuse_rows(
         table,
-        ~(chances > 0) & (labels >= 0),
+        ~(chances > 0) & labelled,
         f"The chance {name!r} is missing or 0 beside a label",
         "A labelled row had some chance of it: correct the chance, or clear the label.",
     )

@@ -1,0 +1,91 @@
+"""The labels that people give to target rows: known classes, new classes, placeholders and typing errors."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from sjs_opt.arrays import Bools, Ints
+from sjs_opt.errors import InputError, Note, listing
+from sjs_opt.tables.columns.labels import not_a_class
+from sjs_opt.tables.records import Categories
+from sjs_opt.tables.spelling import TRUTH, key
+from sjs_opt.tables.values import Values
+
+MAX_NEW_CLASSES = 20
+_PLACEHOLDER = re.compile(
+    r"[-–—_?./*]+|n\.?/?a\.?|#[a-z/0]+[!?]?|nan|none|null|nil|missing|blank|empty"
+    r"|unknown|unsure|not sure|unclear|unlabell?ed|pending|tbd|todo|skip(ped)?",
+    re.IGNORECASE,
+)
+
+
+def read_target_labels(values: Values, classes: Sequence[str]) -> tuple[Ints, Categories | None]:
+    """Each row's class among the source's, or -1; and the classes that the source lacks, if any row has one."""
+    column = values.categories(classes)
+    used = np.bincount(column.codes + 1, minlength=len(column.names) + 1)[1:] > 0
+    unknown = [name for place, name in enumerate(column.names) if place >= len(classes) and used[place]]
+    new = [name for name in unknown if not _PLACEHOLDER.fullmatch(name)]
+    spellings = {key(name): name for name in reversed(new)}
+    for name in new:
+        if len(spellings) > MAX_NEW_CLASSES or _is_slip(name, classes):
+            raise not_a_class(values, name, classes)
+    labels = np.where(column.codes < len(classes), column.codes, -1).astype(np.intp)
+    if not new:
+        return labels, None
+    names = tuple(sorted(spellings.values()))
+    places = [names.index(spellings[key(name)]) if name in new else -1 for name in column.names]
+    return labels, Categories(np.array([*places, -1])[column.codes], names)
+
+
+def has_label(labels: Ints, new_classes: Categories | None) -> Bools:
+    return labels >= 0 if new_classes is None else (labels >= 0) | (new_classes.codes >= 0)
+
+
+def count_labels(values: Values, classes: Sequence[str]) -> Counter[str]:
+    """The rows of each class and placeholder."""
+    column = values.categories(classes)
+    sizes = np.bincount(column.codes + 1, minlength=len(column.names) + 1)[1:]
+    return +Counter(dict(zip(column.names, sizes.tolist(), strict=True)))
+
+
+def check_labels(counts: Counter[str], classes: Sequence[str], where: str) -> list[Note]:
+    """Refuse labels that were plainly written in other words than the source's, and count the placeholders."""
+    placeholders = [name for name in counts if name not in classes and _PLACEHOLDER.fullmatch(name)]
+    labels = [name for name in counts if name not in placeholders]
+    choices = listing(map(repr, classes), 10)
+    if labels and not set(labels) & set(classes) and len(labels) > 1:
+        raise InputError(
+            f"No label in {where} is a class of the source: it has {listing(map(repr, labels))}. Use {choices}."
+        )
+    if not placeholders:
+        return []
+    words = listing(map(repr, placeholders))
+    rows = sum(counts[name] for name in placeholders)
+    if len(labels) == 1:
+        raise InputError(
+            f"In {where}, {rows:,} rows have {words} and all other labels are {labels[0]!r}, so it may stand for a "
+            f"class. If so, write that class: one of {choices}. If those rows have no label, leave them blank."
+        )
+    return [Note("label-placeholders", f"In {where}, {words} counts as no label: {rows:,} of the rows.")]
+
+
+def _is_slip(name: str, classes: Sequence[str]) -> bool:
+    """A fraction, another word for yes or no, or a known word with one letter wrong."""
+    word = name.casefold()
+    if re.fullmatch(r"-?\d*[.,]\d+", word):
+        return not any(re.fullmatch(r"-?\d*[.,]\d+", known) for known in classes)
+    if word in TRUTH and len(word) > 1:
+        return True
+    return any(_one_letter_apart(word, known.casefold()) for known in classes if len(known) > 1)
+
+
+def _one_letter_apart(first: str, second: str) -> bool:
+    """Whether a letter was added, dropped or changed, or two were swapped. Another digit makes another class."""
+    while first and second and first[0] == second[0]:
+        first, second = first[1:], second[1:]
+    while first and second and first[-1] == second[-1]:
+        first, second = first[:-1], second[:-1]
+    one_edit = max(len(first), len(second)) <= 1 or (len(first) == 2 and first == second[::-1])
+    return one_edit and not (first + second).isdigit()
