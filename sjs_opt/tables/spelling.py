@@ -11,6 +11,8 @@ TRUTH = dict.fromkeys(("1", "true", "t", "yes", "y"), True) | dict.fromkeys(("0"
 # What programs print for a missing value. "NA" and "None" are absent: they are real categories too.
 BLANKS = frozenset({"", "nan", "NaN", "NaT", "<NA>", "null", "NULL", "#N/A", "\\N"})
 MAYBE_MISSING = frozenset({"na", "n/a", "n.a.", "none", "null", "nan", "missing", "?", "-", "."})
+# The apostrophe with which we keep a spreadsheet from running text as a formula.
+GUARD = r"(^|;)'([\s\"]*[=+\-@＝＋－＠])"
 _NO_ANSWER = MAYBE_MISSING | {"unknown", "other"}
 _WHOLE = re.compile(r"(-?\d+)[.,]00?")
 _NUMBER = re.compile(r"[+-]?\d{1,15}(\.\d+)?")
@@ -28,6 +30,10 @@ def text_of(value: object) -> str:
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
     return str(value)
+
+
+def unguarded(text: str) -> str:
+    return re.sub(GUARD, r"\1\2", text)
 
 
 def tidy(text: str) -> str:

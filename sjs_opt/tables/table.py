@@ -33,6 +33,7 @@ class Table:
     partial: bool = False  # one piece of a larger table
     notes: tuple[Note, ...] = ()
     uneven: dict[str, str] = field(default_factory=dict)  # columns that only some files have, and a file without each
+    faults: dict[str, str] = field(default_factory=dict)  # columns that cannot be used, and what to say of each
     _kept: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple:
@@ -70,6 +71,9 @@ class Table:
                     f"The column {found!r} is missing from {file!r}, though other files have it. Give files with the "
                     "same columns, or leave it out with ignore= (--ignore)."
                 )
+        for faulty, message in self.faults.items():
+            if column_key(faulty) == column_key(found):
+                raise InputError(message)
         if self._repeats[found] > 1:
             raise InputError(f"There are {self._repeats[found]} columns named {found!r} in {self.name}. Rename them.")
         return self.once(("column", found), lambda: Values(self, found, self._series[self._places[found]]))

@@ -13,7 +13,7 @@ from sjs_opt.arrays.threads import cached
 from sjs_opt.errors import InputError
 from sjs_opt.tables import numerals
 from sjs_opt.tables.records import Categories
-from sjs_opt.tables.spelling import BLANKS, TRUTH, key, match, natural, text_of, tidy
+from sjs_opt.tables.spelling import BLANKS, GUARD, TRUTH, key, match, natural, text_of, tidy
 
 if TYPE_CHECKING:
     from sjs_opt.tables.table import Table
@@ -83,8 +83,8 @@ class Values:
             items = distinct.to_numpy() if distinct.dtype.kind == "f" else distinct  # float32 prints its own digits
             texts = pa.array([text_of(value) for value in items], pa.large_string())
         texts = pc.utf8_trim_whitespace(texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts)
-        if not self.table.typed and pc.any(pc.starts_with(texts, "'")).as_py():
-            return pc.replace_substring_regex(texts, r"^'([=+\-@])", r"\1")  # what kept it from being a formula
+        if not self.table.typed and pc.any(pc.match_substring(texts, "'")).as_py():
+            return pc.replace_substring_regex(texts, GUARD, r"\1\2")
         return texts
 
     @cached

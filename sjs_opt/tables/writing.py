@@ -79,8 +79,8 @@ def _write_text(frame: pd.DataFrame, path: Path, delimiter: str) -> None:
         columns = [columns[0].cast(pa.string()).fill_null("")]
 
     def quoting(parts: list[pa.Array]) -> str:
-        """Arrow's "needed" quotes all text."""
-        return "needed" if any(matches(part, f'[{delimiter}"\n]').any() for part in parts) else "none"
+        """Arrow's "needed" quotes all text. A spreadsheet may take any of these marks for the delimiter."""
+        return "needed" if any(matches(part, '[,;\t"\n]').any() for part in parts) else "none"
 
     style = csv.WriteOptions(
         delimiter=delimiter, quoting_style="needed" if lone else quoting(texts), quoting_header=quoting([names])
@@ -112,6 +112,8 @@ def _inert(values: pd.Index) -> pa.Array:
     texts = pc.replace_substring_regex(
         texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts, r"\r\n?", "\n"
     )
+    # Where semicolons separate cells, a spreadsheet starts one after each, and does not see the quotes around our own.
+    texts = pc.replace_substring_regex(texts, r';([ "]*[=+\-@＝＋－＠])', r";'\1")
     risky = matches(texts, _FORMULA) & ~matches(texts, _NUMBER)
     return pc.if_else(risky, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
 

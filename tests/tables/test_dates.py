@@ -53,3 +53,30 @@ def test_a_number_that_is_no_date_is_an_error(values):
 )
 def test_never_is_no_date(values):
     assert times(values, "Asia/Tokyo") == ["2024-03-31 00:00:00", None]
+
+
+SPELLINGS = [
+    "%Y-%m",
+    "%m/%Y",
+    "%m.%Y",
+    "%Y/%m",
+    "%Y%m",
+    "%YM%m",
+    "%b %Y",
+    "%B %Y",
+    "%b-%y",
+    "%Y %b",
+    "%Y%m%d",
+    "%d %b %Y",
+]
+
+
+@pytest.mark.parametrize("spelling", [*SPELLINGS, "%Y-Q{}", "%YQ{}", "Q{} %Y", "%G-W%V"])
+@pytest.mark.parametrize("in_file", [False, True])
+def test_a_date_in_any_spelling_is_no_feature_and_can_be_read(spelling, in_file, churn, read, tmp_path):
+    days = [pd.Timestamp(2024, month, 1) for month in (1, 4, 7)]  # Mondays that begin quarters
+    texts = [day.strftime(spelling).format(day.quarter) for day in days]
+    assert times(texts) == list(map(str, days))
+    table = churn.assign(booked=np.resize([int(text) if text.isdigit() else text for text in texts], len(churn)))
+    table.to_csv(tmp_path / "a.csv", index=False)
+    assert "'booked'" in read(tmp_path / "a.csv" if in_file else table).notes["time-column"]

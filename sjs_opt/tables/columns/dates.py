@@ -1,4 +1,4 @@
-"""A column of dates and times, as people write them."""
+"""Dates and times as people write them: telling them from other values, and reading them."""
 
 import zoneinfo
 
@@ -6,17 +6,47 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from sjs_opt.arrays import Bools, Floats
 from sjs_opt.errors import InputError
 from sjs_opt.tables import numerals
 from sjs_opt.tables.values import Values
 
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_YEAR = r"((?:19|20)\d\d)"
+CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
+ISO_DAY = r"^\d{4}-\d\d-\d\d"
+_QUARTERS = {1: "01", 2: "04", 3: "07", 4: "10"}
+# The spellings of a month, quarter or week, each with its rewriting for the parser.
+_SPANS = {
+    rf"^{_YEAR}(?:[./-]|-?m|)(0[1-9]|1[0-2])$": r"\1-\2",
+    rf"^{_YEAR}[/m]([1-9])$": r"\1-0\2",
+    rf"^(0[1-9]|1[0-2])[./-]{_YEAR}$": r"\2-\1",
+    rf"^([1-9])[/-]{_YEAR}$": r"\2-0\1",
+    rf"^({_MONTH})[-/, ]*{_YEAR}$": r"1 \1 \2",
+    rf"^({_MONTH})[-' ]+(\d\d)$": r"1 \1 20\2",
+    rf"^{_YEAR}[-/ ]?({_MONTH})$": r"1 \2 \1",
+    **{rf"^{_YEAR}[-/. ]?q{quarter}$": rf"\1-{month}" for quarter, month in _QUARTERS.items()},
+    **{rf"^q{quarter}[-/. ]?{_YEAR}$": rf"\1-{month}" for quarter, month in _QUARTERS.items()},
+    rf"^{_YEAR}-?w([0-5]\d)$": r"\1-W\2-1",
+}
+_DAY = (
+    rf"^([a-z]{{3,9}},? )?({_YEAR}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]{_YEAR}|\d\d?/\d\d?/\d\d"
+    rf"|\d\d[-.]\d\d[-.]\d\d|\d\d?[-. ]+{_MONTH}[-, ]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})([T ,]+{CLOCK}.{{0,12}})?$"
+)
+_COMPACT_DAY = rf"^{_YEAR}(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])$"
 # Day and month in either order, perhaps after a weekday, then the year and whatever follows.
 _YEAR_LAST = r"^(?:[A-Za-z]+,? +)?(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})\b,?(.*)$"
 _OFFSET = r"((?::|T\d{0,4})\d\d(?:[.,]\d+)?(?: ?[AaPp][Mm])?) ?(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
 # The general parser would make up what a text leaves out, so it gets only those that give a year and a month.
-_WHOLE = r"(?i)^\d{4}[./-](?:\d|q[1-4])|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\b\d{4}\b"
+_WHOLE = rf"(?i)^\d{{4}}[./-]\d|{_MONTH}.*\b\d{{4}}\b"
 # pandas' formats, each with the texts to try it on. The last is general, and much slower than the others.
-_FORMS = {"ISO8601": r"^\d{4}", "%Y-%m-%d %I:%M:%S %p": "M$", "%Y-%m-%d %I:%M %p": "M$", "mixed": _WHOLE}
+_FORMS = {
+    "%G-W%V-%u": r"^\d{4}-W",
+    "ISO8601": r"^\d{4}",
+    "%Y-%m-%d %I:%M:%S %p": "M$",
+    "%Y-%m-%d %I:%M %p": "M$",
+    "mixed": _WHOLE,
+}
 _SHORT_YEAR = r"^(\d{1,2})[ -]([A-Za-z]{3,9})[ -](\d\d)\b"
 # 2024013123 and longer. As seconds or milliseconds since 1970, few numbers would have this form.
 _COMPACT = r"^((?:19|20)\d\d)-?(0[1-9]|1[0-2])-?(0[1-9]|[12]\d|3[01])[ T_-]?([01]\d|2[0-3])((?:[0-5]\d){0,2})$"
@@ -24,6 +54,29 @@ _SHEET_DAY = r"[3-6]\d{4}(?:[.,]\d+)?"  # 1982 to 2091; days since 1960 or 1970 
 _NEVER = np.array(["0002", "9999"], "datetime64[s]")  # databases write the first or the last year for "no date"
 _NEVER_AS_NUMBER = r"^(99991231([T _-]?\d\d){0,3}|2958465([.,]\d+)?)$"  # compact, and as a spreadsheet's day
 _EPOCH_DIGITS = {"s": r"\d{9,10}(?:\.\d+)?", "ms": r"\d{12,13}", "us": r"\d{15,16}", "ns": r"\d{18,19}"}
+
+
+def are_dates(texts: pa.Array) -> Bools:
+    """Which texts spell a day, a week, a month or a quarter, beyond doubt. `read_times` reads them all."""
+    return numerals.matches(texts, "(?i)" + "|".join([_DAY, _COMPACT_DAY, f"{_COMPACT[:-1]}Z?$", *_SPANS]))
+
+
+def are_compact_dates(numbers: Floats) -> bool:
+    """Whether all of these whole numbers are such as 202401 or 20240131, perhaps with hours to seconds."""
+    if numbers[0] < 190_000 or numbers.max() > 2.1e13:
+        return False
+    parts = (pa.array(part.astype(np.int64)).unique().cast(pa.string()) for part in (numbers[:20], numbers))
+    return all(are_dates(part).all() for part in parts)
+
+
+def are_day_numbers(numbers: Floats) -> bool:
+    """Whether these could be days as a spreadsheet counts them."""
+    return bool(np.fmin.reduce(numbers) > 20_000 and np.fmax.reduce(numbers) < 70_000)
+
+
+def seconds_of(times: pd.DatetimeIndex) -> Floats:
+    """Since 1970; NaN where there is no time."""
+    return (times.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
 
 def check_timezone(timezone: str | None) -> None:
@@ -34,7 +87,7 @@ def check_timezone(timezone: str | None) -> None:
 def read_times(values: Values, day_first: bool | None, timezone: str | None) -> pd.DatetimeIndex:
     """Each row's time on the clock, NaT where it has none. A time with an offset is moved to `timezone`, if given."""
     if values.series.dtype.kind == "M":
-        return _on_the_clock(timestamps(values.series), timezone)
+        return _on_the_clock(_timestamps(values.series), timezone)
     texts = pd.Series(values.texts.to_pylist(), dtype="string")
     given = ~numerals.gaps(values.texts) & ~numerals.matches(values.texts, _NEVER_AS_NUMBER)
     texts[~given] = ""
@@ -62,13 +115,12 @@ def read_times(values: Values, day_first: bool | None, timezone: str | None) -> 
         fill(which & moved, pd.to_datetime(texts[which & moved], format=form, errors="coerce", utc=True))
     if len(unread := np.flatnonzero(np.isnat(times[:-1]) & given)):
         raise InputError(
-            f"Cannot read {_example(values, unread[0])} as a date. Write it as 2024-01-31, or leave it blank. "
-            "To cut by a column's values as they are, use `by` (--by)."
+            f"Cannot read {_example(values, unread[0])} as a date. Write it as 2024-01-31, or leave it blank."
         )
     return pd.DatetimeIndex(times[values.codes])
 
 
-def timestamps(series: pd.Series) -> pd.DatetimeIndex:
+def _timestamps(series: pd.Series) -> pd.DatetimeIndex:
     """A column that is stored as dates or times, with NaT for the years that stand for "never"."""
     stored = pa.array(series)
     zone = getattr(stored.type, "tz", None)
@@ -96,8 +148,8 @@ def _on_the_clock(times: pd.DatetimeIndex, timezone: str | None) -> pd.DatetimeI
 def _year_first(texts: pd.Series, values: Values, day_first: bool | None) -> pd.Series:
     """One order of day and month holds for the whole column."""
     texts = texts.str.replace(_SHORT_YEAR, r"\1 \2 20\3", regex=True)
-    texts = texts.str.replace(r"^(\d\d?)[./-](\d{4})$", r"\2-\1", regex=True)
-    texts = texts.str.replace(r"^((?:19|20)\d\d)(\d\d)$", r"\1-\2", regex=True)
+    for spelling, rewriting in _SPANS.items():
+        texts = texts.str.replace(f"(?i){spelling}", rewriting, regex=True)
     parts = texts[texts.str.match(r"(?:[A-Za-z]+,? +)?\d\d?[./-]")].str.extract(_YEAR_LAST).dropna()
     if parts.empty:
         return texts

@@ -12,17 +12,15 @@ import pyarrow.compute as pc
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError, Note, listing
 from sjs_opt.tables import numerals
-from sjs_opt.tables.columns.dates import timestamps
+from sjs_opt.tables.columns.dates import ISO_DAY, read_times, seconds_of
 from sjs_opt.tables.columns.scales import Scale, common_scale
 from sjs_opt.tables.records import Categories, Column
-from sjs_opt.tables.spelling import TRUTH
+from sjs_opt.tables.spelling import TRUTH, match
 from sjs_opt.tables.table import Table
 from sjs_opt.tables.values import Values
 
 FEW_VALUES = 30  # up to here, numbers that stand among words or are stored as text are codes
 FEW_WORDS = 3
-_EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
-_ISO_DATE = r"^\d{4}-\d\d-\d\d|^$"
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class Field:
         if self.kind == "category":
             return values.categories(self.known)
         if self.kind == "time":
-            return _seconds(values)
+            return seconds_of(read_times(values, None, "UTC"))
         if values.truths is not None:
             return values.truths
         numbers = self.scale.read(values, values.numbers(self.excused))
@@ -48,10 +46,11 @@ class Field:
 def settle(name: str, source: Values, target: Values | None, counts: Floats, notes: list[Note]) -> Field:
     """The one type that the column has in both tables."""
     if not source.is_numeric and not source.has_numerals and (words := source.spellings(counts)):
+        notes.extend(_odd_letters(target, words))
         return Field(name, "category", words)
     both = [source] if target is None else [source, target]
     texts = [values for values in both if not values.is_numeric and (values is source or values.truths is None)]
-    if source in texts and len(source.texts) > FEW_VALUES and numerals.matches(source.texts, _ISO_DATE).all():
+    if source in texts and len(source.texts) > FEW_VALUES and numerals.matches(source.texts, f"{ISO_DAY}|^$").all():
         return Field(name, "time")
     if not _declared(source) and not any(numerals.matches(values.texts, r"^0\d+$").any() for values in texts):
         wordy = [values for values in texts if values.strays.any()]
@@ -60,7 +59,20 @@ def settle(name: str, source: Values, target: Values | None, counts: Floats, not
         if excused is not None and not only_gaps:
             notes.extend(_infinite(values) for values in both if values.has_infinite)
             return Field(name, "number", excused=excused, scale=common_scale(source, target, counts))
+    notes.extend(_odd_letters(target, source.spellings(counts)))
     return Field(name, "category", source.spellings(counts))
+
+
+def _odd_letters(target: Values | None, known: tuple[str, ...]) -> list[Note]:
+    if target is None or target.is_numeric or pc.all(pc.string_is_ascii(target.texts)).as_py():
+        return []
+    odd = [name for name in target.names if name and not name.isascii()]
+    unknown = [repr(name[:60]) for name, place in zip(odd, match(odd, known), strict=True) if place < 0]
+    message = (
+        f"The source has no {listing(unknown, 3)} in {target.name!r}. A likely cause is that one of the tables was "
+        "read in the wrong encoding. If so, name the right one with encoding= (--encoding)."
+    )
+    return [Note("odd-letters", message)] if unknown else []
 
 
 def _words_among_numbers(source: Values, wordy: list[Values], notes: list[Note]) -> tuple[str, ...] | None:
@@ -145,19 +157,6 @@ def _declared(values: Values) -> bool:
     if values.is_numeric or not values.table.typed or not 0 < len(values.texts) <= FEW_VALUES:
         return False
     return pd.api.types.infer_dtype(values.series) == "string" and bool(numerals.matches(values.texts, r"^\d*$").all())
-
-
-def _seconds(values: Values) -> Floats:
-    if values.series.dtype.kind == "M":
-        return (pd.to_datetime(timestamps(values.series), utc=True) - _EPOCH).total_seconds().to_numpy(np.float64)
-    names = pd.Series(values.names, dtype=object)
-    times = pd.to_datetime(names, format="ISO8601", utc=True, errors="coerce")
-    if len(wrong := np.flatnonzero(times.isna() & names.notna())):
-        raise InputError(
-            f"Column {values.name!r} must hold dates such as 2024-01-31, but has {names[wrong[0]]!r} at "
-            f"{values.where(wrong[0])}. Correct the value."
-        )
-    return np.append((times - _EPOCH).dt.total_seconds(), np.nan)[values.codes]
 
 
 def _infinite(values: Values) -> Note:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.tables import numerals
+from sjs_opt.tables.columns import dates
 from sjs_opt.tables.records import Categories, Column
 from sjs_opt.tables.values import Values
 
@@ -25,13 +26,6 @@ _MEASURE_NAME = re.compile(
     r"\b(income|salary|wage|amount|price|cost|revenue|balance|value|age|score|count|size|total)\b"
 )
 _TIME_NAME = re.compile(r"\b(date|datetime|time|timestamp|ts|epoch|created|updated|dt|day)\b|\b(at|on)$")
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_CLOCK = r"\d\d?:\d\d(:\d\d([.,]\d+)?)?"
-_DATE = (
-    r"(?i)^([a-z]{3,9},? )?((19|20)\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](19|20)\d\d|\d\d?/\d\d?/\d\d"
-    rf"|\d\d[-.]\d\d[-.]\d\d|\d\d?[-. ]+{_MONTH}[-, ]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}}|(19|20)\d\d-(0[1-9]|1[0-2]))"
-    rf"([T ,]+{_CLOCK}.{{0,12}})?$|^(19|20)\d\d-?[01]\d-?[0-3]\d[T _-][0-2]\d(\d\d){{0,2}}Z?$"
-)
 
 Reason = tuple[str, str]  # a note's code, and its words
 INDEX = "index-column", "a saved row index"
@@ -64,8 +58,10 @@ def unfit(values: Values, counts: Floats) -> Reason | None:
     filled = ~numerals.gaps(values.texts)
     texts, totals = values.texts.filter(filled), totals[filled]
     if values.has_numerals and numerals.matches(texts, r"\d").any():
-        clock = f"|^{_CLOCK}( ?[ap]m)?$" if len(texts) > 48 else ""
-        if totals[numerals.matches(texts, _DATE + clock)].sum() > 0.9 * totals.sum():
+        timed = dates.are_dates(texts)
+        if len(texts) > 48:  # fewer times of day are slots
+            timed |= numerals.matches(texts, f"(?i)^{dates.CLOCK}( ?[ap]m)?$")
+        if totals[timed].sum() > 0.9 * totals.sum() and not (_MEASURE_NAME.search(words) and _numerals(texts, 0)):
             return TIME
         if _numerals(texts[:100], 3) and _numerals(texts, min(3, len(texts) // 10)):
             return _unfit_numbers(values.floats, counts, words)
@@ -87,7 +83,7 @@ def unfit_in_target(source: Values, target: Values, counts: Floats) -> Reason | 
         return unfit(target, counts)
     if target.is_numeric or not (source.is_numeric or numerals.matches(source.texts[:20], r"^\d{5}").any()):
         return None
-    return TIME if _are_day_numbers(source.floats) and unfit(target, counts) == TIME else None
+    return TIME if dates.are_day_numbers(source.floats) and unfit(target, counts) == TIME else None
 
 
 def has_id_name(name: str) -> bool:
@@ -132,11 +128,6 @@ def _numerals(texts: pa.Array, words: int) -> bool:
     return np.isnan(numerals.parse_either(texts)).sum() <= words and not numerals.matches(texts, r"^0\d+$").any()
 
 
-def _are_day_numbers(numbers: Floats) -> bool:
-    """As a spreadsheet counts them."""
-    return bool(np.fmin.reduce(numbers) > 20_000 and np.fmax.reduce(numbers) < 70_000)
-
-
 def _named_id(words: str, distinct: int, rows: float) -> bool:
     """A `store_id` with a few dozen values is a feature; a `customer_id` with a few rows each is not."""
     if _ID_NAME.search(words):
@@ -158,18 +149,19 @@ def _unfit_numbers(numbers: Floats, counts: Floats, words: str) -> Reason | None
         recent = 9e8 * unit < low < high < min(2.5e9 * unit, 1.4 * low)
         if possible and (timed or recent) and not measured and not _ID_NAME.search(words):
             return TIME
-    if re.search(r"\b(date|datetime|timestamp)\b|\bat$", words) and _are_day_numbers(numbers):
+    if re.search(r"\b(date|datetime|timestamp)\b|\bat$", words) and dates.are_day_numbers(numbers):
         return TIME
-    if high - low < 4 or (numbers[:100] % 1 > 0).any() or (numbers != np.floor(numbers))[~np.isnan(numbers)].any():
+    if (numbers[:100] % 1 > 0).any() or (numbers != np.floor(numbers))[~np.isnan(numbers)].any():
+        return None
+    if not measured and dates.are_compact_dates(numbers[~np.isnan(numbers)]):
+        return TIME
+    if high - low < 4:
         return None
     named = _ID_NAME.search(words) or _SERIAL_NAME.search(words)
     if not named and (measured or high - low < 39):
         return None
     codes, distinct = pd.factorize(numbers)
     totals = np.bincount(codes + 1, counts)[1:]
-    for days in (distinct // clock for clock in (1, 1e2, 1e4, 1e6) if low > 19e6 * clock and high < 21e6 * clock):
-        if ((days // 100 % 100 <= 12) & (days % 100 <= 31)).all():  # 20240131, perhaps with hours to seconds
-            return TIME
     if _named_id(words, len(distinct), totals.sum()):
         return ID
     long = high > 1e15 or (low >= 1e8 and len(str(int(low))) == len(str(int(high))))

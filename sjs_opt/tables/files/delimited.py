@@ -22,19 +22,18 @@ from sjs_opt.errors import InputError
 from sjs_opt.options import Options
 from sjs_opt.tables import numerals
 from sjs_opt.tables.files.grids import HEADER_WITHIN, as_table, find_header
+from sjs_opt.tables.spelling import column_key
 from sjs_opt.tables.table import Table
 
 DELIMITERS = ",;\t|"
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
-def read_text(path: Path, name: str, options: Options, expected: set[str]) -> Table:
+def read_text(path: Path, name: str, options: Options, expected: set[str], ids: set[str]) -> Table:
     given = {"\\t": "\t", "tab": "\t"}.get(options.delimiter or "", options.delimiter)
     if given is not None and (len(given) != 1 or given in '"\r\n' or not given.isascii()):
         raise InputError(f"The delimiter must be one character, such as ';', or 'tab', not {given!r}.")
-    text = UnicodeDammit(_unpacked(path, name), user_encodings=_encodings(options.encoding)).unicode_markup or ""
-    body = text.encode()
-    del text
+    body = _in_utf8(_unpacked(path, name), options.encoding, name)
     # Titles are short, so in a wide table the first few rows are enough.
     top = [line[0] for line in islice(_LINE.finditer(body), HEADER_WITHIN) if line.start() < 100_000]
     candidates = [
@@ -53,7 +52,8 @@ def read_text(path: Path, name: str, options: Options, expected: set[str]) -> Ta
     header = [column[0].as_py() for column in rows.columns]
     grid = rows.slice(1).columns
     if options.decimal != ",":
-        grid = side_by_side(_measurements, grid, len(rows))
+        measured = side_by_side(_measurements, grid, len(rows))
+        grid = [grid[place] if column_key(title) in ids else measured[place] for place, title in enumerate(header)]
     return as_table(name, header, grid, partial(_line, lines[1:]), delimiter)
 
 
@@ -64,13 +64,27 @@ def _unpacked(path: Path, name: str) -> bytes:
         raise InputError(f"Cannot unpack {name}: {error}. Compress it again.") from error
 
 
+def _in_utf8(data: bytes, option: str | None, name: str) -> bytes:
+    """Where the allowed encodings fail, the library guesses. That would garble the text, so it is refused."""
+    allowed = _encodings(option)
+    decoded = UnicodeDammit(data, user_encodings=allowed)
+    allowed = [mark] if (mark := decoded.detector.sniffed_encoding) else allowed
+    used = codecs.lookup(decoded.original_encoding or "ascii").name
+    if decoded.contains_replacement_characters or used not in (codecs.lookup(each).name for each in allowed):
+        raise InputError(
+            f"Cannot read {name} as text in {' or '.join(dict.fromkeys(allowed))}. If it has another encoding, name it "
+            "with encoding= (--encoding), such as cp932 or cp1251. Otherwise the file is damaged: export it again."
+        )
+    return (decoded.unicode_markup or "").encode()
+
+
 def _encodings(option: str | None) -> list[str]:
     """The option may be meant for one file of two, so UTF-8 goes first, unless the option's text would pass for it."""
     try:
         given = codecs.lookup(option or "cp1252").name
     except LookupError as error:
         raise InputError(f"There is no encoding {option!r}. Check encoding= (--encoding).") from error
-    return [given] if re.search("-[lb]e$|^iso2022", given) else ["utf-8", given, "cp1252"]
+    return [given] if re.search("-[lb]e$|^iso2022", given) else ["utf-8", given]
 
 
 def _split(data: bytes, delimiter: str, width: int, ragged: Callable[[csv.InvalidRow], None] | None = None) -> pa.Table:

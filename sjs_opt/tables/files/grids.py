@@ -10,17 +10,19 @@ import pyarrow.compute as pc
 
 from sjs_opt.arrays import Ints
 from sjs_opt.errors import InputError, Note
-from sjs_opt.tables.spelling import column_key
+from sjs_opt.tables import numerals
+from sjs_opt.tables.spelling import column_key, unguarded
 from sjs_opt.tables.table import Table
 
 HEADER_WITHIN = 50  # lines
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _UNITS = re.compile(r"[-=–—]*|[(\[][^\d,]+[23]?[)\]]")
+_COMPARED_ROWS = 1_000
 Grid = list[pa.Array]  # by column
 
 
 def names_found(cells: Sequence[str], expected: set[str]) -> int:
-    return len(expected.intersection(map(column_key, cells)))
+    return len(expected.intersection(column_key(unguarded(cell)) for cell in cells))
 
 
 def find_header(rows: Sequence[Sequence[str]], expected: set[str], name: str) -> int:
@@ -47,7 +49,7 @@ def as_table(name: str, header: list[str], grid: Grid, locate: Callable[[int], s
         return [_trimmed(column.slice(row, 1))[0].as_py() for column in grid]
 
     notes = []
-    if len(rows) > 1 and len(grid) > 1 and all(map(_UNITS.fullmatch, cells(rows[0]))):
+    if len(rows) > 1 and len(grid) > 1 and _are_units(cells(rows[0]), grid, rows[1:_COMPARED_ROWS]):
         notes.append(Note("units-row", f"The row of units at {locate(int(rows[0]))} of {name} was left out."))
         rows = rows[1:]
     if len(rows) > 2:
@@ -61,8 +63,28 @@ def as_table(name: str, header: list[str], grid: Grid, locate: Callable[[int], s
         unbroken = len(rows) and rows[-1] - rows[0] < len(rows)
         kept = kept.slice(rows[0], len(rows)) if unbroken else kept.take(rows)
     frame = kept.to_pandas(types_mapper={pa.large_string(): pd.StringDtype("pyarrow")}.get, split_blocks=True)
-    frame.columns = [header[place].strip() or f"Unnamed: {place}" for place in places]
+    frame.columns = [unguarded(header[place].strip()) or f"Unnamed: {place}" for place in places]
     return Table(name, frame, locate, rows, typed=False, delimiter=delimiter, notes=tuple(notes))
+
+
+def _are_units(cells: list[str], grid: Grid, below: Ints) -> bool:
+    """Whether a row is all in brackets, or has words of its own over columns of numbers and nothing of a data row."""
+    if all(map(_UNITS.fullmatch, cells)):
+        return True
+    texts = pa.array(cells, pa.large_string())
+    if not np.isnan(numerals.parse_either(texts)).all():
+        return False
+    over_numbers = False
+    for place in np.flatnonzero(~numerals.gaps(texts)):
+        column = _trimmed(grid[place].take(below))
+        if cells[place] in column.to_pylist():
+            return False
+        filled = column.filter(~numerals.gaps(column))
+        if len(filled) and not np.isnan(numerals.parse_either(filled)).any():
+            over_numbers = True
+        elif re.search(r"\d\d", cells[place]):  # an id or a date
+            return False
+    return over_numbers
 
 
 def _trimmed(column: pa.Array) -> pa.Array:

@@ -21,8 +21,11 @@ from sjs_opt.tables.table import Table
 SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
-def load(data: Any, role: str, options: Options, expected: Iterable[object] = ()) -> Table:
-    """Read a path, frame, Arrow stream or NumPy array. `expected` names more columns that mark a file's header."""
+def load(data: Any, role: str, options: Options, expected: Iterable[object] = (), ids: Iterable[object] = ()) -> Table:
+    """Read a path, frame, Arrow stream or NumPy array.
+
+    `expected` names more columns that mark a file's header. Those in `ids` stay text, however like numbers they look.
+    """
     if options.decimal not in (None, ".", ","):
         raise InputError(f"The decimal mark must be '.' or ',', not {options.decimal!r}.")
     if isinstance(data, Table):
@@ -30,7 +33,9 @@ def load(data: Any, role: str, options: Options, expected: Iterable[object] = ()
     roles = Roles.of(options)
     names = {column_key(name) for name in (*roles.named(), *expected)}
     if isinstance(data, str | os.PathLike):
-        table = _read(Path(data).expanduser(), f"the {role} {os.fspath(data)!r}", options, names)
+        table = _read(
+            Path(data).expanduser(), f"the {role} {os.fspath(data)!r}", options, names, set(map(column_key, ids))
+        )
         if not table.typed:
             # People retype headers, so a file's may differ from an option's name in case and spacing.
             spelling = {table.find(name): name for name in roles.named()}
@@ -51,7 +56,7 @@ def is_dask(data: Any) -> bool:
     return hasattr(data, "to_delayed") and hasattr(data, "columns")
 
 
-def _read(path: Path, name: str, options: Options, expected: set[str]) -> Table:
+def _read(path: Path, name: str, options: Options, expected: set[str], ids: set[str]) -> Table:
     with reading(name):
         files = parquet_files(path)
         if files is not None or is_parquet(path):
@@ -62,7 +67,7 @@ def _read(path: Path, name: str, options: Options, expected: set[str]) -> Table:
             return read_sheet(path, name, options, expected)
         from sjs_opt.tables.files.delimited import read_text
 
-        return read_text(path, name, options, expected)
+        return read_text(path, name, options, expected, ids)
 
 
 def _frame(data: Any, role: str) -> pd.DataFrame:

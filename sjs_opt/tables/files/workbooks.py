@@ -1,14 +1,18 @@
 """Spreadsheets: the sheet that has the columns, with its merged cells written out."""
 
+import posixpath
 import re
 import zipfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+from xlsxwriter.utility import xl_cell_to_rowcol
 
 from sjs_opt.errors import InputError, suggestion
 from sjs_opt.options import Options
@@ -16,17 +20,15 @@ from sjs_opt.tables.files.grids import HEADER_WITHIN, as_table, find_header, nam
 from sjs_opt.tables.spelling import text_of
 from sjs_opt.tables.table import Table, numbered
 
+_FORMULA_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"([^>]*)><f\b(?:[^>]*/>|[^<]*</f>)(?:<v>([^<]*))?')
+
 
 def read_sheet(path: Path, name: str, options: Options, expected: set[str]) -> Table:
     open_document = path.suffix.lower() == ".ods"
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
-        if options.sheet is not None and options.sheet not in book.sheet_names:
-            raise InputError(
-                f"There is no sheet {options.sheet!r} in {name}. {suggestion(options.sheet, book.sheet_names)}"
-            )
-        titles = book.sheet_names if options.sheet is None else [options.sheet]
+        titles = _candidates(book, options.sheet, name)
         sheets = {title: book.get_sheet_by_name(title, load_merged_cells=not open_document) for title in titles}
     except CalamineError as error:
         raise InputError(f"Cannot read {name} as a spreadsheet: {error}. Save it again as xlsx or CSV.") from error
@@ -45,7 +47,45 @@ def read_sheet(path: Path, name: str, options: Options, expected: set[str]) -> T
         raise InputError(f"There are merged cells in {name}, which cannot be read from an ods file. Save it as xlsx.")
     columns = list(zip(*rows[start + 1 :], strict=True)) or [()] * len(header)
     grid = [_column(column, options.decimal or ".") for column in columns]
-    return as_table(name, header, grid, partial(numbered, f"row # in sheet {title!r}", start + 2), None)
+    table = as_table(name, header, grid, partial(numbered, f"row # in sheet {title!r}", start + 2), None)
+    if path.suffix.lower() not in (".xlsx", ".xlsm"):
+        return table
+    faults = {
+        header[place].strip(): f"The column {header[place]!r} of {name} holds formulas whose values were never worked "
+        "out. Open the file in a spreadsheet program and save it, or write the values themselves."
+        for place in _uncomputed_columns(path, title, start)
+        if place < len(header)
+    }
+    return replace(table, faults=faults)
+
+
+def _candidates(book: CalamineWorkbook, wanted: str | None, name: str) -> list[str]:
+    """The sheets that may hold the table. The option may be meant for another workbook, if this has just one."""
+    if wanted in book.sheet_names:
+        return [wanted]
+    visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+    if wanted is not None and len(visible) > 1:
+        raise InputError(f"There is no sheet {wanted!r} in {name}. {suggestion(wanted, visible)}")
+    return visible or book.sheet_names
+
+
+def _uncomputed_columns(path: Path, title: str, header: int) -> set[int]:
+    """Those with a formula under the header that has no stored value. The reader shows it as an empty cell, or as 0."""
+    with zipfile.ZipFile(path) as archive:
+        book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+        sheet = next(sheet for sheet in book.iterfind(".//{*}sheet") if sheet.get("name") == title)
+        link = next(value for name, value in sheet.items() if name.endswith("}id"))
+        links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+        part = next(each.attrib["Target"] for each in links if each.get("Id") == link)
+        content = archive.read(posixpath.join("/xl", part).lstrip("/"))
+    formulas = _FORMULA_CELL.findall(content) if b"<f" in content else []
+    # Libraries that cannot calculate store nothing, or store 0 and ask for a calculation on opening.
+    only_zeros = book.find("{*}calcPr[@fullCalcOnLoad='1']") is not None and all(cell[-1] == b"0" for cell in formulas)
+    return {
+        xl_cell_to_rowcol(f"{column.decode()}1")[1]
+        for column, row, attributes, value in formulas
+        if int(row) > header + 1 and (only_zeros or not (value or b'"str"' in attributes))
+    }
 
 
 def _top(sheet: CalamineSheet) -> list[list[str]]:
