@@ -48,15 +48,15 @@ def choose(
     json
         Print the outcome as JSON.
     """
+    from sjs_opt.cli.loop import Loop
     from sjs_opt.cli.output import show
-    from sjs_opt.cli.sheets.loop import Loop
-    from sjs_opt.cli.sheets.writing import shown_columns
     from sjs_opt.report.text import wrapped
+    from sjs_opt.tables.labelling.writing import shown_columns
 
     _check(flags, budget, half_width, out, (source, target))
-    loop = Loop.open(source, target, flags.options(source))
+    loop = Loop.open(source, target, flags.options(source), labels)
     shown_columns(loop.head, loop.options, columns)
-    earlier = loop.keys_in(labels) if labels else []
+    earlier = loop.earlier_keys() if labels else []
     result = loop.estimate()
     outcome: dict[str, Any] = {"goal": goal}
     sentences = []
@@ -84,8 +84,7 @@ def choose(
 
 
 def _check(flags: Flags, budget: int | None, half_width: float | None, out: Path | None, inputs: tuple) -> None:
-    from sjs_opt.cli.sheets.writing import SHEET_FORMATS
-    from sjs_opt.tables import check_output
+    from sjs_opt.tables.labelling.writing import check_new_sheet
 
     if (budget is None) == (half_width is None):
         raise InputError("Give either --budget, the number of rows to label, or --half-width, such as 0.02.")
@@ -99,6 +98,4 @@ def _check(flags: Flags, budget: int | None, half_width: float | None, out: Path
     if out is None and budget is not None:
         raise InputError("Say where to write the chosen rows, such as --out to-label.xlsx.")
     if out:
-        check_output(out, inputs, SHEET_FORMATS)
-        if out.expanduser().exists():
-            raise InputError(f"{str(out)!r} exists already, and may hold labels. Remove it, or choose another name.")
+        check_new_sheet(out, inputs)

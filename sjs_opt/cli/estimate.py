@@ -15,6 +15,7 @@ def estimate(
     *,
     flags: Flags,
     labels: Annotated[list[Path] | None, MANY, Parameter(group=SAMPLING)] = None,
+    id: Annotated[str | None, Parameter(group=SAMPLING)] = None,
     alert: Annotated[list[str] | None, MANY, Parameter(group=OUTPUT)] = None,
     json: Annotated[bool, Parameter(group=OUTPUT)] = False,
     report: Output = None,
@@ -30,7 +31,9 @@ def estimate(
     target
         The unlabelled table; also a folder or glob of Parquet files larger than memory.
     labels
-        The sheets from `sjs-opt choose`, filled in: those of all rounds, whole or in parts.
+        Filled-in sheets from `sjs-opt choose`, of all rounds; or tables of ids and labels of a random sample.
+    id
+        The column that joins tables of labels to the target's rows. It is never a feature.
     alert
         Such as "accuracy<0.8" or "prior:yes>30%". Exit with status 3 if the whole interval is past the threshold.
     json
@@ -43,8 +46,8 @@ def estimate(
         Write each target row's corrected class probabilities; for a folder or glob, to a new folder.
     """
     from sjs_opt.cli.alerts import sentence, verdicts
+    from sjs_opt.cli.loop import Loop
     from sjs_opt.cli.output import check_distinct, show
-    from sjs_opt.cli.sheets.loop import Loop
     from sjs_opt.monitor.rules import FIRED
     from sjs_opt.report import REPORT_FORMATS
     from sjs_opt.report.text import as_text
@@ -57,8 +60,8 @@ def estimate(
         if path:
             check_output(path, (source, target, *(labels or ())), formats)
 
-    loop = Loop.open(source, target, flags.options(source))
-    result = (loop.labelled(labels) if labels else loop).estimate(alert)
+    loop = Loop.open(source, target, flags.options(source), labels, id)
+    result = (loop.labelled() if labels else loop).estimate(alert)
     alerts = verdicts(alert, result)
     if report:
         result.report(report)

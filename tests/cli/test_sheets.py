@@ -10,8 +10,9 @@ import pytest
 
 import sjs_opt
 from sjs_opt.cli import main
-from sjs_opt.cli.sheets.rounds import first_round, label_chances, next_round
+from sjs_opt.inference.labels.choice import draw_round
 from sjs_opt.inference.reference import Reference
+from sjs_opt.tables.labelling.rounds import label_chances
 
 ROLES = ["--label", "y", "--proba", "p", "--label-shift", "--ignore", "id", "comment", "--json"]
 OPTIONS = {"label": "y", "proba": "p", "shifted": [], "ignore": ["id", "comment"]}
@@ -210,19 +211,17 @@ def test_a_second_round_adds_to_the_first(run, filled, folder, choice):
 
 def test_the_chances_of_several_rounds_are_how_often_rows_get_a_label():
     first, random = np.repeat([1, 0.6, 0.3, 0.05], [10, 20, 40, 120]), np.random.default_rng(0)
-    seen, stated = [], []
-    for seed in range(400):
-        rows = np.searchsorted(first.cumsum(), random.random() + np.arange(40))
-        round_, taken, labelled, done = first_round(rows), [], np.zeros(len(first)), {}
-        for size, count in ((40, 30), (30, 30), (20, 5)):
-            if taken:
-                round_, rows = next_round(round_, first, taken, size, seed)
-            taken += rows.tolist()
-            labelled[random.permutation(rows)[:count]] += 1
-            done[round_] = count
-        assert labelled.max() == 1
+    second, seen, stated = np.ones(len(first)), [], []  # the last round has another goal
+    for _ in range(400):
+        reaches, labelled, taken = [np.zeros(len(first))], np.zeros(len(first)), np.zeros(len(first), bool)
+        for needs, size, count in ((first, 40, 30), (first, 30, 30), (second, 20, 5)):
+            draw = draw_round(needs, needs, reaches[-1], taken, size, random)
+            taken[draw.chosen] = True
+            labelled[random.permutation(draw.chosen)[:count]] += 1
+            reaches.append(draw.reach)
+        assert (labelled.max(), taken.sum()) == (1, 90)
         seen.append(labelled)
-        stated.append(label_chances(first, done))
+        stated.append(label_chances(reaches[1:], [30 / 40, 1, 5 / 20]))
     seen, stated = (pd.Series(np.mean(part, axis=0)).groupby(first).mean() for part in (seen, stated))
     np.testing.assert_allclose(seen, stated, atol=0.02)
 
@@ -238,3 +237,40 @@ def test_classes_that_a_spreadsheet_would_merge_need_xlsx(tmp_path, capsys):
     command = ["choose", path, path, *ROLES, "--positive", "1.10", "--budget", "9", "--out"]
     assert [main([*command, str(tmp_path / name)]) for name in ("sheet.csv", "sheet.xlsx")] == [2, 0]
     assert ".xlsx" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("partitioned", [False, True])
+def test_a_table_of_ids_gives_pythons_result(run, folder, choice, partitioned):
+    target = table(1, 1500, 0.25).assign(chance=choice["chance"])
+    chosen = target[choice["chosen"]].sample(frac=1, random_state=0)
+    chosen[["id", "y", "chance"]][:50].to_csv("a.csv", index=False)
+    pd.concat([chosen[40:], chosen[:1].assign(id=9999)])[["id", "y", "chance"]].to_excel("b.xlsx", index=False)
+    Path("parts").mkdir()
+    for start in (0, 700, 1400):
+        target.drop(columns=["y", "chance"])[start : start + 700].to_parquet(f"parts/{start}.parquet", index=False)
+    flags = ["--labels", "a.csv", "b.xlsx", "--label-chance", "chance"]
+    found = run("estimate", *flags, "--id", "id", **({"target": "parts"} if partitioned else {}))
+    assert prior(found) == in_python(folder, choice, chosen["id"])
+    assert any("1, such as '9999'" in note["message"] for note in found["warnings"])
+    assert "--id" in run("estimate", *flags)
+
+
+def test_a_sheet_in_a_local_encoding_is_read_with_the_option(run, filled, folder, choice):
+    filled[["y", "label_key"]].assign(note="東京、愛知　").to_csv("done.csv", index=False, encoding="cp932")
+    assert "--encoding" in run("estimate", "--labels", "done.csv")
+    found = run("estimate", "--labels", "done.csv", "--encoding", "cp932")
+    assert prior(found) == in_python(folder, choice, filled["id"])
+
+
+def test_our_own_sheet_comes_back_whatever_its_label_and_ids(tmp_path, capsys):
+    rows = table(0, 400, 0).rename(columns={"y": "@y"}).assign(id=[f"{1000 + k}.10" for k in range(400)])
+    rows.to_csv(path := str(tmp_path / "a.csv"), index=False)
+    sheet = tmp_path / "sheet.csv"
+    flags = [path, path, "--label", "@y", *ROLES[2:]]
+    assert main(["choose", *flags, "--budget", "40", "--out", str(sheet)]) == 0
+    filled = pd.read_csv(sheet, dtype=str)
+    filled["'@y"] = rows.set_index("id")["@y"][filled["id"]].to_numpy()
+    filled.to_csv(sheet, index=False)
+    capsys.readouterr()
+    assert main(["estimate", *flags, "--labels", str(sheet)]) == 0
+    assert json.loads(capsys.readouterr().out)["diagnostics"]["target_labels"] == 40

@@ -1,5 +1,6 @@
 """A sample of the target's rows to label."""
 
+from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
 
@@ -13,27 +14,78 @@ from sjs_opt.inference.labels.planning import Plan
 from sjs_opt.inference.reference import Reference
 from sjs_opt.inference.source import Origin
 from sjs_opt.tables import Partitions, Records, Table, extract
+from sjs_opt.tables.columns.target_labels import has_label
+
+
+@dataclass(frozen=True)
+class Draw:
+    chosen: Ints
+    reach: Floats  # (rows,) the inclusion probabilities: of being chosen in this round or an earlier one
+    factor: float  # what the needs were multiplied by
 
 
 def choose_rows(origin: Origin, answer: Answer, budget: int, goal: str | None, seed: int) -> pd.DataFrame:
     """Rows that have a label already are not chosen again, and the chances then cover both rounds."""
-    for name, value, least in (("budget", budget, 1), ("seed", seed, 0)):
-        if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-            raise InputError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
-    of_records, target = partial(_needs, origin.reference, Plan.of(answer, budget, goal)), origin.target_data
+    check_choice(budget, seed)
+    of_records, target = partial(needs_of, origin.reference, Plan.of(answer, budget, goal)), origin.target_data
     if isinstance(target, Partitions):
         rows = pd.concat(target.map(partial(_of_piece, origin.reference, of_records), "Weighing the rows"))
     else:
         rows = of_records(target)
     labelled = rows["labelled"].to_numpy()
-    chosen, chances = _draw(rows["need"].to_numpy(float), rows["stratum"].to_numpy(), ~labelled, budget, seed)
-    if labelled.any():
-        before = rows["chance"].to_numpy() if "chance" in rows else np.ones(len(rows))
-        # Where the first round's chance is blank, that of both rounds cannot be known.
-        if np.isnan(before).any():
-            raise InputError("A second round needs every row's chance in the first. Give them all in `label_chance`.")
-        chances = 1 - (1 - _as_filled(before, labelled)) * (1 - chances)
-    return pd.DataFrame({"chosen": chosen, "chance": chances}, index=rows.index)
+    reach = reach_so_far(labelled, rows["chance"].to_numpy() if "chance" in rows else None)
+    random = np.random.default_rng(seed)
+    draw = draw_round(rows["need"].to_numpy(float), rows["stratum"].to_numpy(), reach, labelled, budget, random)
+    chosen = np.zeros(len(rows), dtype=bool)
+    chosen[draw.chosen] = True
+    return pd.DataFrame({"chosen": chosen, "chance": draw.reach}, index=rows.index)
+
+
+def check_choice(budget: int, seed: int) -> None:
+    for name, value, least in (("budget", budget, 1), ("seed", seed, 0)):
+        if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+            raise InputError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
+
+
+def reach_so_far(labelled: Bools, chances: Floats | None) -> Floats:
+    """The chances behind labels that were not drawn here. Without `chances`, they are a simple random sample."""
+    if not labelled.any():
+        return np.zeros(len(labelled))
+    if chances is not None and np.isnan(chances).any():
+        raise InputError("A second round needs every row's chance in the first. Give them all in `label_chance`.")
+    return _as_filled(np.ones(len(labelled)) if chances is None else chances, labelled)
+
+
+def draw_round(
+    needs: Floats, strata: Ints | Floats, reach: Floats, taken: Bools, budget: int, random: np.random.Generator
+) -> Draw:
+    """At most `budget` rows that are not `taken`, by systematic sampling (Madow, 1949), stratum after stratum.
+
+    Each row's inclusion probability rises from its `reach` so far to its need times one factor, where that is more,
+    and at most to one. So all rounds together come as near as they can to one round with their whole budget.
+    """
+    from scipy.optimize import brentq
+
+    rows = np.flatnonzero(~taken & (needs > 0) & (reach < 1))
+    if budget >= len(rows):
+        return Draw(rows, np.where(needs > 0, 1.0, reach), 2 / needs[rows].min(initial=1))
+    need, before = needs[rows], reach[rows]
+
+    def chances(factor: float) -> Floats:
+        """Given that the row has not been drawn so far."""
+        return (np.clip(factor * need, before, 1) - before) / (1 - before)
+
+    enough = budget / need.sum()
+    while chances(enough).sum() <= budget:
+        enough *= 2
+    factor = brentq(lambda factor: chances(factor).sum() - budget, 0, enough, xtol=1e-14 * enough)
+    given = chances(factor)
+    sure = np.flatnonzero(given == 1)
+    order = random.permutation(np.flatnonzero((given > 0) & (given < 1)))
+    order = order[np.argsort(strata[rows[order]], kind="stable")]
+    steps = np.arange(budget - len(sure)) + random.random()
+    drawn = order[np.minimum(np.searchsorted(np.cumsum(given[order]), steps), len(order) - 1)]
+    return Draw(rows[np.union1d(sure, drawn)], np.clip(factor * needs, reach, 1), factor)
 
 
 def _as_filled(chances: Floats, labelled: Bools) -> Floats:
@@ -46,7 +98,7 @@ def _of_piece(reference: Reference, of_records: partial, table: Table, _: int) -
     return of_records(extract(table, reference.layout, labelled=False))
 
 
-def _needs(reference: Reference, plan: Plan, records: Records) -> pd.DataFrame:
+def needs_of(reference: Reference, plan: Plan, records: Records) -> pd.DataFrame:
     if (records.counts > 1).any():
         raise InputError(
             "Some rows of the target count for several, and those need not share a label. To choose rows, give the "
@@ -55,32 +107,6 @@ def _needs(reference: Reference, plan: Plan, records: Records) -> pd.DataFrame:
     needs, strata = plan(reference.encoder.rows(records))
     if records.sampling_weights is not None:
         needs *= records.sampling_weights
-    labelled = False if records.labels is None else records.labels >= 0
+    labelled = False if records.labels is None else has_label(records.labels, records.new_classes)
     before = {} if records.chances is None else {"chance": records.chances}
     return pd.DataFrame({"need": needs, "stratum": strata, "labelled": labelled, **before}, index=records.index)
-
-
-def _draw(needs: Floats, strata: Ints, open_rows: Bools, budget: int, seed: int) -> tuple[Bools, Floats]:
-    """At most `budget` of the open rows, and every row's chance. The draw is systematic, stratum after stratum."""
-    open_rows = open_rows & (needs > 0)
-    if budget >= open_rows.sum():
-        return open_rows, 1.0 * (needs > 0)
-    chances = np.minimum(needs * _scale(needs[open_rows], budget), 1)
-    rng, drawn = np.random.default_rng(seed), np.flatnonzero(open_rows & (chances < 1))
-    drawn = rng.permutation(drawn)
-    drawn = drawn[np.argsort(strata[drawn], kind="stable")]
-    chosen = open_rows & (chances == 1)
-    chosen[drawn[systematic(chances[drawn], budget - chosen.sum(), rng)]] = True
-    return chosen, chances
-
-
-def systematic(chances: Floats, size: int, rng: np.random.Generator) -> Ints:
-    """The places of `size` draws, a step of one apart along the running sum of `chances`."""
-    return np.minimum(np.searchsorted(np.cumsum(chances), np.arange(size) + rng.random()), len(chances) - 1)
-
-
-def _scale(needs: Floats, budget: int) -> float:
-    """Under which the chances, none above one, add up to the budget."""
-    largest = np.sort(np.partition(needs, -budget)[-budget:])[::-1]
-    scales = (budget - np.arange(budget)) / (needs.sum() - np.cumsum(largest) + largest)
-    return float(scales[np.argmax(scales * largest <= 1)])

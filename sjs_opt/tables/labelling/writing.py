@@ -5,28 +5,26 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from sjs_opt.arrays import Floats, Ints
-from sjs_opt.cli.sheets.keys import KEY, Key, contents
-from sjs_opt.cli.sheets.rounds import Round
-from sjs_opt.cli.sheets.targets import rows_at, size_of
 from sjs_opt.errors import InputError
 from sjs_opt.options import Options
-from sjs_opt.tables import Partitions, Table, whole_file, write_table
+from sjs_opt.tables import Partitions, Table, check_output, whole_file, write_table
+from sjs_opt.tables.labelling.keys import CHANCE, KEY, Key, contents
+from sjs_opt.tables.labelling.rounds import Round
+from sjs_opt.tables.labelling.targets import rows_at, size_of
 from sjs_opt.tables.roles import MODELS, Roles
 from sjs_opt.tables.spelling import column_key, text_of
 
 SHEET_FORMATS = (".xlsx", ".csv", ".tsv")
-CHANCE = "label_chance"
 XLSX_ROWS, XLSX_COLUMNS = 1_048_575, 16_384
 
 
 def shown_columns(target: Table, options: Options, wanted: Iterable[str] | None) -> list[int]:
     """Their places. By default no model's output is among them, since people tend to agree with what they are shown."""
     roles = Roles.of(options)
-    hidden = [roles.label, KEY, CHANCE]
+    hidden = [roles.label, KEY, CHANCE, *roles.columns["label_time"]]
     if wanted is None:
         hidden += [name for name, _ in roles.by_option(MODELS)]
         places = list(range(len(target.columns)))
@@ -35,24 +33,28 @@ def shown_columns(target: Table, options: Options, wanted: Iterable[str] | None)
     return [place for place in places if column_key(target.columns[place]) not in set(map(column_key, hidden))]
 
 
-def sheet_of(
-    target: Table | Partitions,
-    round_: Round,
-    positions: Ints,
-    first_chances: Floats,
-    options: Options,
-    wanted: Iterable[str] | None,
-) -> pd.DataFrame:
-    """In random order, so that the rows that are done are a fair sample wherever the work stops."""
-    positions = np.random.default_rng(options.seed).permutation(positions)
-    rows, chances, target_rows = rows_at(target, positions), first_chances[positions], size_of(target)
-    keys = [
-        Key(round_, place + 1, int(positions[place]), float(chances[place])).sealed(content, target_rows)
-        for place, content in enumerate(contents(rows, str(options.label)))
+def keys_for(
+    target: Table | Partitions, round_: Round, positions: Ints, first_chances: Floats, label: str
+) -> list[Key]:
+    """The keys of these rows, each tied to its row's content."""
+    rows = rows_at(target, positions)
+    return [
+        Key(round_, place, int(row), float(first_chances[row])).sealed(content, size_of(target))
+        for place, (row, content) in enumerate(zip(positions, contents(rows, label), strict=True), 1)
     ]
+
+
+def sheet_of(rows: pd.DataFrame, keys: Sequence[Key], options: Options, wanted: Iterable[str] | None) -> pd.DataFrame:
+    """The rows come in random order, so that those that are done are a fair sample wherever the work stops."""
     shown = rows.iloc[:, shown_columns(Table("the target", rows), options, wanted)].reset_index(drop=True)
-    last = pd.DataFrame({CHANCE: round_.reach(chances), KEY: list(map(str, keys))})
+    last = pd.DataFrame({CHANCE: [min(key.round.factor * key.chance, 1) for key in keys], KEY: list(map(str, keys))})
     return pd.concat([pd.DataFrame({options.label: [""] * len(rows)}), shown, last], axis=1)
+
+
+def check_new_sheet(path: Path, inputs: Iterable[object]) -> None:
+    check_output(path, inputs, SHEET_FORMATS)
+    if path.expanduser().exists():
+        raise InputError(f"{str(path)!r} exists already, and may hold labels. Remove it, or choose another name.")
 
 
 def write_sheet(sheet: pd.DataFrame, classes: Sequence[str], path: Path) -> None:

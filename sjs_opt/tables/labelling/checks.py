@@ -7,9 +7,9 @@ import pandas as pd
 from scipy import special
 
 from sjs_opt.arrays import Bools, Ints
-from sjs_opt.cli.sheets.keys import KEY, Key, texts_of
 from sjs_opt.errors import InputError
 from sjs_opt.tables import Table
+from sjs_opt.tables.labelling.keys import KEY, Key, texts_of
 
 # Up to this share of a sheet may be left open for any reason, such as rows that nobody could judge.
 FEW_OPEN = 0.1

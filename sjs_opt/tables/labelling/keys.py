@@ -9,11 +9,12 @@ from dataclasses import astuple, dataclass, replace
 
 import pandas as pd
 
-from sjs_opt.cli.sheets.rounds import Round
 from sjs_opt.tables import Table
+from sjs_opt.tables.labelling.rounds import Round
 from sjs_opt.tables.values import Values
 
 KEY = "label_key"  # its column
+CHANCE = "label_chance"  # the column beside it, for people to read
 _WHOLE, _REAL = r"(\d{1,15})", r"(\d{1,6}(?:\.\d+)?(?:e[+-]\d\d)?)"
 _KEY = re.compile(rf"n{_WHOLE}of{_WHOLE}-row{_WHOLE}-p{_REAL}(?:-after{_WHOLE}x{_REAL})?-(\w{{6}})(\w{{8}})")
 

@@ -1,0 +1,104 @@
+"""Filled-in sheets, checked and turned into labels with their chances."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from sjs_opt.errors import InputError, Note
+from sjs_opt.tables.files.partitions import Partitions
+from sjs_opt.tables.labelling.answers import label_names
+from sjs_opt.tables.labelling.checks import check_fair, check_together
+from sjs_opt.tables.labelling.keys import KEY, Key, contents
+from sjs_opt.tables.labelling.rounds import label_chances
+from sjs_opt.tables.labelling.targets import rows_at, size_of
+from sjs_opt.tables.layout import Layout
+from sjs_opt.tables.table import Table
+
+
+class OtherTargetError(InputError):
+    """The keys were made for other rows."""
+
+
+def read_lines(sheets: Sequence[Table], layout: Layout) -> pd.DataFrame:
+    """Each line's `key`, `round` and `label`, and the `sheet` and `line` where it stands."""
+    lines = []
+    for sheet in sheets:
+        keys = sheet.column(KEY)
+        for row, label in enumerate(label_names(sheet, layout)):
+            text = keys.names[keys.codes[row]] if keys.codes[row] >= 0 else None
+            if key := Key.read(text or ""):
+                lines.append((key, key.round, label, sheet, row))
+            elif text or pd.notna(label):
+                raise InputError(
+                    f"The {KEY} at {sheet.where(row)} is {'damaged' if text else 'missing'}. Only the chosen rows can "
+                    "be labelled: restore the key as it was written, or remove the row."
+                )
+    return pd.DataFrame(lines, columns=["key", "round", "label", "sheet", "line"])
+
+
+def rows_behind(lines: pd.DataFrame, target: Table | Partitions, label: str) -> pd.DataFrame:
+    """The target's rows by position, once it is sure that they are the ones that were chosen."""
+    keys = list(lines["key"].unique())
+    positions = {key.row for key in keys}
+    target_rows = size_of(target)
+    wrong = keys
+    if min(positions) >= 0 and max(positions) < target_rows:
+        rows = rows_at(target, np.array(sorted(positions)))
+        content = dict(zip(rows.index, contents(rows, label), strict=True))
+        if not (wrong := [key for key in keys if key != key.sealed(content[key.row], target_rows)]):
+            return rows
+    raise OtherTargetError(
+        f"The sheet does not belong to this target: {len(wrong):,} of its {len(keys):,} keys do not fit, first at "
+        f"{where(lines[lines['key'].isin(wrong)])}. Give the target that `sjs-opt choose` was given, with "
+        f"the same rows, in the same order, and the same columns. Leave the {KEY} as it was written."
+    )
+
+
+def check_rounds(lines: pd.DataFrame) -> None:
+    """Where only the sheets record the chances, all rounds of one run of `choose` must be there."""
+    rounds = sorted(set(lines["round"]))
+    if not rounds:
+        raise InputError(f"The sheet's column {KEY!r} is empty. Restore it as it was written.")
+    if len({each.run for each in rounds}) > 1 or len({each.before for each in rounds}) < len(rounds):
+        raise InputError(
+            f"The sheets come from separate runs of `sjs-opt choose`, whose chances cannot be combined, or a {KEY} "
+            "was changed. Give only one of them. For more labels, run `choose` with --labels and the earlier sheets."
+        )
+    if [each.before for each in rounds] != [0, *(each.before + each.size for each in rounds[:-1])]:
+        raise InputError("A sheet of a later round is no fair sample alone. Give the earlier sheets in --labels too.")
+
+
+def checked_answers(lines: pd.DataFrame, rows: pd.DataFrame, label: str) -> tuple[pd.DataFrame, list[Note]]:
+    """One line for each row with a label. `rows` are those that the keys point to, by position."""
+    for sheet, part in lines.groupby("sheet", sort=False):
+        check_together(sheet, part["line"].to_numpy(), rows.loc[[key.row for key in part["key"]]], label)
+    answers = lines[lines["label"].notna()].drop_duplicates(["key", "label"])
+    if (again := answers["key"].duplicated()).any():
+        both = answers[answers["key"] == answers["key"][again].iloc[0]]
+        raise InputError(f"One row has two different labels, at {where(both)} and at {where(both[1:])}. Keep one.")
+    answered = set(answers["key"])
+    for _, part in lines.drop_duplicates("key").groupby("round"):
+        keys = part["key"].tolist()
+        done = np.array([key in answered for key in keys])
+        if not done.any():
+            name = part["sheet"].iloc[0].name
+            raise InputError(f"No label is filled in yet in {name}. Write them in its column {label!r}.")
+        check_fair(keys, done, rows.loc[[key.row for key in keys]], label)
+    size = sum(each.size for each in set(answers["round"]))
+    partly = f"{len(answers):,} of the {size:,} chosen rows have a label. They are taken as a random part of them."
+    return answers, [Note("sheet-partly-filled", partly)] if len(answers) < size else []
+
+
+def with_chances(answers: pd.DataFrame) -> pd.DataFrame:
+    """Adds each row's `position`, and its `chance` of a label as the keys give it."""
+    first = np.array([key.chance for key in answers["key"]])
+    done = Counter(answers["round"])
+    rounds = sorted(done)
+    chances = label_chances([each.reach(first) for each in rounds], [done[each] / each.size for each in rounds])
+    return answers.assign(position=[key.row for key in answers["key"]], chance=chances)
+
+
+def where(lines: pd.DataFrame) -> str:
+    return lines["sheet"].iloc[0].where(lines["line"].iloc[0])
