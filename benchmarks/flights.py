@@ -7,8 +7,10 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from sjs_opt.monitor.rules import parse_alerts
-from sjs_opt.monitor.subjects import Subject
+from sjs_opt.inference.estimates import COLUMNS, Estimates
+from sjs_opt.inference.findings.rules import parse_alerts
+from sjs_opt.inference.findings.subjects import Subject
+from sjs_opt.inference.findings.table import Block, EstimateTable
 from sjs_opt.report.drawing import BAND, INK, SOURCE, TARGET
 
 PAGE = Path(__file__).parents[1] / "docs" / "example-flights.md"
@@ -49,8 +51,9 @@ def results(names: dict[str, Any]) -> str:
     (alert,) = parse_alerts(names["weekly"]["alerts"], subjects, "yes", segmented=False)
     accuracy = compare(names, "accuracy")
     for title, table in accuracy.items():
-        states = [alert.state(row.lower, row.upper) for row in table.itertuples()]
-        decided.append([title, *(str(states.count(state)) for state in ("fired", "undecided", "clear"))])
+        blocks = (Block(Estimates.from_array(row[:, None]), 0) for row in table[COLUMNS].to_numpy(float))
+        states = list(alert.verdicts(EstimateTable((alert.subject,), tuple(blocks)), 0.95)["state"])
+        decided.append([title, *(str(states.count(state)) for state in ("fired", "likely", "undecided", "clear"))])
     below = (accuracy["No labels"]["realised"] < alert.threshold).sum()
     return "\n\n".join(
         [
@@ -60,7 +63,7 @@ def results(names: dict[str, Any]) -> str:
                 ["Quantity", "Estimate", "Mean error, points", "Mean width, points", "Intervals that held"], summary
             ),
             f"The alert `{alert.text}` on those estimates. The labels later put {below} of the weeks past it.",
-            markdown(["Estimate", "Fired", "Undecided", "Clear"], decided),
+            markdown(["Estimate", "Fired", "Likely", "Undecided", "Clear"], decided),
         ]
     )
 

@@ -40,7 +40,7 @@ def coverage() -> pd.Series:
         result = after.estimate(target.assign(**sampled(labels, before, budget, how, None, seed)))
         truths = [
             (result.metrics.loc["accuracy"], ((target["p"] > 0.5) == labels).mean()),
-            (result.priors.loc[True], labels.mean()),
+            (result.priors.loc["True"], labels.mean()),
         ]
         rows += [(how, budget, change, row["lower"] <= truth <= row["upper"]) for row, truth in truths]
     return (

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
@@ -15,20 +15,21 @@ from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError, Note
 from sjs_opt.inference import breakdown
 from sjs_opt.inference.answer import Answer
-from sjs_opt.inference.estimates import Estimates
+from sjs_opt.inference.description.describe import describe, target_rows
+from sjs_opt.inference.estimates import COLUMNS, Estimates
 from sjs_opt.inference.expectation import expectation
+from sjs_opt.inference.findings.findings import Diagnostics, Findings, Shift
+from sjs_opt.inference.findings.subjects import subjects_named
+from sjs_opt.inference.findings.table import Block, EstimateTable
 from sjs_opt.inference.labels.choice import choose_rows
 from sjs_opt.inference.labels.planning import label_costs, places_of
 from sjs_opt.inference.money import value
+from sjs_opt.inference.reference import MOST_LISTED_CLASSES
+from sjs_opt.inference.segments import segment_answers
 from sjs_opt.inference.source import Origin
 from sjs_opt.inference.threshold import Threshold, best_threshold
 from sjs_opt.methods.fit import Corrector
 from sjs_opt.report import REPORT_FORMATS
-from sjs_opt.report.by_class import ByClass
-from sjs_opt.report.describe import describe
-from sjs_opt.report.findings import Diagnostics, Findings, Shift
-from sjs_opt.report.frames import indexed_table, metric_table
-from sjs_opt.report.segments import segment_table
 from sjs_opt.report.sentences import headline
 from sjs_opt.report.text import as_html, as_text
 from sjs_opt.rows.encoder import Encoder
@@ -43,16 +44,34 @@ if TYPE_CHECKING:
 class Result:
     """What an estimate found. It never changes: each table is handed out as a copy."""
 
-    _findings: Findings
+    _described: Findings
     _answer: Answer
     _origin: Origin
 
     @staticmethod
     def of(origin: Origin, answer: Answer) -> "Result":
-        (segments, notes), reference = segment_table(origin), origin.reference
+        reference = origin.reference
+        segments, notes = segment_answers(origin)
+        blocks = [Block(each.answer.estimates, target_rows(each.answer), segment=each.name) for each in segments]
         if reference.options.use_target_labels and answer.update is None:
             notes = (*notes, Note("no-labels", "No row of the target has a label, so the estimate uses none."))
-        return Result(describe(reference, answer, (*notes, *reference.layout.notes), segments), answer, origin)
+        return Result(describe(reference, answer, (*notes, *reference.layout.notes), blocks), answer, origin)
+
+    @cached_property
+    def _findings(self) -> Findings:
+        """With the figures class by class, which an answer may have left until they are wanted."""
+        table = self._described.table
+        if len(table.classes) <= MOST_LISTED_CLASSES:
+            table = self._with_figures(self._with_figures(table, breakdown.confusion), breakdown.by_class)
+        return replace(self._described, table=table)
+
+    def _with_figures(self, table: EstimateTable, quantities_of: Callable) -> EstimateTable:
+        reference = self._origin.reference
+        if reference.rows.predictions is None:
+            return table
+        quantities = quantities_of(reference.model, reference.layout.classes)
+        subjects = subjects_named((), [quantity.name for quantity in quantities])
+        return table if subjects[0] in table.subjects else table.extended(subjects, self._answer.measure(quantities))
 
     @property
     def findings(self) -> Findings:
@@ -66,57 +85,46 @@ class Result:
 
     @property
     def method(self) -> str:
-        return self._findings.method
+        return self._described.method
 
     @property
     def priors(self) -> pd.DataFrame:
         """Per class, as text: source, estimate, lower, upper, identified."""
-        return ByClass.of(self._findings.priors, self._origin.reference.layout)
+        return self._described.priors.copy()
 
     @property
     def metrics(self) -> pd.DataFrame:
         """Per metric of the monitored model: source, estimate, lower, upper, identified."""
-        return self._findings.metrics.copy()
+        return self._described.metrics.copy()
 
     @property
     def confusion(self) -> pd.DataFrame:
         """Per class and predicted class, as text: that share of all rows, with the columns of `metrics`."""
-        return self._by_classes("confusion", breakdown.confusion)
+        return self._with_figures(self._described.table, breakdown.confusion).indexed("confusion")
 
     @property
     def by_class(self) -> pd.DataFrame:
         """Per class, as text, its precision, recall and specificity, with the columns of `metrics`."""
-        return self._by_classes("by_class", breakdown.by_class)
-
-    def _by_classes(self, name: str, quantities: Callable) -> pd.DataFrame:
-        reference, table = self._origin.reference, getattr(self._findings, name)
-        if len(table) or self._findings.metrics.empty:
-            return ByClass.of(table, reference.layout)
-        wanted = quantities(reference.model, reference.layout.classes)
-        # A few at a time, since each takes memory for every source row and class.
-        step = 2 * len(reference.layout.classes)
-        parts = [self._answer.measure(wanted[start : start + step]) for start in range(0, len(wanted), step)]
-        names = [quantity.name for quantity in wanted]
-        return ByClass.of(indexed_table(Estimates.concatenate(parts), names, name), reference.layout)
+        return self._with_figures(self._described.table, breakdown.by_class).indexed("by_class")
 
     @property
     def comparison(self) -> pd.DataFrame:
         """Per challenger and metric: the challenger's less the monitored model's, with the columns of `metrics`."""
-        return self._findings.comparison.copy()
+        return self._described.comparison.copy()
 
     @property
     def segments(self) -> pd.DataFrame:
         """The priors and metrics of each segment, beside those of the same segment in the source."""
-        return self._findings.segments.copy()
+        return self._described.segments.copy()
 
     @property
     def shift(self) -> Shift:
-        return deepcopy(self._findings.shift)
+        return deepcopy(self._described.shift)
 
     @property
     def cells(self) -> pd.DataFrame:
         """Per cell and class: the features' values, rows, rates and weight."""
-        table = self._findings.cells
+        table = self._described.cells
         values = pd.DataFrame(list(table["values"]), index=table.index)
         values.columns = [f"{name} (feature)" if name in table else name for name in values]
         return pd.concat([values, table.drop(columns="values")], axis=1)
@@ -124,20 +132,20 @@ class Result:
     @property
     def candidates(self) -> pd.DataFrame:
         """Every set of features tried, best first."""
-        return self._findings.candidates.copy()
+        return self._described.candidates.copy()
 
     @property
     def alternatives(self) -> pd.DataFrame:
         """What assuming no shift, label shift or covariate shift would have said."""
-        return self._findings.alternatives.copy()
+        return self._described.alternatives.copy()
 
     @property
     def diagnostics(self) -> Diagnostics:
-        return self._findings.diagnostics
+        return self._described.diagnostics
 
     @property
     def warnings(self) -> tuple[Note, ...]:
-        return self._findings.warnings
+        return self._described.warnings
 
     @property
     def weights(self) -> pd.Series:
@@ -150,7 +158,7 @@ class Result:
     @property
     def posteriors(self) -> pd.DataFrame:
         """The target's class probabilities, corrected for the shift: Tasche (2024), eq. (9b)."""
-        return ByClass.of(self._posteriors, self._origin.reference.layout, axis="columns")
+        return self._posteriors.copy()
 
     @cached_property
     def _posteriors(self) -> pd.DataFrame:
@@ -171,8 +179,7 @@ class Result:
     def correct(self, table: Any) -> pd.DataFrame:
         """Corrected class probabilities for new rows from the target's population."""
         reference = self._origin.reference
-        corrected = self._correct_table(load(table, "table", reference.options, self._origin.source.columns))
-        return ByClass.of(corrected, reference.layout, axis="columns")
+        return self._correct_table(load(table, "table", reference.options, self._origin.source.columns))
 
     def expect(self, values: Any, bounds: tuple[float, float] | None = None) -> pd.Series:
         """The target's mean of a quantity known for each source row: source, estimate, lower, upper, identified.
@@ -188,14 +195,14 @@ class Result:
             raise InputError(
                 f"The values run from {numbers.min():g} to {numbers.max():g}, outside `bounds`. Widen them."
             )
-        return metric_table(expectation(self._answer, numbers, bounds), ["mean"]).astype(object).iloc[0].rename(None)
+        return _series(expectation(self._answer, numbers, bounds))
 
     def value(self, payoffs: breakdown.Payoffs, amount: Any = None) -> pd.Series:
         """The target's mean of `payoffs[class, predicted class]`, times its column `amount`, as a row of `metrics`.
 
         A pair that is not given pays nothing. `source` is NaN if only the target has the amount.
         """
-        return metric_table(value(self._origin, self._answer, payoffs, amount), ["value"]).astype(object).iloc[0]
+        return _series(value(self._origin, self._answer, payoffs, amount)).rename("value")
 
     def choose_rows(self, budget: int, goal: str | None = None, seed: int = 0) -> pd.DataFrame:
         """Which target rows to label: `chosen`, and every row's `chance` of that. docs/labels.md shows the loop.
@@ -258,6 +265,10 @@ class Result:
 
     def _repr_html_(self) -> str:
         return as_html(self._findings)
+
+
+def _series(figure: Estimates) -> pd.Series:
+    return pd.Series({name: getattr(figure, name).item() for name in COLUMNS}, dtype=object)
 
 
 def _correct(layout: Layout, encoder: Encoder, corrector: Corrector, table: Table) -> pd.DataFrame:

@@ -20,7 +20,7 @@ from sjs_opt.errors import InputError, SJSError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit status: 0 done, 2 bad input or usage, 3 an alert fired, 1 anything else."""
+    """Exit status: 0 done, 2 bad input or usage, 3 an alert fired, 4 a likely alert or a fault, 1 other."""
     with unwinding_on_signals(), guarded_streams() as output:
         status = _run(sys.argv[1:] if arguments is None else arguments, whole_process=arguments is None)
         output.flush()

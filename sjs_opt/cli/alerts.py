@@ -1,45 +1,52 @@
-"""The alerts of one estimate, as the command prints them."""
+"""The alerts of one estimate as the command prints them, and the exit status of any alerts."""
 
 from contextlib import suppress
 from typing import Any
 
+import pandas as pd
+
 from sjs_opt.errors import InputError
-from sjs_opt.monitor.period import POWER
-from sjs_opt.monitor.rules import CLEAR, FIRED, UNDECIDED, Alert, judge_alerts, parse_alerts
-from sjs_opt.monitor.subjects import rows_of
-from sjs_opt.report.findings import plain
-from sjs_opt.report.text import number, wrapped
+from sjs_opt.inference.findings.alerts import LIKELY, POWER, UNDECIDED, Alert, judge
+from sjs_opt.inference.findings.rules import parse_alerts
+from sjs_opt.inference.findings.table import plain
+from sjs_opt.report.alerts import VERBS, verdict_detail
+from sjs_opt.report.wording import wrapped
 from sjs_opt.result import Result
 
-_VERDICTS = {FIRED: "fired", UNDECIDED: "is undecided", CLEAR: "is clear"}
+ALERT_FIRED = 3
+ALERT_LIKELY = 4
 
 
-def verdicts(rules: list[str] | None, result: Result) -> list[dict[str, Any]]:
-    """For each rule, in JSON's types: alert, state, estimate, lower, upper and labels_needed; perhaps a segment."""
-    if rules is None:
-        return []
+def exit_status(fired: bool, likely_or_faulty: bool, fail_on: str) -> int:
+    if fired:
+        return ALERT_FIRED
+    return ALERT_LIKELY if likely_or_faulty and fail_on == LIKELY else 0
+
+
+def verdicts(rules: list[str] | None, result: Result) -> dict[Alert, pd.Series]:
+    """For each rule: its row of `judge`, with `labels_needed`."""
     findings = result.findings
-    alerts = parse_alerts(rules, list(rows_of(findings)), findings.positive, not findings.segments.empty)
-    states = judge_alerts(rules, findings).to_dict("records")
-    return [
-        plain(state | {"labels_needed": _labels_needed(alert, state, result)})
-        for alert, state in zip(alerts, states, strict=True)
-    ]
+    table = findings.table
+    found = {}
+    for alert in parse_alerts(rules, table.subjects, table.positive, bool(table.segments.blocks)):
+        if alert.periods > 1:
+            raise InputError(f"The alert {alert.text!r} needs several periods. Use `sjs-opt monitor`, or drop 'for'.")
+        row = judge([alert], table, findings.level).astype(object).iloc[0]
+        found[alert] = pd.Series({**row, "labels_needed": _labels_needed(alert, row, result)}, dtype=object)
+    return found
 
 
-def _labels_needed(alert: Alert, state: dict[str, Any], result: Result) -> int | None:
-    if state["state"] == UNDECIDED and not alert.of_segments:
+def as_json(alert: Alert, row: pd.Series) -> dict[str, Any]:
+    return plain(row.drop(["period"] if alert.of_segments else ["period", "segment"]).to_dict())
+
+
+def sentence(alert: Alert, row: pd.Series) -> str:
+    detail = verdict_detail(alert, row, "labels from `sjs-opt choose`")
+    return wrapped(f"The alert {alert.text} {VERBS[row['state']]}: {detail}")
+
+
+def _labels_needed(alert: Alert, row: pd.Series, result: Result) -> int | None:
+    if row["state"] in (UNDECIDED, LIKELY) and not alert.of_segments:
         with suppress(InputError):  # not every figure can be a goal, and the estimate may lie on the threshold
-            return result.labels_needed(alert.subject.text, abs(state["estimate"] - alert.threshold) / POWER)
+            return result.labels_needed(alert.subject.text, abs(row["estimate"] - row["threshold"]) / POWER)
     return None
-
-
-def sentence(verdict: dict[str, Any]) -> str:
-    figure = "there is no interval"
-    if None not in (values := [verdict[part] for part in ("estimate", "lower", "upper")]):
-        figure = "{} ({} to {})".format(*map(number, values))
-    if segment := verdict.get("segment"):
-        figure += f" in {segment}"
-    needed = verdict["labels_needed"]
-    advice = f" About {needed:,} labels from `sjs-opt choose` may settle it." if needed else ""
-    return wrapped(f"The alert {verdict['alert']} {_VERDICTS[verdict['state']]}: {figure}.{advice}")

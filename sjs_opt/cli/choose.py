@@ -50,7 +50,7 @@ def choose(
     """
     from sjs_opt.cli.loop import Loop
     from sjs_opt.cli.output import show
-    from sjs_opt.report.text import wrapped
+    from sjs_opt.report.wording import wrapped
     from sjs_opt.tables.labelling.writing import shown_columns
 
     _check(flags, budget, half_width, out, (source, target))

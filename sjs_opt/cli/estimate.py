@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from sjs_opt.cli.flags import ALERT_FIRED, MANY, OUTPUT, SAMPLING, Flags, Output
+from sjs_opt.cli.flags import MANY, OUTPUT, SAMPLING, FailOn, Flags, Output
 
 
 def estimate(
@@ -17,6 +17,7 @@ def estimate(
     labels: Annotated[list[Path] | None, MANY, Parameter(group=SAMPLING)] = None,
     id: Annotated[str | None, Parameter(group=SAMPLING)] = None,
     alert: Annotated[list[str] | None, MANY, Parameter(group=OUTPUT)] = None,
+    fail_on: FailOn = "likely",
     json: Annotated[bool, Parameter(group=OUTPUT)] = False,
     report: Output = None,
     weights: Output = None,
@@ -35,7 +36,7 @@ def estimate(
     id
         The column that joins tables of labels to the target's rows. It is never a feature.
     alert
-        Such as "accuracy<0.8" or "prior:yes>30%". Exit with status 3 if the whole interval is past the threshold.
+        Such as "accuracy<0.8" or "prior:yes>source+5%". It fires if the whole interval is past the threshold.
     json
         Print the result as JSON.
     report
@@ -45,10 +46,10 @@ def estimate(
     posteriors
         Write each target row's corrected class probabilities; for a folder or glob, to a new folder.
     """
-    from sjs_opt.cli.alerts import sentence, verdicts
+    from sjs_opt.cli.alerts import as_json, exit_status, sentence, verdicts
     from sjs_opt.cli.loop import Loop
     from sjs_opt.cli.output import check_distinct, show
-    from sjs_opt.monitor.rules import FIRED
+    from sjs_opt.inference.findings.alerts import FIRED, LIKELY, faults_among
     from sjs_opt.report import REPORT_FORMATS
     from sjs_opt.report.text import as_text
     from sjs_opt.tables import TABLE_FORMATS, check_output
@@ -70,7 +71,15 @@ def estimate(
     if posteriors:
         result.write_posteriors(posteriors)
     if json:
-        show(result.to_dict() | ({"alerts": alerts} if alerts else {}), result.warnings)
+        show(
+            result.to_dict() | ({"alerts": list(map(as_json, alerts, alerts.values()))} if alerts else {}),
+            result.warnings,
+        )
     else:
-        show("\n\n".join([*map(sentence, alerts), as_text(result.findings, warnings=False)]), result.warnings)
-    return ALERT_FIRED if any(verdict["state"] == FIRED for verdict in alerts) else 0
+        show(
+            "\n\n".join([*map(sentence, alerts, alerts.values()), as_text(result.findings, warnings=False)]),
+            result.warnings,
+        )
+    states = [row["state"] for row in alerts.values()]
+    faulty = bool(alerts and faults_among(result.warnings))
+    return exit_status(FIRED in states, LIKELY in states or faulty, fail_on)

@@ -2,7 +2,7 @@
 
 from dataclasses import MISSING, Field, dataclass, field, fields, make_dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Group, Parameter
 
@@ -15,8 +15,15 @@ GROUPS = {topic: Group(topic.value, sort_key=place) for place, topic in enumerat
 SAMPLING = GROUPS[Topic.SAMPLING]
 OUTPUT = Group("Output", sort_key=len(GROUPS) + 1)
 MANY = Parameter(consume_multiple=1)  # a flag with nothing after it is a slip, such as an unset variable
-ALERT_FIRED = 3
 Output = Annotated[Path | None, Parameter(group=OUTPUT)]
+FailOn = Annotated[
+    Literal["likely", "fired"],
+    Parameter(
+        group=OUTPUT,
+        help="With --alert. Status 3 means that an alert fired. With likely, status 4 means that one is more likely "
+        "breached than not, or that the data or scores have a fault.",
+    ),
+]
 
 
 def _flag(option: Field) -> tuple[str, Any, Any]:

@@ -11,9 +11,9 @@ import numpy as np
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.errors import InputError
 from sjs_opt.estimator import ShiftEstimator
+from sjs_opt.inference.description.describe import alerts_for
 from sjs_opt.inference.labels.choice import draw_round
 from sjs_opt.inference.source import Source
-from sjs_opt.monitor.rules import alerts_for
 from sjs_opt.options import Options
 from sjs_opt.result import Result
 from sjs_opt.tables import Layout, Partitions, Table, load, open_partitions, plan

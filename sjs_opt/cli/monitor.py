@@ -5,7 +5,7 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from sjs_opt.cli.flags import ALERT_FIRED, MANY, OUTPUT, Flags, Output
+from sjs_opt.cli.flags import MANY, OUTPUT, FailOn, Flags, Output
 from sjs_opt.errors import InputError
 
 PERIODS = Parameter(group=Group("Periods and alerts", sort_key=0))
@@ -29,11 +29,12 @@ def monitor(
     id: Annotated[str | None, HISTORY] = None,
     labels: Annotated[Path | None, HISTORY] = None,
     realised: Annotated[bool, Parameter(group=OUTPUT)] = False,
+    fail_on: FailOn = "likely",
     json: Annotated[bool, Parameter(group=OUTPUT)] = False,
     report: Output = None,
     table: Output = None,
 ) -> int:
-    """Estimate each period of the target, and exit with status 3 if an alert fires.
+    """Estimate each period of the target, and exit with status 3 if an alert fires, or 4 if one is likely.
 
     Parameters
     ----------
@@ -54,10 +55,10 @@ def monitor(
     timezone
         Such as Europe/Paris: move times that have an offset there. Default: each as it is written.
     alert
-        Such as "accuracy<0.8", "prior:yes>30%", "recall:yes<0.5", "value<0", "lead:rival>0" or "segment:f1<0.5".
+        Such as "accuracy<0.8", "prior:yes>source+5%", "recall:yes<0.5 for 3", "lead:rival>0" or "segment:f1<0.5".
         It fires when the whole interval is past the threshold.
     history
-        A file that keeps the periods between runs. Give only the new rows; only new or changed periods set status 3.
+        A file that keeps the periods between runs. Give only the new rows; only new or changed periods set the status.
     id
         A column that names each row. It is never a feature.
     labels
@@ -71,6 +72,7 @@ def monitor(
     table
         Write a row for each period and quantity, as CSV, TSV or Parquet.
     """
+    from sjs_opt.cli.alerts import exit_status
     from sjs_opt.cli.output import check_distinct, show
     from sjs_opt.estimator import ShiftEstimator
     from sjs_opt.inference.source import Source
@@ -97,4 +99,5 @@ def monitor(
     options = ShiftEstimator(**flags.options(source)).options
     cut = Cut.of(by, time, every, day_first if day_first or month_first else None, timezone)
     request = Request(cut, alert, realised, history, id, labels)
-    return ALERT_FIRED if run_monitor(Source(source, options), target, request, deliver).fired else 0
+    monitoring = run_monitor(Source(source, options), target, request, deliver)
+    return exit_status(monitoring.fired, monitoring.likely or bool(alert and monitoring.faults), fail_on)

@@ -11,7 +11,7 @@ from sjs_opt.errors import InputError, Note
 
 
 def warn(message: str) -> None:
-    from sjs_opt.report.text import wrapped
+    from sjs_opt.report.wording import wrapped
 
     print("\n".join(map(wrapped, message.splitlines())), file=sys.stderr)
 

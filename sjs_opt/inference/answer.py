@@ -23,6 +23,9 @@ from sjs_opt.rows.naming import Names
 from sjs_opt.rows.sides import Sides
 from sjs_opt.rows.target import Target
 
+# Each quantity takes a number for every source row, so many are measured in batches of this many numbers.
+BATCH_ENTRIES = 2_000_000
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -40,7 +43,12 @@ class Answer:
     adjustment: Adjustment
 
     def measure(self, quantities: Sequence[Quantity]) -> Estimates:
-        """Any further quantities, at the cost of a pass over the target."""
+        """Any further quantities, at the cost of a pass over the target for each batch of them."""
+        size = max(BATCH_ENTRIES // len(self.sides.source), 2 * self.sides.source.classes)
+        batches = (quantities[start : start + size] for start in range(0, len(quantities), size))
+        return Estimates.concatenate(list(map(self._measure, batches)))
+
+    def _measure(self, quantities: Sequence[Quantity]) -> Estimates:
         judge = Judge.of(self.sides.source, quantities).beside(self.target.sample)
         assessment = assess(judge, self.target, self.fit)
         observed = (

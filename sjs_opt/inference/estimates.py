@@ -61,7 +61,7 @@ class Estimates:
         table = np.array(rows, dtype=float)
         source, estimate, lower, upper, identified = table[: len(COLUMNS)]
         if len(table) > len(COLUMNS):
-            ends = table[len(COLUMNS) :].reshape(2, len(SCORES), -1)
+            ends = table[len(COLUMNS) :].reshape(2, len(SCORES), len(estimate))
         else:
             reported, centre = np.array([lower, upper]), _centre(estimate, lower, upper)
             ends = centre + SCORES[:, None] * (reported - centre)[:, None]

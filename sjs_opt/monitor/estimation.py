@@ -10,17 +10,16 @@ import pandas as pd
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError, Note, SJSError
 from sjs_opt.inference.answer import Answer
+from sjs_opt.inference.description.describe import describe, diagnostics_of, notes_of, shift_of
+from sjs_opt.inference.findings.findings import Findings
+from sjs_opt.inference.findings.subjects import Subject, subjects_named
 from sjs_opt.inference.labels.planning import label_costs
 from sjs_opt.inference.reference import Reference
 from sjs_opt.inference.segments import Key, Segments
 from sjs_opt.monitor.batch import Batch, Fault
 from sjs_opt.monitor.cut import Cut, Place
-from sjs_opt.monitor.period import Part, Period
-from sjs_opt.monitor.subjects import Subject, subjects_named
-from sjs_opt.monitor.tabulation import with_parts
+from sjs_opt.monitor.period import Part, Period, with_parts
 from sjs_opt.monitor.workers import run_all
-from sjs_opt.report.describe import describe, diagnostics_of, notes_of, shift_of
-from sjs_opt.report.findings import Findings
 from sjs_opt.rows.rows import Rows
 from sjs_opt.tables import Records, Table
 from sjs_opt.tables.spelling import match

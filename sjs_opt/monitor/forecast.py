@@ -8,11 +8,11 @@ from scipy import special
 
 from sjs_opt.arrays import Floats, normalised, ratio
 from sjs_opt.inference.estimates import Estimates
+from sjs_opt.inference.findings.alerts import FAULTS
 from sjs_opt.inference.labels.update import labels_share, precisions_in
 from sjs_opt.inference.mixture import Mixture
 from sjs_opt.inference.quantities import Scorecard
 from sjs_opt.monitor.period import ESTIMATE, FEW_LABELS, IDENTIFIED, LOWER, UPPER, Part
-from sjs_opt.report.sentences import FAULTS
 
 LESSONS, MISSES = 6, 12  # how many labelled periods are looked back on
 GAIN = 0.6  # the weight of the last period, if it has many labels
@@ -117,7 +117,7 @@ def _hidden(parts: Sequence[Part], expected: Floats, main: slice) -> tuple[Float
 
 
 def _faults(part: Part) -> set[str]:
-    return {note.code for note in part.warnings if note.code in FAULTS}
+    return {note.code for note in part.warnings if note.code in FAULTS and note.code != "broken-feature"}
 
 
 def _between(expected: Floats, variances: Floats, seen: Floats, noise: Floats, scorecard: Scorecard) -> Floats:

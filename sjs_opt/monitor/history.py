@@ -1,20 +1,20 @@
-"""All periods of a run, as tables and as JSON."""
+"""The periods of a run as one table of estimates, with what is new since the last run."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sjs_opt.arrays import Bools, Floats
 from sjs_opt.errors import Note
+from sjs_opt.inference.estimates import COLUMNS, Estimates
+from sjs_opt.inference.findings.alerts import FIRED, LIKELY, UNDECIDED, Alert, faults_among, judge
+from sjs_opt.inference.findings.subjects import Subject
+from sjs_opt.inference.findings.table import Block, EstimateTable, plain
+from sjs_opt.inference.findings.timeline import Circumstances, Timeline
 from sjs_opt.monitor.notes import period_notes
-from sjs_opt.monitor.period import ESTIMATE, SOURCE, UPPER, Part, Period, mark
-from sjs_opt.monitor.rules import FIRED, STATE_COLUMNS, UNDECIDED, Alert
-from sjs_opt.monitor.subjects import Subject, by_name
-from sjs_opt.monitor.tabulation import COLUMNS, columns_of, tabulate, worst_first
-from sjs_opt.report.findings import ROW, plain
+from sjs_opt.monitor.period import Part, Period, mark
 
 FORMAT = 1
 
@@ -37,183 +37,192 @@ class History:
     reported: dict[str, Any] | None  # by period: what earlier runs have shown of it; None without a store
 
     @cached_property
-    def in_sequence(self) -> bool:
-        """Whether `column` cuts the target into periods rather than segments."""
-        numbered = [period.whole for period in self.periods if period.place.number is not None]
-        return sum(bool(part and part.basis) for part in numbered) < len(numbered) / 2
-
-    @cached_property
-    def order(self) -> list[int]:
-        """As they are shown: periods in their order, segments with the worst first."""
-        names = [period.name for period in self.periods]
-        if self.in_sequence:
-            return list(range(len(names)))
-        worst = worst_first({period.name: period.whole for period in self.periods if period.whole}, self.subjects)
-        return [*map(names.index, worst), *(at for at, period in enumerate(self.periods) if not period.whole)]
-
-    @cached_property
-    def latest(self) -> Period:
-        """The last sizeable period, or the worst segment; the rows without a date only if there is no other."""
-        estimated = [self.periods[at] for at in self.order if self.sizeable[at]]
-        known = [period for period in estimated if not period.place.missing] or estimated
-        return known[-1 if self.in_sequence else 0]
-
-    @cached_property
-    def sizeable(self) -> Bools:
-        """Summaries leave out periods without an estimate, and those under a tenth of the usual size."""
-        rows = np.array([period.rows if period.whole else np.nan for period in self.periods])
-        return rows >= np.nanmedian(rows) / 10
-
-    @cached_property
-    def warnings(self) -> tuple[Note, ...]:
-        return (*period_notes(self.periods, self.column, self.segment_columns, self.uses_labels), *self.notes)
-
-    @cached_property
-    def table(self) -> pd.DataFrame:
-        names = [(period.name, period.rows) for period in self.periods]
-        return self._table(pd.DataFrame(names, columns=["period", "rows"]), [each.whole for each in self.periods])
-
-    @cached_property
-    def first_table(self) -> pd.DataFrame:
-        figures = np.hstack([self.first_figures(period) for period in self.periods])
-        return self.table.assign(**dict(zip(ROW, figures, strict=True))).astype({"identified": bool})
-
-    @cached_property
-    def segments(self) -> pd.DataFrame:
-        """Within a period, the worst segment comes first."""
-        found = [(period, name, part) for period in self.periods for name, part in period.segments.items()]
-        names = [(period.name, name, part.rows) for period, name, part in found]
-        return self._table(pd.DataFrame(names, columns=["period", "segment", "rows"]), [part for *_, part in found])
-
-    def series(self, subject: Subject, segment: str | None = None) -> pd.DataFrame:
-        """One subject, with a row for each period. Without a `segment`, `first_...` are the first estimate's."""
-        at, parts = self.subjects.index(subject), [period.parts.get(segment) for period in self.periods]
-        figures = np.array([self._figures(part)[:, at] for part in parts])
-        series = pd.DataFrame(figures, columns=COLUMNS).astype({"identified": bool})
-        for name in ROW[1:4]:
-            first = self.first_table[name].to_numpy()[at :: len(self.subjects)]
-            series[f"first_{name}"] = first if segment is None else np.nan
-        return series.assign(period=[period.name for period in self.periods])
-
-    def first_figures(self, period: Period) -> Floats:
-        """Without a store, those before the period's own labels."""
-        if stored := self.first.get(period.name):
-            lacking = columns_of(None, 1)[:-1, 0]  # a figure that an earlier release did not have
-            return np.array([stored.get(text, lacking) for text in self._texts]).T
-        return period.whole.ahead.columns if period.whole else self._figures(None)[:-1]
-
-    @cached_property
-    def states(self) -> pd.DataFrame:
-        rows = [
-            (period.name, alert.text, *self._judged(alert, period)) for alert in self.alerts for period in self.periods
+    def timeline(self) -> Timeline:
+        first = (replace(block, figures=self._first_figures(block.period)) for block in self._table.wholes.blocks)
+        news = [
+            row.alert in self.unreported.get(row.period, {}).get(row.state, ()) and not self._raised_before(row)
+            for row in self._states.itertuples()
         ]
-        table = pd.DataFrame(rows, columns=["period", *STATE_COLUMNS, "labels_needed", "segment"])
-        table = table.astype({"labels_needed": float})
-        return table if any(alert.of_segments for alert in self.alerts) else table.drop(columns="segment")
-
-    def states_of(self, alert: Alert) -> pd.DataFrame:
-        return self.states[self.states["alert"] == alert.text].reset_index(drop=True)
+        return Timeline(
+            table=self._table,
+            first=self._table.of(first),
+            periods=tuple(map(_circumstances, self.periods)),
+            in_sequence=self._in_sequence,
+            column=self.column,
+            segment_columns=self.segment_columns,
+            method=self.about["method"],
+            level=self.about["level"],
+            source_rows=self.source_rows,
+            realised=self.realised,
+            uses_labels=self.uses_labels,
+            warnings=(*period_notes(self.periods, self.column, self.segment_columns, self.uses_labels), *self.notes),
+            alerts=self.alerts,
+            states=self._states.assign(new=np.array(news, dtype=bool)),
+            changed=None if self.reported is None else tuple(self.unreported),
+        )
 
     @cached_property
     def unreported(self) -> dict[str, Any]:
-        """Of each new or changed period: marks of its rows and figures, and the fired alerts."""
+        """Of each new or changed period: marks of its rows and figures, and the alerts that fired or are likely."""
+        raised: dict[str, dict[str, list[str]]] = {period.name: {FIRED: [], LIKELY: []} for period in self.periods}
+        for row in self._states[self._states["state"].isin([FIRED, LIKELY])].itertuples():
+            raised[row.period][row.state].append(row.alert)
+        spans = {alert.text: alert.periods for alert in self.alerts}
         unreported = {}
+        since_change = np.inf
         for period in self.periods:
-            figures = _mark(period, "figures")
-            if figures != (self.reported or {}).get(period.name, {}).get("figures"):
-                fired = [alert.text for alert in self.alerts if self._judged(alert, period)[0] == FIRED]
-                marks = {"rows": period.made_from, "alone": _mark(period, "alone"), "figures": figures}
-                unreported[period.name] = marks | {"fired": fired}
+            before, now = self._reported(period.name), raised[period.name]
+            figures = _mark(period)
+            since_change = since_change + 1 if figures == before.get("figures") else 0
+            # An earlier period's late labels may complete a run of breaches that ends here.
+            gained = [text for state, texts in now.items() for text in texts if text not in before.get(state, ())]
+            if since_change == 0 or any(since_change < spans[text] for text in gained):
+                unreported[period.name] = {"rows": period.made_from, "figures": figures, **now}
         return unreported
 
-    @cached_property
-    def newly_fired(self) -> dict[str, list[str]]:
-        """By period. An alert fires again only if the period's own rows or labels have moved its figures."""
-        found = {}
-        for name, now in self.unreported.items():
-            before = (self.reported or {}).get(name, {})
-            known = before["fired"] if any(before.get(kind) == now[kind] for kind in ("rows", "alone")) else []
-            if alerts := [text for text in now["fired"] if text not in known]:
-                found[name] = alerts
-        return found
+    def raised(self, state: str) -> bool:
+        """Whether this run newly finds an alert in this state."""
+        states = self.timeline.states
+        return bool((states["new"] & (states["state"] == state)).any())
 
-    def watched(self, alert: Alert, period: Period) -> list[Any]:
-        """The names of the period's parts that the alert watches, gravest first. That of the whole is None."""
-        parts = {name: part for name, part in period.parts.items() if (name is None) != alert.of_segments}
-        names, at = list(parts), self.subjects.index(alert.subject)
-        figures = np.array([part.figures.columns[ESTIMATE : UPPER + 1, at] for part in parts.values()])
-        return [names[place] for place in alert.gravest_first(figures)]
+    @cached_property
+    def faults(self) -> list[str]:
+        """The periods with new or changed rows that have a fault in their data, or no estimate."""
+        faulty = (period.name for period in self.timeline.periods if period.faulty)
+        return [name for name in faulty if name in self.unreported and not self._same_rows(name)]
 
     def to_dict(self) -> dict[str, Any]:
+        settings = ("comparison", "threshold", "of_segments", "from_source", "relative", "periods")
         alerts = [
             {"text": alert.text, "quantity": alert.subject.quantity, "name": alert.subject.name}
-            | {name: getattr(alert, name) for name in ("comparison", "threshold", "of_segments")}
+            | {name: getattr(alert, name) for name in settings}
             for alert in self.alerts
         ]
+        states: dict[str, list[Any]] = {period.name: [] for period in self.periods}
+        for row in self._states.itertuples():
+            states[row.period].append(row)
+        blocks = zip(self.periods, self._table.wholes.blocks, self.timeline.first.blocks, strict=True)
         return {
             "format": FORMAT,
             **plain(self.about),
             "column": self.column,
-            "fired": bool(self.newly_fired),
+            "fired": self.raised(FIRED),
+            "likely": self.raised(LIKELY),
+            "faults": list(self.faults),
             **({} if self.reported is None else {"changed": list(self.unreported)}),
             "alerts": plain(alerts),
-            "periods": list(map(self._period_dict, self.periods)),
-            "warnings": [plain(asdict(note)) for note in self.warnings],
+            "periods": [self._period_dict(each, whole, first, states[each.name]) for each, whole, first in blocks],
+            "warnings": [plain(asdict(note)) for note in self.timeline.warnings],
         }
 
     @cached_property
-    def _texts(self) -> list[str]:
-        return [subject.text for subject in self.subjects]
+    def _by_name(self) -> dict[str, Period]:
+        return {period.name: period for period in self.periods}
 
-    def _period_dict(self, period: Period) -> dict[str, Any]:
-        judged = {alert.text: self._judged(alert, period) for alert in self.alerts}
+    @cached_property
+    def _in_sequence(self) -> bool:
+        numbered = [period.whole for period in self.periods if period.place.number is not None]
+        return sum(bool(part and part.basis) for part in numbered) < len(numbered) / 2
+
+    @cached_property
+    def _table(self) -> EstimateTable:
+        # A period without an estimate still has the source's figures.
+        lacking = Estimates.missing(len(self.subjects))
+        if self._in_sequence:
+            last = next(period.whole for period in reversed(self.periods) if period.whole)
+            lacking = replace(lacking, source=last.figures.source)
+        blocks = []
+        for period in self.periods:
+            parts = [_block(period, segment, part) for segment, part in period.parts.items()]
+            blocks += parts or [Block(lacking, period.rows, period.name)]
+        return EstimateTable(self.subjects, tuple(blocks), self.about["label"], self.about["positive"])
+
+    def _first_figures(self, name: str) -> Estimates:
+        """Without a store, those before the period's own labels."""
+        if stored := self.first.get(name):
+            lacking = [np.nan] * len(COLUMNS)  # a figure that an earlier release did not have
+            return Estimates.from_array(np.transpose([stored.get(each.text, lacking) for each in self.subjects]))
+        whole = self._by_name[name].whole
+        return whole.ahead if whole else self._table.period(name).blocks[0].figures
+
+    @cached_property
+    def _states(self) -> pd.DataFrame:
+        states = judge(self.alerts, self._table, self.about["level"])
+        alerts = {alert.text: alert for alert in self.alerts}
+        needed = [self._labels_needed(alerts[row.alert], row) for row in states.itertuples()]
+        return states.assign(labels_needed=np.array(needed, dtype=float))
+
+    def _labels_needed(self, alert: Alert, row: Any) -> int | None:
+        """A run of periods is not settled by the labels of one."""
+        if row.state not in (UNDECIDED, LIKELY) or alert.periods > 1 or np.isnan(row.probability):
+            return None
+        part = self._by_name[row.period].parts[row.segment if alert.of_segments else None]
+        return part.labels_to_settle(self.subjects.index(alert.subject), row.threshold, self.about["level"])
+
+    def _reported(self, name: str) -> dict[str, Any]:
+        return (self.reported or {}).get(name, {})
+
+    def _same_rows(self, name: str) -> bool:
+        return self._reported(name).get("rows") == self._by_name[name].made_from
+
+    def _raised_before(self, row: Any) -> bool:
+        """An alert is raised again only if it grew graver, or if the period's own rows or labels have changed."""
+        if not self._same_rows(row.period):
+            return False
+        before = self._reported(row.period)
+        # A history of format 1 did not record likely alerts, and its old periods do not raise them now.
+        return row.alert in before[FIRED] or (row.state == LIKELY and row.alert in before.get(LIKELY, [row.alert]))
+
+    def _period_dict(self, period: Period, whole: Block, first: Block, states: list[Any]) -> dict[str, Any]:
         segments = [
-            {"segment": name, "rows": part.rows, **self._part_dict(part)} for name, part in period.segments.items()
+            {"segment": name, "rows": part.rows, **self._part_dict(part, _block(period, name, part))}
+            for name, part in period.segments.items()
         ]
         return {
             "period": period.name,
             "start": period.place.start,
+            "model": period.model,
             "rows": period.rows,
             "error": period.error,
-            **self._part_dict(period.whole),
-            "first_estimate": by_name(self.subjects, self.first_figures(period)),
+            **self._part_dict(period.whole, whole),
+            "first_estimate": self._table.json_of(first),
             "segments": segments,
-            "alerts": {text: state for text, (state, *_) in judged.items()},
-            "labels_needed": {text: int(needed) for text, (*_, needed, _) in judged.items() if needed is not None},
+            "alerts": {row.alert: str(row.state) for row in states},
+            "alert_probability": {row.alert: plain(row.probability) for row in states},
+            "labels_needed": {row.alert: int(row.labels_needed) for row in states if not np.isnan(row.labels_needed)},
         }
 
-    def _part_dict(self, part: Part | None) -> dict[str, Any]:
-        *figures, realised = self._figures(part)
+    def _part_dict(self, part: Part | None, block: Block) -> dict[str, Any]:
         return {
             **({"labelled_rows": part.labelled_rows if part else 0} if self.realised else {}),
             "shift": part and plain(part.shift),
-            **by_name(self.subjects, np.array(figures), **({"realised": realised} if self.realised else {})),
+            **self._table.json_of(block, self.realised),
             "diagnostics": part and plain(part.diagnostics),
             "warnings": [plain(asdict(note)) for note in part.warnings] if part else [],
         }
 
-    def _figures(self, part: Part | None) -> Floats:
-        """With a last row for the realised values. A period without an estimate still has the source's figures."""
-        columns = columns_of(part, len(self.subjects))
-        if part is None and self.in_sequence and self.latest.whole:
-            columns[SOURCE] = self.latest.whole.figures.source
-        return columns
 
-    def _table(self, names: pd.DataFrame, parts: list[Part | None]) -> pd.DataFrame:
-        table = tabulate(names, list(map(self._figures, parts)), self.subjects)
-        return table if self.realised else table.drop(columns="realised")
-
-    def _judged(self, alert: Alert, period: Period) -> tuple:
-        if not (names := self.watched(alert, period)):
-            return UNDECIDED, np.nan, np.nan, np.nan, None, None
-        part, at = period.parts[names[0]], self.subjects.index(alert.subject)
-        figures = part.figures.columns[ESTIMATE : UPPER + 1, at]
-        state = alert.state(*figures[1:])
-        needed = part.labels_to_settle(at, alert.threshold, self.about["level"]) if state == UNDECIDED else None
-        return state, *figures, needed, names[0]
+def _block(period: Period, segment: str | None, part: Part) -> Block:
+    return Block(part.figures, part.rows, period.name, segment, part.realised)
 
 
-def _mark(period: Period, kind: str) -> str:
+def _circumstances(period: Period) -> Circumstances:
+    whole = period.whole
+    return Circumstances(
+        name=period.name,
+        rows=period.rows,
+        number=period.place.number,
+        dated=period.place.start is not None,
+        missing=period.place.missing,
+        model=period.model,
+        labelled_rows=whole.labelled_rows if whole else 0,
+        shift_kind=whole.shift["kind"] if whole else None,
+        shifted=tuple(whole.shift["features"]) if whole else (),
+        faults=tuple(faults_among(whole.warnings)) if whole else (),
+    )
+
+
+def _mark(period: Period) -> str:
     # One NaN for all: the store does not keep their signs.
-    arrays = (getattr(part, kind).columns for part in period.parts.values())
+    arrays = (part.figures.columns for part in period.parts.values())
     return mark(period.rows, *(np.where(np.isnan(array), np.nan, array) for array in arrays))

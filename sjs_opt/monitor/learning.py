@@ -10,8 +10,7 @@ from sjs_opt.monitor.cut import Place
 from sjs_opt.monitor.estimation import Estimator, Piece
 from sjs_opt.monitor.forecast import LESSONS, MISSES, Past, forecast, lesson_weights
 from sjs_opt.monitor.lessons import Lesson
-from sjs_opt.monitor.period import Part, Period
-from sjs_opt.monitor.tabulation import with_parts
+from sjs_opt.monitor.period import Part, Period, with_parts
 
 
 def informed(periods: Sequence[Period], estimator: Estimator, batch_of: Callable[[Place], Batch]) -> list[Period]:

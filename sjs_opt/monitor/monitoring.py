@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from sjs_opt.errors import InputError, Note, suggestion
+from sjs_opt.inference.findings.alerts import FIRED, LIKELY
+from sjs_opt.inference.findings.findings import Findings
+from sjs_opt.inference.findings.subjects import TABLES
+from sjs_opt.inference.findings.table import EstimateTable
 from sjs_opt.monitor.batch import Batch
 from sjs_opt.monitor.cut import Place
 from sjs_opt.monitor.estimation import Estimator
 from sjs_opt.monitor.history import History
-from sjs_opt.monitor.subjects import TABLES
-from sjs_opt.monitor.text import as_text, noun
 from sjs_opt.report import REPORT_FORMATS
-from sjs_opt.report.findings import ROW, SEGMENT_COLUMNS, Findings
+from sjs_opt.report.text import timeline_text
+from sjs_opt.report.timeline import noun
 from sjs_opt.tables import TABLE_FORMATS, check_output, write_table
 
 if TYPE_CHECKING:
@@ -34,27 +37,49 @@ class Monitoring:
     @property
     def table(self) -> pd.DataFrame:
         """Per period and quantity: period, rows, quantity, name, source, estimate, lower, upper, identified."""
-        return self._listed(self._history.table)
+        return self._listed(self._history.timeline.table.wholes).drop(columns="segment")
 
     @property
     def first_estimates(self) -> pd.DataFrame:
         """`table` with each period's figures as first seen; without a history, before its own labels."""
-        return self._listed(self._history.first_table)
+        return self._listed(self._history.timeline.first).drop(columns="segment")
 
     @property
     def segments(self) -> pd.DataFrame:
         """`table` for each `segment` of each period, the worst first. Empty without the option `segments`."""
-        return self._listed(self._history.segments)
+        return self._listed(self._history.timeline.table.segments)
 
     @property
     def alerts(self) -> pd.DataFrame:
-        """Per alert and period: period, alert, state, estimate, lower, upper, labels_needed."""
-        return self._history.states.copy()
+        """Per alert and period: period, alert, state, estimate, lower, upper, labels_needed, probability, threshold."""
+        columns = [
+            "period",
+            "alert",
+            "state",
+            "estimate",
+            "lower",
+            "upper",
+            "labels_needed",
+            "probability",
+            "threshold",
+        ]
+        of_segments = any(alert.of_segments for alert in self._history.alerts)
+        return self._history.timeline.states[[*columns, "segment"] if of_segments else columns].copy()
 
     @property
     def fired(self) -> bool:
         """Whether any alert fired; with a history, in a new or changed period."""
-        return bool(self._history.newly_fired)
+        return self._history.raised(FIRED)
+
+    @property
+    def likely(self) -> bool:
+        """The same for an alert that is more likely breached than not, and has not fired."""
+        return self._history.raised(LIKELY)
+
+    @property
+    def faults(self) -> list[str]:
+        """The periods with a fault in their data or scores, or no estimate; with a history, the new or changed ones."""
+        return list(self._history.faults)
 
     @property
     def changed(self) -> list[str]:
@@ -63,30 +88,24 @@ class Monitoring:
 
     @property
     def warnings(self) -> tuple[Note, ...]:
-        return self._history.warnings
+        return self._history.timeline.warnings
 
     def findings(self, period: Any) -> Findings:
         """All that was found in the period of this name, as `Result.findings` has it."""
         periods = {each.name: each for each in self._history.periods}
         if (found := periods.get(str(period))) is None:
-            raise InputError(f"There is no {noun(self._history)} {period!r}. {suggestion(period, periods)}")
+            raise InputError(f"There is no {noun(self._history.timeline)} {period!r}. {suggestion(period, periods)}")
         if found.whole is None:
             raise InputError(f"There is no estimate for {found.name}: {found.error}")
         findings = self._estimator.findings(found.place, self._batch_of(found.place))
-        table, segments = (rows[rows["period"] == found.name] for rows in (self._history.table, self._history.segments))
-        tables = {
-            name: table.loc[table["quantity"] == quantity, ROW].set_axis(getattr(findings, name).index)
-            for quantity, name in TABLES.items()
-        }
-        segments = segments.loc[segments["quantity"].isin(["prior", "metric"]), SEGMENT_COLUMNS]
-        return replace(findings, **tables, segments=segments.reset_index(drop=True))
+        return replace(findings, table=self._history.timeline.table.period(found.name))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON types. docs/monitor.md describes the format."""
         return self._history.to_dict()
 
     def to_text(self, warnings: bool = True) -> str:
-        return as_text(self._history, warnings)
+        return timeline_text(self._history.timeline, warnings)
 
     def write_table(self, path: str | Path) -> None:
         """Write `table` as CSV, TSV or Parquet. Any `segments` follow, marked by a column `segment`."""
@@ -97,29 +116,28 @@ class Monitoring:
     def report(self, path: str | Path, period: Any = None) -> Path:
         """Write one HTML page with bands over all periods, or the full report of one `period`."""
         check_output(path, self._paths, REPORT_FORMATS)
-        from sjs_opt.monitor.page import monitor_page
-        from sjs_opt.report.page import report_page, write_page
+        from sjs_opt.report.page import monitor_page, report_page, write_page
 
-        history = self._history
+        timeline = self._history.timeline
         if period is not None:
             return write_page(report_page(self.findings(period), str(period)), path)
         return write_page(
-            monitor_page(history, self.findings(history.latest.name) if history.in_sequence else None), path
+            monitor_page(timeline, self.findings(timeline.latest.name) if timeline.in_sequence else None), path
         )
 
     def figures(self) -> dict[str, "Figure"]:
         """The page's figures as new matplotlib objects, under names such as "accuracy" and "prior:yes"."""
-        from sjs_opt.monitor.charts import figures
+        from sjs_opt.report.charts import charts
 
-        return figures(self._history)
+        return charts(self._history.timeline)
 
-    def _listed(self, table: pd.DataFrame) -> pd.DataFrame:
+    def _listed(self, table: EstimateTable) -> pd.DataFrame:
         """The many rows by class are left out unless an option or an alert shows that they are of interest."""
-        options, by_class = self._estimator.reference.options, ("confusion", "by_class")
-        wanted = options.threshold is not None or options.payoffs or options.challengers
-        if wanted or any(alert.subject.quantity in by_class for alert in self._history.alerts):
-            return table.copy()
-        return table[~table["quantity"].isin(by_class)].reset_index(drop=True)
+        options = self._estimator.reference.options
+        watched = any(alert.subject.quantity in ("confusion", "by_class") for alert in self._history.alerts)
+        wanted = watched or options.threshold is not None or options.payoffs or options.challengers
+        rows = table.long(TABLES if wanted else ("prior", "metric", "comparison"))
+        return rows if self._history.realised else rows.drop(columns="realised")
 
     def __repr__(self) -> str:
         return self.to_text()

@@ -2,22 +2,24 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import Note
-from sjs_opt.inference.estimates import Estimates
+from sjs_opt.inference.estimates import COLUMNS, Estimates
+from sjs_opt.inference.findings.alerts import POWER
+from sjs_opt.inference.findings.focus import worst_first
+from sjs_opt.inference.findings.subjects import Subject
+from sjs_opt.inference.findings.table import Block, EstimateTable
 from sjs_opt.inference.labels.planning import Cost
 from sjs_opt.monitor.cut import Place
-from sjs_opt.report.findings import ROW
 
 # The rows of an array of figures.
-SOURCE, ESTIMATE, LOWER, UPPER, IDENTIFIED = range(len(ROW))
-# An interval must be shorter than the gap to the threshold by this factor, since the labels will move the estimate too.
-POWER = 1.4
+SOURCE, ESTIMATE, LOWER, UPPER, IDENTIFIED = range(len(COLUMNS))
 FEW_LABELS = 30
 
 
@@ -93,6 +95,13 @@ class Period:
         stored["whole"] = stored["whole"] and Part.from_json(stored["whole"])
         stored["segments"] = {name: Part.from_json(part) for name, part in stored["segments"].items()}
         return Period(**stored)
+
+
+def with_parts(period: Period, parts: dict[str | None, Part], subjects: Sequence[Subject]) -> Period:
+    """The reverse of `Period.parts`."""
+    blocks = (Block(parts[name].figures, parts[name].rows, segment=name) for name in sorted(filter(None, parts)))
+    ranked = [str(block.segment) for block in worst_first(EstimateTable(tuple(subjects), tuple(blocks)))]
+    return replace(period, whole=parts[None], segments={name: parts[name] for name in ranked})
 
 
 def _stored(value: Any) -> Any:

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from sjs_opt.errors import InputError
+from sjs_opt.inference.description.describe import alerts_for
+from sjs_opt.inference.findings.rules import Rules
 from sjs_opt.inference.source import Source, paths_of
 from sjs_opt.monitor.batch import Batch, read_periods
 from sjs_opt.monitor.cut import Cut
@@ -16,7 +18,6 @@ from sjs_opt.monitor.estimation import Estimator
 from sjs_opt.monitor.history import History
 from sjs_opt.monitor.learning import informed
 from sjs_opt.monitor.monitoring import Monitoring
-from sjs_opt.monitor.rules import Rules, alerts_for
 from sjs_opt.monitor.storage.job import Outcome, check_any, record_reported, run_job
 from sjs_opt.monitor.storage.store import history_path
 from sjs_opt.options import Options

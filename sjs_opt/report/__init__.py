@@ -1,3 +1,3 @@
-"""Findings for people: sentences, terminal tables, figures and the HTML page."""
+"""The one presenter: findings as sentences, terminal tables, charts and HTML pages. It estimates nothing."""
 
 REPORT_FORMATS = (".html", ".htm")

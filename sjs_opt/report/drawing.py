@@ -11,14 +11,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from sjs_opt.report.sentences import shortened
-from sjs_opt.report.text import printable
+from sjs_opt.report.wording import (
+    printable,
+    shortened,
+)
 
 INK, MUTED, GRID = "#1c2430", "#5b6675", "#e3e7ec"
 SOURCE, TARGET, BAND = "#7b8594", "#1f5fbf", "#b9d0f2"
@@ -35,6 +38,13 @@ DOT: Style = {"marker": "o", "markersize": 6, "color": TARGET}
 
 def swatch(colour: str) -> Style:
     return {"marker": "s", "markersize": 8, "color": colour}
+
+
+def bands(table: pd.DataFrame, level: float) -> tuple[list[str], dict[str, Style]]:
+    """The colour of each row's interval, and their entries in a legend."""
+    known = table["identified"] | table["lower"].isna()
+    legend = {f"{100 * level:g}% interval": swatch(BAND)} if known.any() else {}
+    return list(np.where(known, BAND, DOUBT)), legend | ({} if known.all() else {"not identified": swatch(DOUBT)})
 
 
 @contextmanager

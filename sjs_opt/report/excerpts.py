@@ -2,23 +2,30 @@
 
 import pandas as pd
 
-from sjs_opt.report.findings import Findings
-from sjs_opt.report.segments import ranked_rows, rows_of
-from sjs_opt.report.sentences import (
+from sjs_opt.inference.findings.findings import Findings
+from sjs_opt.inference.findings.focus import (
+    ACCURACY,
+    deciding_metric,
+    dominant_class,
+    main_subjects,
+    shown_class,
+)
+from sjs_opt.inference.findings.subjects import Subject
+from sjs_opt.report.sentences import faulty
+from sjs_opt.report.wording import (
     NUMBERS,
-    SHARES,
     amounts,
     class_text,
-    differences,
-    dominant_class,
-    metric_name,
+    phrase,
     shortened,
-    shown_class,
     span,
+    title,
 )
 
 MOST_CLASSES = 20
 MOST_CELLS = 8
+# An interval of a rate that is this wide says nothing.
+OPEN_RATE = 0.9
 MOST_LEVELS = 12
 MOST_SEGMENTS = 8
 # With more classes, the commonest errors stand in for the confusion matrix.
@@ -33,19 +40,19 @@ ASSUMPTIONS = {
 
 def moved_priors(findings: Findings) -> pd.DataFrame:
     """All classes if they are few, else those that moved most. One that dominates would make specks of the others."""
-    priors = findings.priors[findings.priors.index != dominant_class(findings)]
+    priors = findings.priors[findings.priors.index != dominant_class(findings.table.wholes)]
     if len(priors) > 5:
         priors = priors.loc[(priors["estimate"] - priors["source"]).abs().fillna(0).nlargest(MOST_CLASSES).index]
     return priors.rename(lambda name: class_text(findings.label, name, 24))
 
 
 def shown_segments(findings: Findings) -> dict[str, tuple[pd.DataFrame, bool]]:
-    """By title: the segments' ranking metric and their share of a class, each with whether it is a share."""
-    if findings.segments.empty:
+    """By title: the segments' deciding metric and their share of a class, each with whether it is a share."""
+    segments = findings.table.segments
+    if not segments.blocks:
         return {}
-    (metric, rows), name = ranked_rows(findings.segments), shown_class(findings)
-    shown = {metric_name(metric): (rows, metric in SHARES)} if metric else {}
-    return shown | {f"Share of {class_text(findings.label, name)}": (rows_of(findings.segments, "prior", name), True)}
+    subjects = filter(None, [deciding_metric(segments), Subject.prior(shown_class(findings.table.wholes))])
+    return {title(segments, each): (segments.series(each).set_index("segment"), each.is_share) for each in subjects}
 
 
 def errors(findings: Findings) -> pd.DataFrame:
@@ -66,28 +73,23 @@ def grid(findings: Findings, name: str) -> pd.DataFrame:
 
 
 def moved_cells(findings: Findings) -> pd.DataFrame:
-    """The cells where most rows changed class or came and went, each with the class that moved most there."""
-    cells, diagnostics, two = findings.cells, findings.diagnostics, len(findings.priors) == 2
-    if not findings.shift.features:
-        return cells.iloc[:0]
-    if two:
-        cells = cells[cells["class"] == shown_class(findings)]
-    cells = cells.assign(
+    """The cells where most rows changed class or came and went, each with the class that moved most there.
+
+    `before` and `after` are the cell's shares of all rows. A cell whose rate could be anything is left out.
+    """
+    cells, diagnostics = findings.cells, findings.diagnostics
+    cells = cells[(cells["upper"] - cells["lower"] < OPEN_RATE) | cells["lower"].isna()]
+    if not findings.shift.features or faulty(findings):
+        cells = cells.iloc[:0]
+    if len(findings.priors) == 2:
+        cells = cells[cells["class"] == shown_class(findings.table.wholes)]
+    cells = cells.rename(columns={"source_rate": "source", "target_rate": "estimate"}).assign(
         before=cells["source_rows"] / diagnostics.source_rows, after=cells["target_rows"] / diagnostics.target_rows
     )
     moved = (cells["after"] - cells["before"]).abs() / 2
-    moved += (cells["after"] * (cells["target_rate"] - cells["source_rate"]).abs()).fillna(0)
-    cells = cells.loc[moved.sort_values(ascending=False, kind="stable").index].drop_duplicates("cell").head(MOST_CELLS)
-    remarks = [
-        f"{' → '.join(amounts(row['before'], row['after']))} of all rows"
-        + ("" if two else f"; share of {class_text(findings.label, row['class'], 16)}")
-        for _, row in cells.iterrows()
-    ]
-    return (
-        cells.assign(remark=remarks)
-        .set_index("cell")
-        .rename(columns={"source_rate": "source", "target_rate": "estimate"})
-    )
+    moved += (cells["after"] * (cells["estimate"] - cells["source"]).abs()).fillna(0)
+    cells = cells.loc[moved.sort_values(ascending=False, kind="stable").index]
+    return cells.drop_duplicates("cell").head(MOST_CELLS).set_index("cell")
 
 
 def accuracy_parts(findings: Findings) -> pd.DataFrame:
@@ -111,16 +113,8 @@ def shown_levels(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def compared(findings: Findings) -> tuple[str, pd.Series, pd.Series]:
-    """The leading quantity: its name, its estimate, and its value under each simpler assumption."""
-    if findings.metrics.empty or dominant_class(findings) is not None:
-        quantity, name, table = "prior", shown_class(findings), findings.priors
-    else:
-        quantity, name, table = "metric", "accuracy", findings.metrics
-    others = findings.alternatives
-    others = others[(others["quantity"] == quantity) & (others["name"] == name)].set_index("assumption")["estimate"]
-    subject = name if quantity == "metric" else f"the share of {class_text(findings.label, name)}"
-    return subject, table.loc[name], others.rename(ASSUMPTIONS)
-
-
-def points(change: float) -> str:
-    return f"{differences(change)[0]} points"
+    """Accuracy, or a share where that says more: its name, estimate and its value under each simpler assumption."""
+    table, others = findings.table.wholes, findings.alternatives
+    subject = ACCURACY if ACCURACY in main_subjects(table) else Subject.prior(shown_class(table))
+    others = others[(others["quantity"] == subject.quantity) & (others["name"] == subject.name)]
+    return phrase(table, subject), table.row(subject), others.set_index("assumption")["estimate"].rename(ASSUMPTIONS)

@@ -5,6 +5,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from sjs_opt.inference.findings.findings import Findings
+from sjs_opt.inference.findings.subjects import SHARES
 from sjs_opt.report import drawing
 from sjs_opt.report.drawing import BAND, DOT, DOUBT, HOLLOW, INK, SECOND, SOURCE, TARGET, Row, figure_of, row_chart
 from sjs_opt.report.excerpts import (
@@ -16,13 +18,24 @@ from sjs_opt.report.excerpts import (
     errors,
     moved_cells,
     moved_priors,
-    points,
     shown_levels,
     shown_segments,
 )
-from sjs_opt.report.findings import Findings
-from sjs_opt.report.sentences import NUMBERS, SHARES, amounts, differences, faulty, joined, metric_name, shortened, span
-from sjs_opt.report.text import printable
+from sjs_opt.report.sentences import faulty
+from sjs_opt.report.wording import (
+    NUMBERS,
+    amounts,
+    class_text,
+    differences,
+    is_exact,
+    joined,
+    metric_name,
+    points,
+    printable,
+    probability_text,
+    shortened,
+    span,
+)
 
 MOST_CANDIDATES = 6
 COMPARED = ("accuracy", "precision", "recall", "f1", "roc_auc")
@@ -60,10 +73,19 @@ def figures(findings: Findings) -> dict[str, Figure]:
 
 def _explanation(findings: Findings) -> dict[str, Figure | None]:
     return {
-        "cells": _changes(moved_cells(findings), findings.level),
+        "cells": _cells(findings),
         "accuracy_change": _accuracy_change(findings),
         "candidates": _candidates(findings.candidates),
     }
+
+
+def _cells(findings: Findings) -> Figure | None:
+    cells = moved_cells(findings)
+    remarks = [f"{' → '.join(amounts(*shares))} of all rows" for shares in cells[["before", "after"]].to_numpy()]
+    if len(findings.priors) > 2:
+        classes = (class_text(findings.label, name, 16) for name in cells["class"])
+        remarks = list(map("{}; share of {}".format, remarks, classes))
+    return _changes(cells.assign(remark=remarks), findings.level)
 
 
 def _sized(segments: pd.DataFrame) -> pd.DataFrame:
@@ -96,18 +118,18 @@ def _intervals(
     table: pd.DataFrame, texts: list[list[str]], limits: tuple[float, float], level: float, percent: bool
 ) -> tuple[Axes, np.ndarray]:
     values = table[NUMBERS].to_numpy(float)
-    known = table["identified"].to_numpy(bool) | np.isnan(values[:, 2])
     rows = []
     for (name, row), (source, estimate, lower, upper) in zip(table.iterrows(), texts, strict=True):
         before, interval = "" if source == "?" else f"{source} → ", f" ({span(lower, upper)})"
-        rows.append(Row(str(name), before + estimate + interval * (lower != "?"), row.get("remark", "")))
+        rows.append(
+            Row(str(name), before + estimate + interval * (lower != "?" and not is_exact(row)), row.get("remark", ""))
+        )
     legend = {} if np.isnan(values[:, 0]).all() else {"source": HOLLOW}
     legend |= {"target, estimated": DOT}
-    legend |= {f"{100 * level:g}% interval": drawing.swatch(BAND)} if known.any() else {}
-    legend |= {} if known.all() else {"not identified": drawing.swatch(DOUBT)}
-    axes, places = row_chart(rows, limits, legend, percent)
+    colours, bands = drawing.bands(table, level)
+    axes, places = row_chart(rows, limits, legend | bands, percent)
     lower, upper = values[:, 2:].clip(*limits).T
-    axes.hlines(places, lower, upper, colors=list(np.where(known, BAND, DOUBT)), linewidth=10, zorder=1)
+    axes.hlines(places, lower, upper, colors=colours, linewidth=10, zorder=1)
     axes.hlines(places, values[:, 0], values[:, 1], color=SOURCE, linewidth=1, zorder=2)
     for column, mark in enumerate((HOLLOW, DOT)):
         axes.plot(values[:, column], places, linestyle="", clip_on=False, zorder=3, **mark)
@@ -142,7 +164,7 @@ def _candidates(candidates: pd.DataFrame) -> Figure | None:
     shown = candidates.head(MOST_CANDIDATES)
     by_probability = bool(shown["probability"].notna().all())
     values = shown["probability" if by_probability else "score"].to_numpy(float)
-    texts = [_probability(value) if by_probability else f"{value:.4g}" for value in values]
+    texts = [probability_text(value) if by_probability else f"{value:.4g}" for value in values]
     rows = [
         Row(joined(list(features)) or "no feature", f"best: {text}" if chosen else text)
         for features, chosen, text in zip(shown["features"], shown["chosen"], texts, strict=True)
@@ -152,10 +174,6 @@ def _candidates(candidates: pd.DataFrame) -> Figure | None:
     axes, places = row_chart(rows, limits, {}, by_probability, track=8)
     axes.barh(places, values, height=7, color=np.where(shown["chosen"], TARGET, SOURCE))
     return figure_of(axes)
-
-
-def _probability(value: float) -> str:
-    return "under 1%" if value < 0.01 else "over 99%" if value > 0.99 else f"{value:.0%}"
 
 
 def _distribution(table: pd.DataFrame) -> Figure:

@@ -1,22 +1,40 @@
-"""The report as one HTML page, with no script and nothing to fetch."""
+"""A result or a monitor as one HTML page, with no script and nothing to fetch."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
+from matplotlib.figure import Figure
 
-from sjs_opt.report import story
+from sjs_opt.inference.estimates import COLUMNS
+from sjs_opt.inference.findings.alerts import CLEAR, FIRED, LIKELY, UNDECIDED
+from sjs_opt.inference.findings.findings import Findings
+from sjs_opt.inference.findings.subjects import Subject
+from sjs_opt.inference.findings.timeline import Timeline
+from sjs_opt.report import alerts, trust
+from sjs_opt.report import timeline as periods
+from sjs_opt.report.charts import chart, charted
 from sjs_opt.report.drawing import svg
 from sjs_opt.report.figures import figures
-from sjs_opt.report.findings import ROW, Findings
 from sjs_opt.report.sections import sections
-from sjs_opt.report.sentences import headline_sentences, metric_name
-from sjs_opt.report.text import method, number, printable, terms
+from sjs_opt.report.sentences import headline, headline_sentences
+from sjs_opt.report.text import terms
+from sjs_opt.report.wording import capitalised, metric_name, number, printable, shortened, title
 from sjs_opt.tables import whole_file
 
 MOST_TABLE_ROWS = 500
+LOOKS = {FIRED: "bad", LIKELY: "bad", UNDECIDED: "caution", CLEAR: "good"}
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    finding: str
+    help: str
+    figure: Figure
 
 
 def report_page(findings: Findings, period: str | None = None) -> str:
@@ -26,7 +44,7 @@ def report_page(findings: Findings, period: str | None = None) -> str:
         "Classes": _quantities(findings.priors),
         "Metrics": _quantities(findings.metrics.rename(metric_name)),
         "Confusion matrix": _quantities(findings.confusion),
-        "Segments": _quantities(findings.segments.set_index(["segment", "name"])[ROW]),
+        "Segments": _quantities(findings.segments.set_index(["segment", "name"])[COLUMNS]),
         "Challengers, less the monitored model": _quantities(findings.comparison.rename(metric_name, level="metric")),
         "Groups": _cells(cells if findings.shift.features else cells[:0]),
     }
@@ -35,19 +53,65 @@ def report_page(findings: Findings, period: str | None = None) -> str:
         findings=findings,
         subject=findings.label if period is None else f"{findings.label}, {period}",
         sentences=headline_sentences(findings),
-        tiles=story.tiles(findings),
-        verdict=story.verdict(findings),
-        checks=story.checks(findings),
-        doubt=story.doubt(findings),
-        unseen=story.UNSEEN,
-        notes=story.other_notes(findings),
+        tiles=trust.tiles(findings),
+        verdict=trust.verdict(findings),
+        checks=trust.checks(findings),
+        doubt=trust.doubt(findings),
+        unseen=trust.UNSEEN,
+        notes=trust.other_notes(findings),
         terms=terms(findings),
-        method=method(findings),
         sections=sections(findings, drawn),
         figures=drawn,
-        tables={title: table for title, table in tables.items() if len(table)},
+        tables={name: table for name, table in tables.items() if len(table)},
         most_rows=MOST_TABLE_ROWS,
     )
+
+
+def monitor_page(timeline: Timeline, latest: Findings | None) -> str:
+    """`latest` are the full findings of the latest period, where there are any."""
+    watched = periods.watched_subjects(timeline)
+    panels = {subject: _panel(timeline, subject) for subject in charted(timeline)}
+    shown = [panels.pop(each) for each in list(panels) if each in watched or each.quantity == "comparison"]
+    of_segments, worst = periods.worst_segments(timeline)
+    by_segment = [_panel(timeline, of_segments, name) for name in worst]
+    segments_lead = timeline.alerts and alerts.pressing_verdict(timeline)[0].of_segments
+    checks = []
+    for alert in timeline.alerts:
+        row = alerts.current_verdict(timeline, alert)
+        detail = capitalised(alerts.verdict_detail(alert, row, "more random labels"))
+        checks.append(trust.Check(LOOKS[row["state"]], f"{alerts.verdict_title(timeline, row)}.", detail))
+    tables = {f"Table: {periods.noun(timeline)} by {periods.noun(timeline)}": periods.overview(timeline, watched)}
+    if timeline.in_sequence:
+        tables[f"Table: all figures of {timeline.latest.name}"] = periods.latest_figures(timeline)
+    if worst:
+        tables[f"Table: {title(timeline.table, of_segments)}, segment by segment"] = periods.crossed(
+            timeline, of_segments
+        )
+    elsewhere = {alert.text: alerts.other_periods(timeline, alert) for alert in timeline.alerts}
+    return render(
+        "monitor.html.jinja",
+        timeline=timeline,
+        latest_name=alerts.period_text(timeline, timeline.latest.name),
+        noun=periods.noun(timeline),
+        sentences=periods.headline_sentences(timeline),
+        latest=headline(latest) if latest else "",
+        count=periods.counted(timeline, len(timeline.periods)),
+        checks=checks,
+        elsewhere={text: sentence for text, sentence in elsewhere.items() if sentence},
+        panels=[*by_segment[:1], *shown, *by_segment[1:]] if segments_lead else [*shown, *by_segment],
+        more_panels=list(panels.values()),
+        tables=tables,
+    )
+
+
+def _panel(timeline: Timeline, subject: Subject, segment: str | None = None) -> Panel:
+    name = title(timeline.table, subject)
+    finding = periods.range_sentence(timeline, subject, segment)
+    figure = chart(timeline, subject, segment)
+    if segment is None:
+        return Panel(name, finding, periods.record_sentence(timeline, subject), figure)
+    remark = f"One of the worst segments by {' and '.join(timeline.segment_columns)} in {timeline.latest.name}."
+    return Panel(f"{name}: {shortened(segment)}", finding, remark, figure)
 
 
 def render(template: str, **content: Any) -> str:

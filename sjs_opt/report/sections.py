@@ -6,30 +6,31 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from sjs_opt.inference.findings.findings import Findings
+from sjs_opt.inference.findings.focus import (
+    clear_change,
+    shown_class,
+)
+from sjs_opt.inference.findings.subjects import LOSSES, SHARES
 from sjs_opt.report.excerpts import (
-    MOST_CELLS,
     MOST_SEGMENTS,
     compared,
     errors,
     grid,
+    moved_cells,
     moved_priors,
-    points,
     shown_segments,
 )
-from sjs_opt.report.findings import Findings
-from sjs_opt.report.sentences import (
-    LOSSES,
+from sjs_opt.report.sentences import features_text, is_steady, leads
+from sjs_opt.report.wording import (
     NUMBERS,
-    SHARES,
     amounts,
     class_text,
-    clear_change,
-    deciding_metric,
     in_sentence,
     joined,
     metric_name,
+    points,
     shortened,
-    shown_class,
     span,
 )
 
@@ -43,6 +44,7 @@ class Section:
     help: str
     figures: list[str]
     grids: dict[str, pd.DataFrame]
+    folded: bool  # whether it is a detail for those who check the method
 
 
 def sections(findings: Findings, figures: Collection[str]) -> list[Section]:
@@ -69,12 +71,8 @@ def sections(findings: Findings, figures: Collection[str]) -> list[Section]:
     for title, caption, kinds, tables in plan:
         names = [name for name in figures if name.partition(":")[0] in kinds]
         if names or tables:
-            found.append(Section(title, *caption(findings), names, tables))
+            found.append(Section(title, *caption(findings), names, tables, folded=caption is _candidates))
     return found
-
-
-def _features(findings: Findings) -> str:
-    return joined([shortened(name) for name in findings.shift.features])
 
 
 def _some(names: list[str]) -> str:
@@ -88,16 +86,16 @@ def _listed(lists: dict[str, Iterable[str]]) -> str:
 
 def _moved(table: pd.DataFrame) -> tuple[pd.Index, pd.Index]:
     """The rows that clearly rose, and those that clearly fell, largest change first."""
-    change = clear_change(table).sort_values(key=abs, ascending=False, kind="stable")
+    change = pd.Series(clear_change(table), table.index).sort_values(key=abs, ascending=False, kind="stable")
     return change.index[change > 0], change.index[change < 0]
 
 
 def _priors(findings: Findings) -> Caption:
     shown, classes = moved_priors(findings), len(findings.priors)
     found = _listed(dict(zip(("More common now", "Less common now"), _moved(shown), strict=True)))
-    unclear = "No class's share has clearly changed."
-    if not findings.priors["identified"].all():
-        unclear = "The data leave a wide range of shares open."
+    unclear = "The data cannot tell whether the shares have changed."
+    if all(is_steady(row) for _, row in shown.iterrows()):
+        unclear = "No class's share has clearly changed."
     cut = " The other rows are of the common class." if len(shown) == classes - 1 else ""
     if len(shown) < classes - 1:
         cut = f" These are the {len(shown)} of {classes} classes that moved most."
@@ -119,13 +117,13 @@ def _value(findings: Findings) -> Caption:
 
 def _metrics(findings: Findings) -> Caption:
     metrics = findings.metrics.drop("value", errors="ignore")
-    change = clear_change(metrics)
+    change = pd.Series(clear_change(metrics), metrics.index)
     gain = change * np.select([change.index.isin(SHARES), change.index.isin(LOSSES)], [1, -1], 0)
     gain = gain.iloc[np.lexsort((-gain.abs(), gain.index.isin(LOSSES)))].rename(lambda k: in_sentence(metric_name(k)))
     found = _listed({"Clearly worse": gain.index[gain < 0], "Clearly better": gain.index[gain > 0]})
-    unclear = "No metric is clearly better or worse."
-    if not metrics["identified"].any():
-        unclear = "The data leave a wide range open."
+    unclear = "The data cannot tell whether the model does better or worse."
+    if is_steady(metrics.loc["accuracy"]):
+        unclear = "No metric is clearly better or worse."
     about = "are averages over the classes"
     if findings.positive is not None:
         about = f"refer to {class_text(findings.label, findings.positive)}"
@@ -162,7 +160,7 @@ def _segments(findings: Findings) -> Caption:
 
 
 def _challengers(findings: Findings) -> Caption:
-    metric = deciding_metric(findings)
+    metric = leads(findings.table)[0].place[1]
     rows, title = findings.comparison.xs(metric, level="metric"), in_sentence(metric_name(metric))
     lists = {f"Clearly higher {title}": rows["lower"] > 0, f"Clearly lower {title}": rows["upper"] < 0}
     return (
@@ -188,9 +186,10 @@ def _cells(findings: Findings) -> Caption:
         found = "In some groups the data cannot tell the class rates."
     rate = "the class that moved most there"
     if len(findings.priors) == 2:
-        rate = class_text(findings.label, shown_class(findings))
-    cut = f" These are the {MOST_CELLS} that moved most." if count > MOST_CELLS else ""
-    return found, f"The rows are grouped by {_features(findings)}. Each line is a group's share of {rate}.{cut}"
+        rate = class_text(findings.label, shown_class(findings.table.wholes))
+    shown = len(moved_cells(findings))
+    cut = f" These are the {shown} that moved most, of those that the data tell." if shown < count else ""
+    return found, f"The rows are grouped by {features_text(findings)}. Each line is a group's share of {rate}.{cut}"
 
 
 def _accuracy_change(findings: Findings) -> Caption:
@@ -210,10 +209,10 @@ def _accuracy_change(findings: Findings) -> Caption:
 
 def _candidates(findings: Findings) -> Caption:
     shift, candidates = findings.shift, findings.candidates
-    found = f"The best explanation is {_features(findings)}." if shift.features else "No feature is needed."
+    found = f"The best explanation is {features_text(findings)}." if shift.features else "No feature is needed."
     if shift.kind == "diffuse":
         found = "No set explains the whole shift." + (
-            f" The closest is {_features(findings)}." if shift.features else ""
+            f" The closest is {features_text(findings)}." if shift.features else ""
         )
     elif shift.near_ties:
         found += f" About as good: {'; '.join(_some(features) or 'no feature' for features in shift.near_ties)}."
@@ -231,7 +230,7 @@ def _distributions(findings: Findings) -> Caption:
     table = findings.distributions
     gaps = (table["fitted"] - table["target"]).abs().to_numpy()
     worst = table.iloc[int(np.argmax(gaps))]
-    feature = "the model's score" if worst["feature"].startswith("(score of ") else shortened(worst["feature"])
+    feature = "the model's score" if worst["is_score"] else shortened(worst["feature"])
     return (
         f"The largest gap here is {100 * gaps.max():.1f} points, in {feature} ({shortened(worst['level'])}).",
         "If the explanation is right, the source reweighted by it looks like the target: each blue mark sits at the "

@@ -1,27 +1,26 @@
-"""Findings as a few tables, for a terminal or a notebook."""
+"""A result or a monitor as a few sentences and tables, for a terminal or a notebook."""
 
-import re
-import textwrap
 from html import escape
 
 import numpy as np
 import pandas as pd
 
-from sjs_opt.report.excerpts import MOST_SEGMENTS, shown_segments
-from sjs_opt.report.findings import Findings
-from sjs_opt.report.sentences import (
+from sjs_opt.inference.findings.findings import Findings
+from sjs_opt.inference.findings.timeline import Timeline
+from sjs_opt.report import timeline as periods
+from sjs_opt.report import wording
+from sjs_opt.report.alerts import current_verdict, other_periods, verdict_detail, verdict_title
+from sjs_opt.report.excerpts import MOST_SEGMENTS, moved_cells, shown_segments
+from sjs_opt.report.sentences import few_predictions, headline, leads
+from sjs_opt.report.trust import doubt, verdict
+from sjs_opt.report.wording import (
     class_text,
-    deciding_metric,
-    faulty,
-    headline,
+    number,
     p_text,
+    printable,
     shortened,
-    shown_class,
+    wrapped,
 )
-from sjs_opt.report.story import doubt, verdict
-
-WIDTH = 100
-MOST_CELL_ROWS = 8
 
 
 def as_text(findings: Findings, warnings: bool = True) -> str:
@@ -35,6 +34,32 @@ def as_text(findings: Findings, warnings: bool = True) -> str:
     return "\n\n".join(parts)
 
 
+def timeline_text(timeline: Timeline, warnings: bool = True) -> str:
+    watched = [alert.subject for alert in timeline.alerts if not alert.of_segments]
+    subjects = periods.watched_subjects(timeline)[: 1 if timeline.realised or timeline.alerts else 2]
+    subjects = list(dict.fromkeys([*subjects, *watched]))
+    latest = timeline.table.period(timeline.latest.name)
+    lines = [" ".join([*periods.headline_sentences(timeline), few_predictions(latest)])]
+    for alert in timeline.alerts:
+        row = current_verdict(timeline, alert)
+        detail = verdict_detail(alert, row, "more random labels")
+        lines.append(f"{verdict_title(timeline, row)}: {detail} {other_periods(timeline, alert)}")
+    lines.append(periods.segments_sentence(timeline))
+
+    series = [periods.series_of(timeline, subject) for subject in subjects]
+    sources = (f"{wording.title(latest, subject)} {number(latest.row(subject)['source'])}" for subject in subjects)
+    footer = f"In the source: {'; '.join(sources)}. " if timeline.in_sequence else "The worst come first. "
+    footer += f"In brackets: {100 * timeline.level:g}% intervals."
+    if series[0]["first_estimate"].notna().any():
+        without_labels = f"without the {periods.noun(timeline)}'s own labels"
+        footer += f" The first estimate is that {without_labels if timeline.changed is None else 'of the first run'}."
+    if any((~rows["identified"] & rows["lower"].notna()).any() for rows in series):
+        footer += " ? marks what the data do not identify."
+    table = text_table(periods.overview(timeline, subjects, detailed=1))
+    parts = ["\n".join(map(wrapped, filter(None, lines))), table, wrapped(footer)]
+    return "\n\n".join(parts + [wrapped(f"Note: {note.message}") for note in timeline.warnings if warnings])
+
+
 def as_html(findings: Findings) -> str:
     parts = [f"<p><strong>{escape(headline(findings))}</strong></p>"]
     parts.extend(table.to_html(index=False, border=0) for table in _tables(findings))
@@ -44,25 +69,12 @@ def as_html(findings: Findings) -> str:
     return "\n".join(parts)
 
 
-def printable(text: str) -> str:
-    """Users' text with its control characters spelt out, so that it cannot steer a terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: repr(found[0])[1:-1], text)
-
-
-def wrapped(text: str) -> str:
-    return textwrap.fill(printable(text), WIDTH, break_long_words=False, break_on_hyphens=False)
-
-
 def text_table(table: pd.DataFrame) -> str:
     """A table of texts: the first column to the left, the others to the right."""
     rows = [[printable(str(entry)) for entry in row] for row in [table.columns, *table.to_numpy()]]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)
-
-
-def number(value: float) -> str:
-    return "-" if np.isnan(value) else f"{round(value, 3) + 0:,.3f}"
 
 
 def _interval(row: pd.Series) -> str:
@@ -92,10 +104,12 @@ def _tables(findings: Findings) -> list[pd.DataFrame]:
     for title, (rows, _) in list(shown_segments(findings).items())[:1]:
         cut = f" (the first {MOST_SEGMENTS} of {len(rows)})" if len(rows) > MOST_SEGMENTS else ""
         tables[f"{title} by segment{cut}"] = rows.head(MOST_SEGMENTS)
-    leads = findings.comparison.loc[findings.comparison.index.isin((deciding_metric(findings), "roc_auc"), "metric")]
-    tables["Challenger less the model"] = leads.set_axis([f"{name}: {metric}" for name, metric in leads.index])
+    shown = ["roc_auc", *(subject.place[1] for subject in leads(findings.table))]
+    rivals = findings.comparison.loc[findings.comparison.index.isin(shown, "metric")]
+    tables["Challenger less the model"] = rivals.set_axis([f"{name}: {metric}" for name, metric in rivals.index])
     texts = [_estimates(title, table, interval) for title, table in tables.items() if len(table)]
-    return [*texts, _cell_table(findings, interval)] if findings.shift.features and not faulty(findings) else texts
+    cells = _cell_table(findings, interval)
+    return [*texts, cells] if len(cells) else texts
 
 
 def _estimates(title: str, table: pd.DataFrame, interval: str) -> pd.DataFrame:
@@ -114,38 +128,31 @@ def _estimates(title: str, table: pd.DataFrame, interval: str) -> pd.DataFrame:
 
 
 def _cell_table(findings: Findings, interval: str) -> pd.DataFrame:
-    """One class's rates, in the cells where its share of all rows moved most."""
-    name, diagnostics = shown_class(findings), findings.diagnostics
-    cells = findings.cells[findings.cells["class"] == name]
-    before, after = cells["source_rows"] / diagnostics.source_rows, cells["target_rows"] / diagnostics.target_rows
-    moved = (after - before).abs() + (after * (cells["target_rate"] - cells["source_rate"]).abs()).fillna(0)
+    cells, count = moved_cells(findings), findings.cells["cell"].nunique()
     rows = [
         (
-            shortened(row["cell"]),
-            f"{before[place]:.0%} -> {after[place]:.0%}",
-            f"{number(row['source_rate'])} -> {number(row['target_rate'])}",
+            shortened(str(name)),
+            f"{row['before']:.0%} -> {row['after']:.0%}",
+            class_text(findings.label, row["class"], 16),
+            f"{number(row['source'])} -> {number(row['estimate'])}",
             _interval(row),
         )
-        for place, row in cells.loc[moved.nlargest(MOST_CELL_ROWS).index].iterrows()
+        for name, row in cells.iterrows()
     ]
-    title = "Cell" if len(cells) == len(rows) else f"Cell (the {len(rows)} of {len(cells):,} that moved most)"
-    return pd.DataFrame(rows, columns=[title, "rows", f"rate of {class_text(findings.label, name, 16)}", interval])
+    title = "Cell" if count == len(rows) else f"Cell (the {len(rows)} of {count:,} that moved most)"
+    table = pd.DataFrame(rows, columns=[title, "rows", "class", "rate", interval])
+    if table["class"].nunique() != 1:
+        return table
+    return table.drop(columns="class").rename(columns={"rate": f"rate of {table['class'][0]}"})
 
 
 def _footer(findings: Findings) -> list[str]:
     shift, diagnostics, trust = findings.shift, findings.diagnostics, verdict(findings)
-    ties = "; ".join(", ".join(features) or "no feature" for features in shift.near_ties)
     labelled = f", {diagnostics.target_labels:,.0f} of them labelled" if diagnostics.target_labels else ""
     facts = [
         f"Shift: {shift.kind} (test of fit: {p_text(shift.fit_p_value)}).",
-        ties and f"Fitting about as well: {ties}.",
         f"Rows: {diagnostics.source_rows:,.0f} source, {diagnostics.target_rows:,.0f} target{labelled}.",
         terms(findings),
-        f"Method {method(findings)}.",
+        f"Method {findings.method}.",
     ]
     return [f"{trust.title} {trust.detail} {doubt(findings)}", " ".join(filter(None, facts))]
-
-
-def method(findings: Findings) -> str:
-    solver, gap = findings.diagnostics.solver, findings.diagnostics.optimality_gap
-    return findings.method if solver == "none" else f"{findings.method}, solver {solver}, optimality gap {gap:.1g}"

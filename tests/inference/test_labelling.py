@@ -125,7 +125,7 @@ def test_the_labels_needed_give_about_that_width(tables, unlabelled, goal, half_
     plan = unlabelled.choose_rows(unlabelled.labels_needed(goal, half_width), goal)
     labelled = target.assign(y=target["y"].where(plan["chosen"]), chance=plan["chance"])
     result = with_labels(source, label_chance="chance").estimate(labelled)
-    row = result.priors.loc[1] if goal == "prior:1" else result.metrics.loc[goal]
+    row = result.priors.loc["1"] if goal == "prior:1" else result.metrics.loc[goal]
     assert (row["upper"] - row["lower"]) / 2 == pytest.approx(half_width, rel=0.2)
 
 
@@ -184,7 +184,7 @@ def test_the_labels_needed_suffice_under_very_unequal_weights(tables, copies):
     target = target.assign(w=rng.lognormal(0, 2, len(target)), p=target["p"] * rng.uniform(0.999, 1, len(target)))
     before = estimator.estimate(target.assign(y=np.nan, chance=0))
     plan = before.choose_rows(before.labels_needed("prior:1", 0.04), "prior:1")
-    row = estimator.estimate(target.assign(y=target["y"].where(plan["chosen"]), chance=plan["chance"])).priors.loc[1]
+    row = estimator.estimate(target.assign(y=target["y"].where(plan["chosen"]), chance=plan["chance"])).priors.loc["1"]
     assert (row["upper"] - row["lower"]) / 2 == pytest.approx(0.04, rel=0.3)
 
 

@@ -60,25 +60,13 @@ def test_a_challenger_is_compared_row_by_row(tables):
     assert paired["upper"] - paired["lower"] < (alone["upper"] - alone["lower"]) / 3
 
 
-def test_a_class_is_found_by_its_name_and_by_its_value(tables):
+def test_tables_are_plain_frames_that_name_each_class_in_one_way(tables):
     result = estimate(tables[0], tables[1].drop(columns="y"))
-    assert result.priors.loc[1, "estimate"] == result.priors.loc["1"]["estimate"]
-    assert result.posteriors["1"].equals(result.posteriors[1])
-    assert result.confusion.loc[(1, 0)].equals(result.confusion.loc[("1", "0")])
-    assert result.by_class.loc[(1, "recall"), "estimate"] == result.metrics.loc["recall", "estimate"]
+    assert {type(getattr(result, name)) for name in ("priors", "confusion", "by_class", "posteriors")} == {pd.DataFrame}
+    assert (result.priors.index.tolist(), result.posteriors.columns.tolist()) == (["0", "1"], [0, 1])
+    assert result.by_class.loc[("1", "recall"), "estimate"] == result.metrics.loc["recall", "estimate"]
     assert pickle.loads(pickle.dumps(result)).to_dict() == result.to_dict()
-    assert pickle.loads(pickle.dumps(result.priors)).loc[0, "source"] == result.priors.loc["0", "source"]
-    pd.testing.assert_frame_equal(pd.DataFrame(result.correct(tables[1])), result.posteriors)
-    with pytest.raises(KeyError):
-        result.priors.loc[2]
-    assert result.priors.loc[[1, 0]].index.tolist() == ["1", "0"]
-    assert result.priors.loc[0:1].index.tolist() == ["0", "1"]
-    assert result.priors.loc[[True, False]].index.tolist() == ["0"]
-    assert result.priors.at[1, "lower"] == result.priors.loc["1", "lower"]
-    assert result.posteriors[["1", "0"]].columns.tolist() == [1, 0]
-    assert result.confusion.loc[[(1, 0)]].index.tolist() == [("1", "0")]
-    with pytest.raises(KeyError):
-        result.posteriors.loc["1"]  # rows are no classes
+    pd.testing.assert_frame_equal(result.correct(tables[1]), result.posteriors)
 
 
 def test_many_classes_get_their_confusion_matrix_on_demand():

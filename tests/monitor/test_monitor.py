@@ -11,7 +11,6 @@ from sklearn.metrics import accuracy_score, roc_auc_score
 import sjs_opt.inference.reference
 from sjs_opt import InputError, ShiftEstimator, simulate
 from sjs_opt.cli import main
-from sjs_opt.monitor.rules import Alert
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
@@ -87,16 +86,6 @@ def test_a_folder_of_partitions(estimator, pair, tmp_path):
     target = pair.target.assign(week=np.repeat([10, 9], 1000))
     target.to_parquet(tmp_path / "target", partition_cols=["week"])
     pd.testing.assert_frame_equal(*(estimator.monitor(data, by="week").table for data in (tmp_path / "target", target)))
-
-
-@pytest.mark.parametrize(
-    ("comparison", "states"),
-    [("<", "fuucc"), ("<=", "ffuuc"), (">", "ccuuf"), (">=", "cuuff")],
-)
-def test_states(comparison, states):
-    alert = Alert("", None, comparison, 0.5)
-    intervals = [(0.3, 0.4), (0.4, 0.5), (0.4, 0.6), (0.5, 0.6), (0.6, 0.7)]
-    assert "".join(alert.state(*ends)[0] for ends in intervals) == states
 
 
 @pytest.mark.parametrize(

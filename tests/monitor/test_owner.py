@@ -4,7 +4,7 @@ import pytest
 from sklearn.metrics import recall_score
 
 from sjs_opt import InputError, ShiftEstimator
-from sjs_opt.monitor.rules import judge_alerts
+from sjs_opt.cli.alerts import verdicts
 
 WEEKLY = {"time": "day", "every": "week", "id": "id"}
 
@@ -38,8 +38,8 @@ def test_segments_crossed_with_time(source, week, tmp_path):
     assert accuracy["segment"].tolist() == ["b", "a", "b", "a"]
     assert (accuracy["estimate"] < 0.3).tolist() == [True, False, True, False]
     # After so large a surprise, one labelled week leaves the next in doubt.
-    assert monitoring.alerts[["state", "segment"]].to_numpy().tolist() == [["fired", "b"], ["undecided", "b"]]
-    assert judge_alerts(options["alerts"], monitoring.findings("2024-W02"))["segment"].tolist() == ["b"]
+    assert monitoring.alerts[["state", "segment"]].to_numpy().tolist() == [["fired", "b"], ["likely", "b"]]
+    assert monitoring.findings("2024-W02").segments["segment"][0] == "b"
 
 
 def test_an_alert_on_segments_names_its_own_worst_and_passes_over_what_does_not_exist(source, week):
@@ -48,7 +48,7 @@ def test_an_alert_on_segments_names_its_own_worst_and_passes_over_what_does_not_
     rows["y"] *= rows["kind"] == "b"  # no positives in "a", so no recall, and a poor accuracy
     monitoring = estimator.monitor(rows, **WEEKLY, alerts="segment:recall<0.1")
     assert monitoring.alerts[["state", "segment"]].to_numpy().tolist() == [["clear", "b"]]
-    assert "Recall in the worst segments of 2024-W01: b " in monitoring.to_text()
+    assert "Recall for y = 1 in the worst segments of 2024-W01: b " in monitoring.to_text()
 
 
 def test_the_latest_trouble_is_not_hidden(source, week):
@@ -58,7 +58,8 @@ def test_the_latest_trouble_is_not_hidden(source, week):
     (broken,) = (note.message for note in monitoring.warnings if note.code == "broken-feature")
     assert broken.startswith("In 2024-W04, 2024-W02")
     assert "'x'" in broken
-    assert "2024-W03" in " ".join(monitoring.to_text().split()).partition("do not settle it in")[2][:30]
+    assert monitoring.to_text().startswith("In 2024-W04, the feature 'x' looks broken in the target.")
+    assert monitoring.faults == ["2024-W02", "2024-W03", "2024-W04"]
 
 
 def test_classes_money_and_a_challenger(source, week, tmp_path):
@@ -85,7 +86,7 @@ def test_classes_money_and_a_challenger(source, week, tmp_path):
         assert period["alerts"][alert] == state
     alone = estimator.estimate(rows.drop(columns=["y", "id"]))
     assert [row["estimate"] for row in period["comparison"]] == pytest.approx(alone.comparison["estimate"].tolist())
-    assert judge_alerts(list(truths), alone.findings)["state"].tolist() == [state for *_, state in truths.values()]
+    assert [row["state"] for row in verdicts(list(truths), alone).values()] == [state for *_, state in truths.values()]
     assert "lead of kind: a" in monitoring.report(tmp_path / "page.html").read_text(encoding="utf-8")
 
 

@@ -47,7 +47,7 @@ def test_the_users_settings_neither_change_the_page_nor_are_changed(joint):
 
 
 def test_matplotlib_is_not_imported_until_it_draws():
-    code = "import sys, sjs_opt.estimator; assert 'matplotlib' not in sys.modules; import sjs_opt.monitor.page; "
+    code = "import sys, sjs_opt.estimator; assert 'matplotlib' not in sys.modules; import sjs_opt.report.page; "
     subprocess.run([sys.executable, "-c", code + "assert 'matplotlib.pyplot' not in sys.modules"], check=True)
 
 

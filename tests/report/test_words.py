@@ -11,11 +11,23 @@ import pytest
 import sjs_opt
 from sjs_opt import datasets
 from sjs_opt.errors import Note
+from sjs_opt.inference.estimates import Estimates
+from sjs_opt.inference.findings.subjects import Subject
 from sjs_opt.report.figures import figures
 from sjs_opt.report.page import report_page
-from sjs_opt.report.sentences import amounts, headline
-from sjs_opt.report.story import doubt, verdict
+from sjs_opt.report.sentences import headline
 from sjs_opt.report.text import as_text
+from sjs_opt.report.trust import doubt, verdict
+from sjs_opt.report.wording import amounts
+
+
+def with_figures(findings, rows):
+    """`rows` are source, estimate, lower, upper and identified, by the name that an alert gives each figure."""
+    table = findings.table
+    figures = dict(zip((subject.text for subject in table.subjects), table.blocks[0].figures.columns.T, strict=True))
+    added = [Subject.metric(name) for name in rows if name not in figures]
+    block = replace(table.blocks[0], figures=Estimates.from_array(np.transpose(list((figures | rows).values()))))
+    return replace(findings, table=replace(table, subjects=(*table.subjects, *added), blocks=(block,)))
 
 
 def test_a_rare_class_leads_with_its_precision_and_fills_its_axis():
@@ -33,10 +45,8 @@ def test_a_rare_class_leads_with_its_precision_and_fills_its_axis():
 
 
 def test_a_fall_in_recall_is_not_hidden_behind_a_steady_accuracy(joint):
-    metrics, by_class = joint.metrics, joint.by_class
-    metrics.loc["accuracy"] = [0.8, 0.8, 0.78, 0.82, True]
-    by_class.loc[("1", "recall")] = [0.8, 0.4, 0.35, 0.45, True]
-    words = headline(replace(joint.findings, metrics=metrics, by_class=by_class))
+    figures = {"accuracy": [0.8, 0.8, 0.78, 0.82, True], "recall": [0.8, 0.4, 0.35, 0.45, True]}
+    words = headline(with_figures(joint.findings, figures))
     assert words.startswith("Recall for y = 1 has probably fallen from 80% to 40% (35 to 45).")
 
 
@@ -60,8 +70,8 @@ def test_the_checks_do_not_pass_beside_a_cause_for_doubt(joint, part, change):
 
 
 def test_changed_scores_are_the_finding_and_no_shift_is_named(joint):
-    tables = {name: getattr(joint, name).assign(identified=False) for name in ("priors", "metrics", "by_class")}
-    findings = replace(joint.findings, **tables, warnings=(Note("scores-changed", "Check `proba`."),))
+    open_ones = {subject.text: [0.5, 0.5, 0.3, 0.7, False] for subject in joint.findings.table.subjects}
+    findings = replace(with_figures(joint.findings, open_ones), warnings=(Note("scores-changed", "Check `proba`."),))
     assert headline(findings).startswith("The scores changed on their own")
     assert "anywhere between" in headline(findings)
     assert "(" not in headline(findings)  # no estimate with its interval
@@ -78,8 +88,7 @@ def test_the_doubt_comes_with_its_remedy(joint):
 
 def test_a_new_metric_shows_by_its_name_and_money_needs_no_bounds(joint):
     more = {"cohen_kappa": [0.1, -0.2, -0.3, -0.1, True], "value": [np.nan, 1234.5, -np.inf, np.inf, False]}
-    metrics = pd.concat([joint.metrics, pd.DataFrame.from_dict(more, "index", columns=joint.metrics.columns)])
-    findings = replace(joint.findings, metrics=metrics)
+    findings = with_figures(joint.findings, more)
     page = report_page(findings)
     assert ">Cohen kappa</text>" in page
     assert "0.100 → -0.200 (-0.300 to -0.100)" in page
@@ -115,3 +124,41 @@ def test_a_stuck_feature_is_named_first(pair):
     result = sjs_opt.estimate(pair.source, pair.target.assign(z1=pair.source["z1"].median()), **pair.options)
     assert result.headline.startswith("The feature 'z1' looks broken in the target.")
     assert "a feature looks broken" in verdict(result.findings).detail
+
+
+RARE = {"prior:0": [0.9, 0.9, 0.89, 0.91, True], "prior:1": [0.1, 0.1, 0.09, 0.11, True]}
+STEADY = {"precision": [0.5, 0.5, 0.48, 0.52, True], "recall": [0.5, 0.5, 0.48, 0.52, True]}
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        (
+            {"accuracy": [0.73, 0.55, 0.35, 0.75, True], "recall": [0.4, 0.7, 0.6, 0.8, True]},
+            "^The data cannot tell whether accuracy changed: it was 73% and is now about 55%.* Recall .* risen",
+        ),
+        ({"prior:1": [0.1, 0.12, 0, 0.34, True]}, "cannot tell whether the share of y = 1 changed"),
+        ({"prior:1": [0.1, 0.11, 0.09, 0.13, True]}, "The share of y = 1 shows no clear change"),
+        ({"accuracy": [0.73, 0.55, 0.55, 0.55, True]}, r"^Accuracy was 73.0% and is now 55.0%\."),
+        ({"confusion:0:1": [0, 0.001, 0, 0.01, True], "confusion:1:1": [0, 0.002, 0, 0.01, True]}, "`threshold`"),
+    ],
+)
+def test_the_worst_news_leads_and_no_word_is_surer_or_vaguer_than_its_interval(joint, rows, words):
+    assert not re.search(words, joint.headline)
+    assert re.search(words, headline(with_figures(joint.findings, RARE | STEADY | rows)))
+
+
+def test_features_are_named_by_their_effect_and_not_by_their_drift():
+    rng = np.random.default_rng(0)
+
+    def table(drift):
+        idle = rng.normal(drift, 1, (4000, 5))
+        hard = rng.random(4000) < 0.2 + 0.3 * drift
+        signal = rng.normal(size=4000)
+        p = 1 / (1 + np.exp(-signal * np.where(hard, 0.3, 5)))
+        return pd.DataFrame(idle).add_prefix("idle").assign(hard=hard, signal=signal, p=p, y=rng.random(4000) < p)
+
+    result = sjs_opt.estimate(table(0), table(0.7).drop(columns="y"), "y", proba="p")
+    assert result.shift.kind == "diffuse"
+    assert "The mix of hard does most to lower accuracy." in result.headline
+    assert result.findings.feature_effects["effect"][0] == pytest.approx(0.21 * (0.56 - 0.89), abs=0.015)

@@ -109,7 +109,7 @@ def _broken(name: str, what: str) -> Fault:
         f"In the target, the feature {name!r} is {what}, which no shift of the rows accounts for. The default "
         "method sets it aside. Mend the column or `ignore` it; if the change is real, name it in `shifted`."
     )
-    return Fault(Note("broken-feature", message))
+    return Fault(Note("broken-feature", message, (name,)))
 
 
 def _suspect(name: str) -> Fault:
@@ -117,7 +117,7 @@ def _suspect(name: str) -> Fault:
         f"In the target, the feature {name!r} has one value. The data cannot tell a stuck column from a target of one "
         "subgroup, and it is taken for the latter. If it is stuck, mend it or `ignore` it."
     )
-    return Fault(Note("broken-feature", message), certain=False)
+    return Fault(Note("broken-feature", message, (name,)), certain=False)
 
 
 def _outcome(name: str) -> Fault:
@@ -125,4 +125,4 @@ def _outcome(name: str) -> Fault:
         f"The feature {name!r} nearly settles the source's label, but in the target it is constant or new, as an "
         "outcome that has not arrived would be. If it is one, `ignore` it; if not, list it in `features`."
     )
-    return Fault(Note("outcome-feature", message))
+    return Fault(Note("outcome-feature", message, (name,)))

@@ -1,6 +1,6 @@
-"""The result's tables."""
+"""The tables that explain an answer: its cells, the sets tried, simpler assumptions, and what moved."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,9 @@ from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.inference.answer import Answer
 from sjs_opt.inference.assessment import residual_mass
 from sjs_opt.inference.estimates import Estimates
+from sjs_opt.inference.findings.subjects import Subject
+from sjs_opt.inference.quantities import Scorecard
 from sjs_opt.methods.selection.choice import Choice
-from sjs_opt.report.findings import INDEXED, ROW
 from sjs_opt.rows.naming import Names, cell_text
 from sjs_opt.rows.tilt import corrected
 from sjs_opt.solvers import Likelihood, solve
@@ -21,55 +22,25 @@ MOST_SHOWN_FEATURES = 6
 MOST_SHOWN_LEVELS = 24
 
 
-def prior_table(estimates: Estimates, names: Names) -> pd.DataFrame:
-    return _rows(estimates, range(len(names.classes)), pd.Index(names.classes, name="class"))
-
-
-def metric_table(estimates: Estimates, names: Sequence[Hashable]) -> pd.DataFrame:
-    places = {name: place for place, name in _named(estimates, names) if isinstance(name, str)}
-    return _rows(estimates, places.values(), pd.Index(places, name="metric"))
-
-
-def indexed_table(estimates: Estimates, names: Sequence[Hashable], table: str) -> pd.DataFrame:
-    places = {
-        name[1:]: place for place, name in _named(estimates, names) if isinstance(name, tuple) and name[0] == table
-    }
-    # As `MultiIndex.from_tuples` would, in a third of the time.
-    parts = (np.array([key[level] for key in places], object) for level in (0, 1))
-    levels, codes = zip(*(np.unique(part, return_inverse=True) for part in parts), strict=True)
-    return _rows(estimates, places.values(), pd.MultiIndex(levels, codes, names=INDEXED[table], verify_integrity=False))
-
-
-def _named(estimates: Estimates, names: Sequence[Hashable]) -> Iterable[tuple[int, Hashable]]:
-    return enumerate(names, len(estimates) - len(names))
-
-
-def _rows(estimates: Estimates, places: Iterable[int], index: pd.Index) -> pd.DataFrame:
-    return pd.DataFrame({column: getattr(estimates, column)[list(places)] for column in ROW}, index, copy=False)
-
-
 def cell_table(answer: Answer) -> pd.DataFrame:
     """A row per cell and class."""
     source, names, cells, in_cells = answer.sides.source, answer.names, answer.fit.cells, answer.cell_rates
-    rates, classes = answer.adjustment.rates, source.classes
-    empty, blind = (in_cells.shares == 0)[:, None], in_cells.blind[:, None]
-    half_width = special.ndtri((1 + answer.level) / 2) * np.sqrt(in_cells.variances)
+    classes = source.classes
+    rates = _cell_estimates(answer)
     weighted = group_sums(
         cells.source_cell, scaled(source.indicators, source.counts * answer.adjustment.weights), cells.size
     )
     weights = ratio(weighted, cells.source_rows)
     weights[cells.unseen] = np.nan
-    values, lead = names.all_values(cells), answer.fit.explanations[0]
-    # The identified set, unless another explanation is in play.
-    least, most = lead.open_rates.rate_ends() if lead.open_rates and lead.probability > 0.95 else (0, 1)
+    values = names.all_values(cells)
     by_class = {
-        "source_rate": ratio(cells.source_rows, row_sums(cells.source_rows)[:, None], np.nan),
-        "target_rate": np.where(empty | (blind & answer.fit.abstains), np.nan, rates),
-        "lower": np.where(empty, np.nan, np.where(blind, np.minimum(least, rates), (rates - half_width).clip(0))),
-        "upper": np.where(empty, np.nan, np.where(blind, np.maximum(most, rates), np.minimum(rates + half_width, 1))),
+        "source_rate": rates.source,
+        "target_rate": rates.estimate,
+        "lower": rates.lower,
+        "upper": rates.upper,
         "weight": weights,
     }
-    cell = np.repeat(np.arange(cells.size - int(empty[cells.unseen, 0])), classes)
+    cell = np.repeat(np.arange(cells.size - int(in_cells.shares[cells.unseen] == 0)), classes)
     texts = np.array([cell_text(of_cell) for of_cell in values], dtype=object)
     return pd.DataFrame(
         {
@@ -83,6 +54,32 @@ def cell_table(answer: Answer) -> pd.DataFrame:
             "pooled": names.pooled(cells)[cell],
         }
     )
+
+
+def _cell_estimates(answer: Answer) -> Estimates:
+    """The class rates, cell after cell. Those of a cell that holds the whole target are the priors."""
+    in_cells, cells, rates = answer.cell_rates, answer.fit.cells, answer.adjustment.rates
+    classes = rates.shape[1]
+    occupied = np.repeat(in_cells.shares > 0, classes)
+    blind = np.repeat(in_cells.blind, classes)
+    lead = answer.fit.explanations[0]
+    # The identified set, unless another explanation is in play.
+    least, most = lead.open_rates.rate_ends() if lead.open_rates and lead.probability > 0.95 else (0, 1)
+
+    def interval(level: float) -> Floats:
+        half_width = special.ndtri((1 + level) / 2) * np.sqrt(in_cells.variances)
+        ends = [
+            np.where(in_cells.blind[:, None], *end) for end in ((least, rates - half_width), (most, rates + half_width))
+        ]
+        return np.reshape(ends, (2, -1))
+
+    source = ratio(cells.source_rows, row_sums(cells.source_rows)[:, None], np.nan).ravel()
+    if occupied.sum() == classes:
+        priors = answer.estimates.take(np.where(occupied, np.arange(rates.size) % classes, -1))
+        return replace(priors, source=source)
+    estimate = np.where(occupied, rates.ravel(), np.nan)
+    found = Estimates.finish(source, estimate, interval, answer.level, ~blind, np.array([[0], [1]]))
+    return replace(found, estimate=np.where(blind & answer.fit.abstains, np.nan, estimate))
 
 
 def candidate_table(choice: Choice, names: Names) -> pd.DataFrame:
@@ -172,11 +169,42 @@ def distribution_table(answer: Answer) -> pd.DataFrame:
             np.minimum(scores[:, shown] * 10 + 1e-9, 9).astype(np.intp) for scores in (source.scores, target.scores)
         )
         feature = f"(score of {names.classes[shown]})"
-        rows += [(feature, f"{k / 10:g} to {(k + 1) / 10:g}", *row) for k, row in enumerate(shares(before, after, 10))]
+        rows += [
+            (feature, f"{k / 10:g} to {(k + 1) / 10:g}", *row, True) for k, row in enumerate(shares(before, after, 10))
+        ]
     for j in [*best, *others][:MOST_SHOWN_FEATURES]:
         table, size = margins[j], margins[j].max(axis=1)
         listed = size > (np.sort(size)[-MOST_SHOWN_LEVELS] if np.count_nonzero(size) > MOST_SHOWN_LEVELS else 0)
-        rows += [(names.feature(j), names.level(j, code), *table[code]) for code in np.flatnonzero(listed).tolist()]
+        rows += [
+            (names.feature(j), names.level(j, code), *table[code], False) for code in np.flatnonzero(listed).tolist()
+        ]
         if size[~listed].any():
-            rows.append((names.feature(j), "(others)", *table[~listed].sum(axis=0)))
-    return pd.DataFrame(rows, columns=["feature", "level", "source", "fitted", "target"])
+            rows.append((names.feature(j), "(others)", *table[~listed].sum(axis=0), False))
+    return pd.DataFrame(rows, columns=["feature", "level", "source", "fitted", "target", "is_score"])
+
+
+def effect_table(answer: Answer, subject: Subject | None, place: int) -> pd.DataFrame:
+    """How far each feature's change of mix would alone move one figure, the one at `place`; the largest first.
+
+    This is the composition term of Kitagawa (1955), with the source's mean influence on the figure in each level.
+    """
+    columns = ["feature", "quantity", "name", "effect"]
+    if subject is None:
+        return pd.DataFrame(columns=columns)
+    sides, scored = answer.sides, answer.judge
+    source, target = scored.source, sides.target
+    if place < source.classes:
+        influence = source.indicators[:, place]
+    else:
+        scorecard = Scorecard(source.classes, [scored.scorecard.quantities[place - source.classes]])
+        readings = [scored.readings[scored.scorecard.tallies.index(scorecard.tallies[0])]]
+        sums = scorecard.add(readings, scaled(source.indicators, source.shares))
+        influence = source.at_label(scorecard.influence(sums, source.total, readings)[0])
+    terms = source.shares * (influence - source.shares @ influence)
+    rows = []
+    for feature in sides.features:
+        codes, size = source.codes[:, feature].astype(np.intp), sides.widths[feature]
+        means = ratio(group_sums(codes, terms, size), group_sums(codes, source.shares, size))
+        effect = group_sums(target.codes[:, feature].astype(np.intp), target.shares, size) @ means
+        rows.append((answer.names.feature(feature), subject.quantity, subject.name, float(effect)))
+    return pd.DataFrame(sorted(rows, key=lambda row: -abs(row[-1])), columns=columns)

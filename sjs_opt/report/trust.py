@@ -1,20 +1,22 @@
-"""The head of the report: the leading figures, and how far to trust them."""
+"""The head of a report: the leading figures, and how far to trust them."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from sjs_opt.report.findings import Findings
-from sjs_opt.report.sentences import (
-    MONEY,
-    NUMBERS,
-    amounts,
-    faulty,
-    in_sentence,
-    joined,
+from sjs_opt.inference.findings.findings import Findings
+from sjs_opt.inference.findings.focus import (
     leading,
+)
+from sjs_opt.report.sentences import faulty, features_text
+from sjs_opt.report.wording import (
+    NUMBERS,
+    in_sentence,
+    is_exact,
+    joined,
     p_text,
-    shortened,
+    title,
+    written,
 )
 
 FIT_LEVEL = 0.05
@@ -58,17 +60,20 @@ class Check:
 
 def tiles(findings: Findings) -> list[Tile]:
     shown = []
-    for title, row in leading(findings).items():
-        source, estimate, lower, upper = amounts(*row[NUMBERS], share=title != MONEY)
-        interval, was = f"{lower.rstrip('%')} to {upper}", () if source == "?" else (f"Was {source}.",)
+    for subject in leading(findings.table):
+        row = findings.table.row(subject)
+        source, estimate, lower, upper = written(subject, *row[NUMBERS])
+        interval = f"{lower.rstrip('%')} to {upper}"
         value, detail = (estimate, f"Likely {interval}.") if row["identified"] else (interval, "Not identified.")
-        shown.append(Tile(title.replace("The share", "Share", 1), value, (*was, detail)))
+        was = () if source == "?" else (f"Was {source}.",)
+        shown.append(
+            Tile(title(findings.table, subject), value, (*was, "From the labels." if is_exact(row) else detail))
+        )
     value, detail = KINDS[findings.shift.kind]
     if faulty(findings):
         scores = any(note.code == "scores-changed" for note in findings.warnings)
         value, detail = "The scores" if scores else "A faulty feature", "Check how the target was made."
-    features = joined([shortened(name) for name in findings.shift.features])
-    return [*shown, Tile("What shifted", value, (detail.format(features=features),))]
+    return [*shown, Tile("What shifted", value, (detail.format(features=features_text(findings)),))]
 
 
 def verdict(findings: Findings) -> Check:
@@ -143,7 +148,7 @@ def _fit(findings: Findings) -> Check:
     if shift.kind == "diffuse" or shift.fit_p_value < FIT_LEVEL or shift.diffuse_probability > MOST_DIFFUSE_PROBABILITY:
         state = "bad" if "poor-fit" in codes else "caution"
         return Check(state, "Part of the change is unexplained", f"No simple explanation accounts for it all. {test}")
-    others = {name for name in findings.distributions["feature"] if not name.startswith("(score of ")}
+    others = set(findings.distributions["feature"][~findings.distributions["is_score"].astype(bool)])
     if not others - set(shift.features):
         return Check("caution", "The fit can hardly be tested", f"No other feature is left to test it on. {test}")
     # 2.8 standard errors of a difference between two shares near a half.

@@ -1,20 +1,25 @@
 """From an answer to findings in the user's own names."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from sjs_opt.arrays.blas import one_blas_thread
-from sjs_opt.errors import Note
+from sjs_opt.errors import InputError, Note
 from sjs_opt.inference.answer import Answer
+from sjs_opt.inference.description import frames
+from sjs_opt.inference.description.remarks import remarks_on
+from sjs_opt.inference.findings.alerts import Alert
+from sjs_opt.inference.findings.findings import Diagnostics, Findings, Shift
+from sjs_opt.inference.findings.focus import ACCURACY, leading, with_segments_ranked
+from sjs_opt.inference.findings.rules import Rules, parse_alerts
+from sjs_opt.inference.findings.subjects import Subject, subjects_named
+from sjs_opt.inference.findings.table import Block, EstimateTable
 from sjs_opt.inference.labels.planning import label_costs, places_of
 from sjs_opt.inference.reference import Reference
 from sjs_opt.inference.unknown import MOST_UNKNOWN_SHARE
-from sjs_opt.report import frames
-from sjs_opt.report.findings import INDEXED, SEGMENT_COLUMNS, Diagnostics, Findings, Shift
-from sjs_opt.report.remarks import remarks_on
 
 # An interval that reaches further than this to each side is wide. The advice is for one that reaches half as far.
 WIDE = 0.05
@@ -22,31 +27,51 @@ WIDE = 0.05
 
 @one_blas_thread()
 def describe(
-    reference: Reference, answer: Answer, notes: tuple[Note, ...] = (), segments: pd.DataFrame | None = None
+    reference: Reference, answer: Answer, notes: tuple[Note, ...] = (), segments: Sequence[Block] = ()
 ) -> Findings:
     """`notes` are those on reading the tables."""
-    layout, names, estimates = reference.layout, answer.names, answer.estimates
-    metrics = frames.metric_table(estimates, answer.judge.scorecard.names)
+    layout = reference.layout
+    subjects = subjects_named(layout.classes, answer.judge.scorecard.names)
+    whole = Block(answer.estimates, target_rows(answer))
+    table = with_segments_ranked(EstimateTable(subjects, (whole, *segments), layout.label, layout.positive_name))
+    shift = shift_of(answer)
+    explained = _explained(table) if shift.kind == "diffuse" else None
     return Findings(
+        table=table,
         method=reference.options.method,
         level=answer.level,
-        label=layout.label,
-        positive=layout.positive_name,
-        shift=shift_of(answer),
-        priors=frames.prior_table(estimates, names),
-        metrics=metrics,
+        shift=shift,
         cells=frames.cell_table(answer),
-        candidates=frames.candidate_table(answer.fit.diagnosis.choice, names),
+        candidates=frames.candidate_table(answer.fit.diagnosis.choice, answer.names),
         alternatives=frames.alternative_table(answer),
-        accuracy_change=frames.accuracy_table(answer, metrics["estimate"].get("accuracy", np.nan)),
+        accuracy_change=frames.accuracy_table(answer, table.row(ACCURACY).estimate if ACCURACY in subjects else np.nan),
         distributions=frames.distribution_table(answer),
-        **{name: frames.indexed_table(estimates, answer.judge.scorecard.names, name) for name in INDEXED},
-        segments=pd.DataFrame(columns=SEGMENT_COLUMNS) if segments is None else segments,
+        feature_effects=frames.effect_table(answer, explained, subjects.index(explained) if explained else 0),
         diagnostics=replace(diagnostics_of(reference, answer), **_advice(answer)),
         warnings=(*notes_of(reference, answer), *notes),
         threshold=layout.threshold,
         amount=layout.roles["amount"],
     )
+
+
+def alerts_for(rules: Rules, reference: Reference) -> tuple[Alert, ...]:
+    """Read against the figures that any estimate from this source will have."""
+    layout = reference.layout
+    subjects = subjects_named(layout.classes, reference.judge.scorecard.names)
+    alerts = parse_alerts(rules, subjects, layout.positive_name, bool(reference.options.segments))
+    for alert in alerts:
+        if alert.from_source and np.isnan(reference.judge.on_source[subjects.index(alert.subject)]):
+            raise InputError(f"The source has no figure for the alert {alert.text!r}. Give a number as its threshold.")
+    return alerts
+
+
+def target_rows(answer: Answer) -> float:
+    return round(answer.target.size * answer.target.design.effect, 6)
+
+
+def _explained(table: EstimateTable) -> Subject | None:
+    """The first leading figure that the source has too."""
+    return next((subject for subject in leading(table) if not np.isnan(table.row(subject).source)), None)
 
 
 def notes_of(reference: Reference, answer: Answer) -> tuple[Note, ...]:
@@ -84,7 +109,7 @@ def diagnostics_of(reference: Reference, answer: Answer) -> Diagnostics:
         optimality_gap=float(max(solution.gaps.max() for solution in solutions)) if solutions else np.nan,
         solver="+".join(solvers) or "none",
         source_rows=float(source.actual.sum()),
-        target_rows=round(answer.target.size * answer.target.design.effect, 6),
+        target_rows=target_rows(answer),
         target_labels=0.0 if labelled is None else float(labelled.actual.sum()),
         doubt=answer.doubt,
         sampling_weight=reference.layout.roles["sampling_weight"],

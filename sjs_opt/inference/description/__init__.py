@@ -1,0 +1,1 @@
+"""From an answer to its findings: the last step that touches rows."""

@@ -1,0 +1,95 @@
+"""The one judge of alerts, for a single estimate and for every period of a monitor."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from sjs_opt.arrays import Floats
+from sjs_opt.errors import Note
+from sjs_opt.inference.estimates import REPORTED
+from sjs_opt.inference.findings.subjects import Subject
+from sjs_opt.inference.findings.table import EstimateTable
+
+CLEAR = "clear"
+UNDECIDED = "undecided"
+LIKELY = "likely"
+FIRED = "fired"
+GRAVITY = {state: place for place, state in enumerate((CLEAR, UNDECIDED, LIKELY, FIRED))}
+COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+STATE_COLUMNS = ["period", "alert", "state", "estimate", "lower", "upper", "probability", "threshold", "segment"]
+# The notes that tell of a fault in the data or the scores, rather than of a shift.
+FAULTS = ("scores-changed", "broken-feature", "outcome-feature")
+# To settle an alert, an interval must be shorter than the gap to the threshold by this factor, since further labels
+# will move the estimate too. That gives a power of four in five.
+POWER = 1.4
+
+
+@dataclass(frozen=True)
+class Alert:
+    text: str
+    subject: Subject
+    comparison: str
+    threshold: float
+    of_segments: bool = False  # whether it watches each segment instead of all rows
+    from_source: bool = False  # whether `threshold` is added to the source's figure
+    relative: bool = False  # whether it is added as a share of that figure's size
+    periods: int = 1  # how many in a row must breach it
+
+    def thresholds(self, source: Floats) -> Floats:
+        if not self.from_source:
+            return np.full(len(source), self.threshold)
+        return source + self.threshold * (np.abs(source) if self.relative else 1)
+
+    def verdicts(self, table: EstimateTable, level: float) -> pd.DataFrame:
+        """A row for each block on its own, with the `STATE_COLUMNS`."""
+        figures = table.column(self.subject)
+        thresholds = self.thresholds(figures.source)
+        breaches = COMPARISONS[self.comparison]
+        probability = figures.probability(breaches, thresholds, level)
+        ends_past = breaches(figures.ends[:, REPORTED], thresholds).sum(axis=0)
+        known = (figures.lower <= figures.upper) & ~np.isnan(thresholds)
+        cases = {UNDECIDED: ~known, FIRED: ends_past == 2, CLEAR: ends_past == 0, LIKELY: probability > 0.5}
+        return table.series(self.subject).assign(
+            alert=self.text,
+            state=np.select(list(cases.values()), list(cases), UNDECIDED),
+            probability=np.where(known, np.nan_to_num(probability, nan=0.5), np.nan),
+            threshold=thresholds,
+        )[STATE_COLUMNS]
+
+    def gravest_first(self, table: EstimateTable, level: float) -> pd.DataFrame:
+        """The verdicts on the blocks that it watches, by state, probability and distance past the threshold.
+
+        A figure that does not exist, such as the recall of a segment without positives, comes last.
+        """
+        found = self.verdicts(table.segments if self.of_segments else table.wholes, level)
+        beyond = (found["estimate"] - found["threshold"]) * (-1 if "<" in self.comparison else 1)
+        keys = (-beyond, -found["probability"], -found["state"].map(GRAVITY), found["probability"].isna())
+        return found.iloc[np.lexsort([np.asarray(key, dtype=float) for key in keys])]
+
+
+def judge(alerts: Sequence[Alert], table: EstimateTable, level: float) -> pd.DataFrame:
+    """A row for each alert and period, with the `STATE_COLUMNS`. An alert on segments gives its worst one."""
+    periods = pd.Index([block.period for block in table.wholes.blocks], name="period")
+    found = []
+    for alert in alerts:
+        worst = alert.gravest_first(table, level).drop_duplicates("period")
+        states = worst.set_index("period").reindex(periods).reset_index()
+        states = states.assign(alert=alert.text, state=states["state"].astype(object).fillna(UNDECIDED))
+        found.append(_running(states, alert.periods) if alert.periods > 1 else states)
+    return pd.concat(found, ignore_index=True) if found else pd.DataFrame(columns=STATE_COLUMNS)
+
+
+def faults_among(notes: Iterable[Note]) -> list[Note]:
+    return [note for note in notes if note.code in FAULTS]
+
+
+def _running(states: pd.DataFrame, periods: int) -> pd.DataFrame:
+    """Each period takes the mildest verdict of the last few. Before there are so many, nothing can be breached."""
+    mildest = states["state"].map(GRAVITY).astype(int).rolling(periods).min().fillna(GRAVITY[CLEAR])
+    # A period without a figure may be in breach, so the others set the probability, unless they leave it over a half.
+    least = states["probability"].fillna(1.0).rolling(periods).min().fillna(0.0)
+    unknown = (mildest == GRAVITY[UNDECIDED]) & (least > 0.5)
+    return states.assign(state=np.array(list(GRAVITY))[mildest.astype(int)], probability=least.mask(unknown))

@@ -1,0 +1,139 @@
+"""The long table of estimates, keyed by period, segment and subject. A single estimate is its case of one period."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sjs_opt.arrays import Floats
+from sjs_opt.inference.estimates import COLUMNS, Estimates
+from sjs_opt.inference.findings.subjects import TABLES, Subject
+
+
+@dataclass(frozen=True)
+class Block:
+    """The figures of one period, or of one of its segments: an entry for each of the table's subjects."""
+
+    figures: Estimates
+    rows: float
+    period: str = ""
+    segment: str | None = None  # None for the whole
+    realised: Floats | None = None  # on the labelled rows
+
+
+@dataclass(frozen=True)
+class EstimateTable:
+    subjects: tuple[Subject, ...]
+    blocks: tuple[Block, ...]
+    label: str = ""
+    positive: str | None = None
+
+    @property
+    def classes(self) -> list[str]:
+        return [subject.name for subject in self.subjects if subject.quantity == "prior"]
+
+    @cached_property
+    def wholes(self) -> "EstimateTable":
+        return self.of(block for block in self.blocks if block.segment is None)
+
+    @cached_property
+    def segments(self) -> "EstimateTable":
+        return self.of(block for block in self.blocks if block.segment is not None)
+
+    def period(self, name: str) -> "EstimateTable":
+        return self.of(block for block in self.blocks if block.period == name)
+
+    def of(self, blocks: Iterable[Block]) -> "EstimateTable":
+        return replace(self, blocks=tuple(blocks))
+
+    def extended(self, subjects: Sequence[Subject], figures: Estimates) -> "EstimateTable":
+        """With further subjects, which only the first block has."""
+        further = [figures, *[Estimates.missing(len(subjects))] * (len(self.blocks) - 1)]
+        blocks = (
+            replace(block, figures=Estimates.concatenate([block.figures, more]))
+            for block, more in zip(self.blocks, further, strict=True)
+        )
+        return replace(self, subjects=(*self.subjects, *subjects), blocks=tuple(blocks))
+
+    def column(self, subject: Subject) -> Estimates:
+        """One subject, with an entry for each block."""
+        return Estimates.from_array(self._array[:, :, self.subjects.index(subject)])
+
+    def series(self, subject: Subject) -> pd.DataFrame:
+        """The same as a table: period, segment, rows, the `COLUMNS` and realised."""
+        return self._frame([self.subjects.index(subject)])
+
+    def row(self, subject: Subject) -> pd.Series:
+        """One subject's `COLUMNS` in the first block."""
+        *numbers, identified = self.blocks[0].figures.columns[:, self.subjects.index(subject)].tolist()
+        return pd.Series([*numbers, bool(identified)], COLUMNS, dtype=object)
+
+    def long(self, quantities: Iterable[str] = TABLES) -> pd.DataFrame:
+        """A row for each block and subject of these kinds, with the columns of `series`, quantity and name."""
+        places = self._places(*quantities)
+        table = self._frame(places)
+        table.insert(3, "quantity", [self.subjects[place].quantity for place in places] * len(self.blocks))
+        table.insert(4, "name", [self.subjects[place].name for place in places] * len(self.blocks))
+        return table
+
+    def indexed(self, quantity: str) -> pd.DataFrame:
+        """The first block's figures of one kind, as a result hands them out."""
+        places, (_, levels) = self._places(quantity), TABLES[quantity]
+        keys = [[self.subjects[place].place[level] for place in places] for level in range(len(levels))]
+        index = pd.MultiIndex.from_arrays(keys, names=levels) if len(levels) > 1 else pd.Index(keys[0], name=levels[0])
+        return pd.DataFrame({name: getattr(self.blocks[0].figures, name)[places] for name in COLUMNS}, index)
+
+    def json_of(self, block: Block, realised: bool = False) -> dict[str, Any]:
+        """A block's five tables in JSON's types: priors and metrics by name, the others as lists of rows."""
+        tables: dict[str, Any] = {name: [] if len(levels) > 1 else {} for name, levels in TABLES.values()}
+        names = [*COLUMNS, "realised"] if realised else COLUMNS
+        numbers = np.vstack([block.figures.columns, self._realised(block)])[: len(names)].T
+        entries = numbers.astype(object)
+        entries[~np.isfinite(numbers)] = None
+        for subject, values in zip(self.subjects, entries.tolist(), strict=True):
+            row = dict(zip(names, values, strict=True))
+            row["identified"] = bool(row["identified"])
+            name, levels = TABLES[subject.quantity]
+            if len(levels) > 1:
+                tables[name].append(dict(zip(levels, subject.place, strict=True)) | row)
+            else:
+                tables[name][subject.name] = row
+        return tables
+
+    @cached_property
+    def _array(self) -> Floats:
+        """(rows of `Estimates.to_array`, blocks, subjects)."""
+        if not self.blocks:
+            return Estimates.missing(len(self.subjects)).to_array()[:, None][:, :0]
+        return np.stack([block.figures.to_array() for block in self.blocks], axis=1)
+
+    def _places(self, *quantities: str) -> list[int]:
+        return [place for place, subject in enumerate(self.subjects) if subject.quantity in quantities]
+
+    def _realised(self, block: Block) -> Floats:
+        return np.full(len(self.subjects), np.nan) if block.realised is None else block.realised
+
+    def _frame(self, places: Sequence[int]) -> pd.DataFrame:
+        keys = {name: [getattr(block, name) for block in self.blocks] for name in ("period", "segment", "rows")}
+        columns = {name: [key for key in column for _ in places] for name, column in keys.items()}
+        figures = {name: self._array[row][:, places].ravel() for row, name in enumerate(COLUMNS)}
+        figures["identified"] = figures["identified"] == 1
+        realised = np.ravel([self._realised(block)[places] for block in self.blocks])
+        return pd.DataFrame({**columns, **figures, "realised": realised})
+
+
+def plain(value: Any) -> Any:
+    """JSON's own types: lists for tuples, and null for what is not a finite number."""
+    if type(value) in (str, bool, int):
+        return value
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, np.generic):
+        value = value.item()
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,209 @@
+"""A monitor's periods in sentences and tables."""
+
+import numpy as np
+import pandas as pd
+
+from sjs_opt.errors import listing
+from sjs_opt.inference.findings.alerts import CLEAR, FIRED, LIKELY, UNDECIDED
+from sjs_opt.inference.findings.focus import clear_change, leading, main_subjects
+from sjs_opt.inference.findings.subjects import Subject
+from sjs_opt.inference.findings.timeline import Circumstances, Timeline
+from sjs_opt.report import sentences
+from sjs_opt.report.alerts import period_text, pressing_verdict, verdict_title
+from sjs_opt.report.wording import (
+    in_sentence,
+    is_exact,
+    number,
+    probability_text,
+    shortened,
+    title,
+    with_interval,
+    written,
+)
+
+MOST_NAMED_SEGMENTS = 3
+MOST_CROSSED_PERIODS = 6
+
+
+def noun(timeline: Timeline) -> str:
+    return "period" if timeline.in_sequence else "segment"
+
+
+def counted(timeline: Timeline, count: int) -> str:
+    return f"{count:,} {noun(timeline)}{'s' * (count != 1)}"
+
+
+def headline_sentences(timeline: Timeline) -> list[str]:
+    """Is anything wrong now? A fired alert, a fault, a likely alert; and then the latest period's worst news."""
+    latest = timeline.latest
+    table = timeline.table.period(latest.name)
+    first, *rest = sentences.changes(table)
+    news = [f"In {period_text(timeline, latest.name)}, {in_sentence(first)}", *rest]
+    faulty = [period for period in timeline.current if period.faulty]
+    faults = [_fault_sentence(timeline, period) for period in faulty[:1]]
+    if not timeline.alerts:
+        return [*faults, *news]
+    _, row = pressing_verdict(timeline)
+    verdict = f"The alert {verdict_title(timeline, row)}"
+    if row["state"] in (LIKELY, UNDECIDED) and not np.isnan(row["probability"]):
+        verdict += f" (probability {probability_text(row['probability'])})"
+    if row["state"] == FIRED:
+        return [f"{verdict}.", *faults, *news]
+    if row["state"] != CLEAR:
+        return [*faults, f"{verdict}.", *news]
+    where = period_text(timeline, latest.name) if timeline.in_sequence else "every segment"
+    fell = any(clear_change(table.row(subject)) < 0 for subject in leading(table) if subject.quantity != "prior")
+    return [*(faults or [f"{'No alert' if fell else 'All clear'} in {where}."]), *news]
+
+
+def watched_subjects(timeline: Timeline) -> list[Subject]:
+    """What the alerts watch, the most pressing first; then the latest period's leading figures."""
+    alerts = [pressing_verdict(timeline)[0], *timeline.alerts] if timeline.alerts else []
+    watched = [alert.subject for alert in alerts if not alert.of_segments]
+    latest = leading(timeline.table.period(timeline.latest.name))
+    return list(dict.fromkeys([*watched, *latest, *main_subjects(timeline.table.wholes)]))
+
+
+def worst_segments(timeline: Timeline) -> tuple[Subject, list[str]]:
+    """The few of the latest period that are worst under the first alert on segments, or else in the main subject."""
+    table = timeline.table.period(timeline.latest.name)
+    if alert := next((alert for alert in timeline.alerts if alert.of_segments), None):
+        return alert.subject, list(alert.gravest_first(table, timeline.level)["segment"][:MOST_NAMED_SEGMENTS])
+    names = [str(block.segment) for block in table.segments.blocks[:MOST_NAMED_SEGMENTS]]
+    return main_subjects(timeline.table.wholes)[0], names
+
+
+def series_of(timeline: Timeline, subject: Subject, segment: str | None = None) -> pd.DataFrame:
+    """One subject, with a row for each period. `first_...` are the first estimate's, where a later one differs."""
+    table = timeline.table
+    series = table.of(block for block in table.blocks if block.segment == segment).series(subject)
+    series = series.set_index("period").reindex([period.name for period in timeline.periods])
+    series = series.assign(identified=series["identified"].eq(True), period=series.index).reset_index(drop=True)
+    first = timeline.first.series(subject)
+    revised = ((first["estimate"] - series["estimate"]).abs() > 1e-9) & (segment is None)
+    return series.join(first[["estimate", "lower", "upper"]].where(revised).add_prefix("first_"))
+
+
+def range_sentence(timeline: Timeline, subject: Subject, segment: str | None = None) -> str:
+    series = series_of(timeline, subject, segment)
+    known = series[series["identified"] & timeline.sizeable]
+    if known.empty:
+        return f"The data do not settle it in any {noun(timeline)}."
+    low = known.loc[known["estimate"].idxmin()]
+    high = known.loc[known["estimate"].idxmax()]
+    before, after, least, most = written(subject, low["source"], high["source"], low["estimate"], high["estimate"])
+    lowest = f"{least} in {period_text(timeline, low['period'])}"
+    highest = f"{most} in {period_text(timeline, high['period'])}"
+    against = "" if np.isnan(low["source"]) else f", against {before} in the source"
+    sentence = f"About {lowest}{against}." if len(known) == 1 else f"Between {lowest} and {highest}{against}."
+    if before != after:
+        sentence = f"Between {lowest} ({before} in the source) and {highest} ({after})."
+    unknown = series["period"][~series["identified"] & series["lower"].notna() & timeline.sizeable]
+    return sentence + f" The data do not settle it in {listing(map(shortened, unknown[::-1]), 3)}." * bool(len(unknown))
+
+
+def record_sentence(timeline: Timeline, subject: Subject) -> str:
+    """How the estimates fared that were made before the labels, where every label has arrived since."""
+    series = series_of(timeline, subject)
+    complete = np.array([np.isclose(period.labelled_rows, period.rows) for period in timeline.periods])
+    earlier = series["first_estimate"].notna() | (not timeline.uses_labels)
+    judged = timeline.first.series(subject)[complete & earlier].dropna(subset=["realised", "lower"])
+    found = []
+    if len(judged):
+        inside = judged["realised"].between(judged["lower"] - 1e-9, judged["upper"] + 1e-9).sum()
+        miss = (judged["estimate"] - judged["realised"]).abs().mean()
+        found.append(
+            f"The {'first estimate' if timeline.uses_labels else 'estimate'} was off by "
+            f"{f'{100 * miss:.1f} points' if subject.is_share else number(miss)} on average, and its interval held "
+            f"the realised value in {inside:,} of {counted(timeline, len(judged))} with all labels."
+        )
+    if series["realised"][~complete].notna().any():
+        found.append("Where only some rows have labels, the realised value is that of those rows.")
+    return " ".join(found)
+
+
+def segments_sentence(timeline: Timeline) -> str:
+    subject, names = worst_segments(timeline)
+    rows = timeline.table.period(timeline.latest.name).segments.series(subject).set_index("segment")
+    worst = []
+    for name, row in rows.loc[names].iterrows():
+        source, *_ = written(subject, row["source"], row["lower"], row["upper"])
+        worst.append(f"{shortened(name)} {with_interval(subject, row)}, from {source}")
+    where = f"in the worst segments of {period_text(timeline, timeline.latest.name)}"
+    return f"{title(timeline.table, subject)} {where}: {'; '.join(worst)}." if worst else ""
+
+
+def overview(timeline: Timeline, subjects: list[Subject], detailed: int | None = None) -> pd.DataFrame:
+    """A row of texts for each period. The `detailed` first subjects come with what the labels then showed."""
+    periods = timeline.periods
+    columns = [(timeline.column, [shortened(period.name) for period in periods])]
+    if len({period.model for period in periods}) > 1:
+        columns.append(("model", [shortened(period.model or "-", 16) for period in periods]))
+    columns.append(("rows", [f"{period.rows:,.0f}" for period in periods]))
+    for alert in timeline.alerts:
+        states = timeline.states_of(alert)
+        columns.append((shortened(alert.text), list(map(_state_text, states["state"], states["probability"]))))
+    for subject in subjects:
+        series = series_of(timeline, subject)
+        if not timeline.in_sequence:
+            columns.append(("source", list(series["source"].map(number))))
+        columns.append((shortened(subject.text, 26), interval_texts(series)))
+        if subject in subjects[:detailed] and series["first_estimate"].notna().any():
+            columns.append(("first", list(series["first_estimate"].fillna(series["estimate"]).map(number))))
+        if subject in subjects[:detailed] and timeline.realised:
+            columns.append(("realised", list(series["realised"].map(number))))
+    columns.append(("shift", list(map(_shift_text, periods))))
+    return pd.DataFrame([texts for _, texts in columns], index=[name for name, _ in columns]).T.iloc[timeline.order]
+
+
+def latest_figures(timeline: Timeline) -> pd.DataFrame:
+    rows = timeline.table.period(timeline.latest.name).wholes.long()
+    columns = {
+        "figure": [title(timeline.table, subject) for subject in timeline.table.subjects],
+        "source": list(rows["source"].map(number)),
+        "estimate": interval_texts(rows),
+    }
+    labelled = rows["realised"].notna().any()
+    return pd.DataFrame(columns | ({"realised": list(rows["realised"].map(number))} if labelled else {}))
+
+
+def crossed(timeline: Timeline, subject: Subject) -> pd.DataFrame:
+    """The segments, worst first, by the last few periods, latest first."""
+    rows = timeline.table.segments.series(subject)
+    names = list(rows["period"].unique())[::-1][:MOST_CROSSED_PERIODS]
+    rows = rows[rows["period"].isin(names)]
+    rows = rows.assign(text=interval_texts(rows))
+    order = dict.fromkeys([*rows["segment"][rows["period"] == timeline.latest.name], *rows["segment"]])
+    table = rows.pivot(index="segment", columns="period", values="text").reindex(index=order, columns=names).fillna("-")
+    if timeline.in_sequence:
+        table.insert(0, "source", rows.groupby("segment")["source"].last().map(number), allow_duplicates=True)
+    return table.reset_index(allow_duplicates=True)
+
+
+def interval_texts(table: pd.DataFrame) -> list[str]:
+    texts = []
+    for row in table.to_dict("records"):
+        estimate, lower, upper = (number(row[name]) for name in ("estimate", "lower", "upper"))
+        known = estimate if is_exact(row) else f"{estimate} ({lower} to {upper})"
+        texts.append("-" if np.isnan(row["lower"]) else known + "?" * (not row["identified"]))
+    return texts
+
+
+def _fault_sentence(timeline: Timeline, period: Circumstances) -> str:
+    if not period.estimated:
+        return f"There is no estimate for {period_text(timeline, period.name)}."
+    first, *rest = sentences.fault_sentences(period.faults)
+    return " ".join([f"In {period_text(timeline, period.name)}, {in_sentence(first)}", *rest])
+
+
+def _state_text(state: str, probability: float) -> str:
+    return f"{state} {probability:.0%}" if state in (LIKELY, UNDECIDED) and not np.isnan(probability) else state
+
+
+def _shift_text(period: Circumstances) -> str:
+    if period.shift_kind is None:
+        return "no estimate"
+    if period.faults:
+        return period.faults[0].code
+    named = period.shifted and period.shift_kind != "diffuse"
+    return shortened(f"{period.shift_kind}: {', '.join(period.shifted)}" if named else period.shift_kind, 32)
