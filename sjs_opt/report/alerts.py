@@ -20,7 +20,8 @@ def verdict_detail(alert: Alert, row: Any, labels: str) -> str:
         figure += f", against a threshold of {written(alert.subject, row['threshold'], row['lower'], row['upper'])[0]}"
     sentences = [f"{figure}."]
     if row["state"] in (LIKELY, UNDECIDED) and not np.isnan(row["probability"]):
-        sentences.append(f"The probability of a breach is {probability_text(row['probability'])}.")
+        running = f" in each of the last {alert.periods} periods" if alert.periods > 1 else ""
+        sentences.append(f"The probability of a breach{running} is {probability_text(row['probability'])}.")
     if pd.notna(row["labels_needed"]):
         sentences.append(f"About {row['labels_needed']:,.0f} {labels} may settle it.")
     return " ".join(sentences)

@@ -132,7 +132,8 @@ def _mark_models(axes: Axes, timeline: Timeline, places: np.ndarray) -> None:
 def _limits(series: pd.DataFrame, thresholds: list[np.ndarray], subject: Subject) -> tuple[float, float]:
     """A tiny period or a very wide interval may run off the chart, so that it does not flatten the others."""
     series = series.dropna(subset="estimate")
-    ends = pd.DataFrame({end: series[f"first_{end}"].fillna(series[end]) for end in ("lower", "upper")})
+    lower = series[["lower", "first_lower"]].min(axis=1)
+    ends = pd.DataFrame({"lower": lower, "upper": series[["upper", "first_upper"]].max(axis=1)})
     widths = ends["upper"] - ends["lower"]
     usual = ends[(widths <= 4 * widths[widths > 1e-3].median()) & (series["identified"] | (widths < 0.5))]
     points = series[["source", "estimate", "first_estimate", "realised"]]

@@ -64,7 +64,7 @@ def tiles(findings: Findings) -> list[Tile]:
         row = findings.table.row(subject)
         source, estimate, lower, upper = written(subject, *row[NUMBERS])
         interval = f"{lower.rstrip('%')} to {upper}"
-        value, detail = (estimate, f"Likely {interval}.") if row["identified"] else (interval, "Not identified.")
+        value, detail = (estimate, f"Probably {interval}.") if row["identified"] else (interval, "Not identified.")
         was = () if source == "?" else (f"Was {source}.",)
         shown.append(
             Tile(title(findings.table, subject), value, (*was, "From the labels." if is_exact(row) else detail))

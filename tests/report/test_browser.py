@@ -47,6 +47,8 @@ def test_the_page_fetches_nothing_and_users_text_stays_text(browser, pair, tmp_p
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: complaints.append(message.text))  # such as a blocked request
     page.goto(address)
+    page.set_viewport_size({"width": 360, "height": 800})
+    assert kind == "report" or page.locator("figure").first.bounding_box()["y"] < 600
     page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
     assert (requests, complaints) == ([address], [])
     assert page.locator("script, img, i, u, #x").count() == 0
