@@ -5,7 +5,7 @@ from outcomes import assert_valid, codes, covers, numbers
 from sklearn import metrics
 
 import sjs_opt
-from sjs_opt.inference.labels.choice import _draw
+from sjs_opt.inference.labels.choice import draw_round
 
 ROLES = {"proba": "p", "shifted": []}
 
@@ -101,12 +101,12 @@ def test_a_sample_may_come_back_half_filled_with_only_its_own_chances(tables, un
 
 def test_rows_are_chosen_by_their_stated_chances(unlabelled):
     rng = np.random.default_rng(0)
-    needs, strata, everywhere = rng.lognormal(0, 1.5, 50), rng.integers(5, size=50), np.ones(50, dtype=bool)
-    draws = [_draw(needs, strata, everywhere, 12, seed) for seed in range(2000)]
-    chances = draws[0][1]
-    assert (chances == 1).any()
-    assert {chosen.sum() for chosen, _ in draws} == {12}
-    np.testing.assert_allclose(np.mean([chosen for chosen, _ in draws], axis=0), chances, atol=0.035)
+    needs, strata = rng.lognormal(0, 1.5, 50), rng.integers(5, size=50)
+    draws = [draw_round(needs, strata, np.zeros(50), np.zeros(50, dtype=bool), 12, rng) for _ in range(2000)]
+    assert (draws[0].reach == 1).any()
+    assert {len(draw.chosen) for draw in draws} == {12}
+    times_chosen = np.bincount(np.concatenate([draw.chosen for draw in draws]), minlength=50)
+    np.testing.assert_allclose(times_chosen / len(draws), draws[0].reach, atol=0.035)
     pd.testing.assert_frame_equal(unlabelled.choose_rows(50, seed=3), unlabelled.choose_rows(50, seed=3))
     assert unlabelled.choose_rows(10**6)["chosen"].all()
 
