@@ -13,7 +13,6 @@ import pandas as pd
 
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError, Note
-from sjs_opt.inference import breakdown
 from sjs_opt.inference.answer import Answer
 from sjs_opt.inference.description.describe import describe, target_rows
 from sjs_opt.inference.estimates import COLUMNS, Estimates
@@ -24,6 +23,7 @@ from sjs_opt.inference.findings.table import Block, EstimateTable
 from sjs_opt.inference.labels.choice import choose_rows
 from sjs_opt.inference.labels.planning import label_costs, places_of
 from sjs_opt.inference.money import value
+from sjs_opt.inference.quantities import breakdown
 from sjs_opt.inference.reference import MOST_LISTED_CLASSES
 from sjs_opt.inference.segments import segment_answers
 from sjs_opt.inference.source import Origin
@@ -162,7 +162,8 @@ class Result:
 
     @cached_property
     def _posteriors(self) -> pd.DataFrame:
-        reference, target = self._origin.reference, self._origin.target_data
+        reference = self._origin.reference
+        target = self._origin.target_data
         if isinstance(target, Partitions):
             return pd.concat(target.map(partial(_numbered, self._correct_table), "Correcting posteriors"))
         rows = self._answer.target.rows

@@ -70,7 +70,8 @@ class Answer:
     @property
     def doubt(self) -> str:
         """What makes up most of the priors' intervals."""
-        classes, accounts = self.judge.source.classes, self.assessment.accounts
+        classes = self.judge.source.classes
+        accounts = self.assessment.accounts
         variances = self.fit.shares @ np.array([account.sampling_variances for account in accounts])[:, :classes]
         sampled = 2 * special.ndtri((1 + self.level) / 2) * np.sqrt(np.maximum(variances, 0)).sum()
         whole = (self.estimates.upper - self.estimates.lower)[:classes].sum()
@@ -83,7 +84,9 @@ class Answer:
 def answer(judge: Judge, sides: Sides, target: Target, fit: Fit, names: Names, level: float) -> Answer:
     judge = judge.beside(target.sample)
     assessment = assess(judge, target, fit)
-    in_cells, update, labels = cell_rates(fit, assessment.accounts, target.size), None, 0.0
+    in_cells = cell_rates(fit, assessment.accounts, target.size)
+    update = None
+    labels = 0.0
     if target.labelled is not None:
         update = update_with(label_sample(sides, target, fit.corrector), judge.scorecard, assessment, target.size)
         in_cells = update_cell_rates(update, fit.cells, in_cells)

@@ -110,7 +110,8 @@ def assess(judge: Judge, target: Target, fit: Fit) -> Assessment:
 def residual_mass(source: Rows, weights: Floats) -> Floats:
     """The weighted source's labels less its corrected posteriors. Held-out ones meet the label's part of a weight."""
     assert source.held_out is not None
-    at_label, expected = source.at_label(weights), weights * source.posteriors
+    at_label = source.at_label(weights)
+    expected = weights * source.posteriors
     surprise = at_label - row_sums(expected)
     mass = scaled(source.indicators, at_label) - expected - scaled(corrected(source.held_out, weights), surprise)
     return scaled(mass, source.shares)
@@ -124,7 +125,9 @@ def cell_sums(cell: Ints, mass: Floats, predictions: Ints | None, size: int) -> 
 def _target_sums(
     scorecard: Scorecard, recipes: list[tuple[Correction, bool]], cells: Cells, size: float, rows: Rows
 ) -> list[Floats]:
-    readings, cell, shares = scorecard.read(rows), cells.assign(rows.codes), rows.counts / size
+    readings = scorecard.read(rows)
+    cell = cells.assign(rows.codes)
+    shares = rows.counts / size
     sums = []
     for correction, unknown_only in recipes:
         unknown = shares * correction.unknown(rows.codes)
@@ -143,11 +146,13 @@ def _account(
     in_target: Floats,
     lacking: Floats,
 ) -> Account:
-    source, scorecard = explanation.reread(judge.source), judge.scorecard
+    source = explanation.reread(judge.source)
+    scorecard = judge.scorecard
     weights = source.at_label(explanation.weights)
     if explanation.residual_share is None:
         known = ~explanation.correction.unknown(source.codes)
-        mass, surprises = scaled(source.indicators, source.shares * weights * known), source.indicators
+        mass = scaled(source.indicators, source.shares * weights * known)
+        surprises = source.indicators
     else:
         assert source.held_out is not None
         mass = explanation.residual_share * residual_mass(source, explanation.weights)

@@ -20,7 +20,8 @@ class CellRates:
 
 
 def cell_rates(fit: Fit, accounts: list[Account], target_size: float) -> CellRates:
-    cells, mass = fit.cells, np.tensordot(fit.shares, [account.by_cell for account in accounts], 1)
+    cells = fit.cells
+    mass = np.tensordot(fit.shares, [account.by_cell for account in accounts], 1)
     shares = np.maximum(row_sums(mass[:, :-1]), 0)
     shares[shares * target_size < 1e-6] = 0
     rates = normalised(mass[:, :-1].clip(0)) * (shares > 0)[:, None]
@@ -39,7 +40,8 @@ def _variances(accounts: list[Account], rates: Floats, shares: Floats) -> Floats
         probability = account.explanation.probability
         variances += probability * (normalised(account.by_cell[:, :classes].clip(0)) - rates) ** 2
         if account.explanation.features is None:
-            spread, scale = account.spread, (rates + 0.01) * (1.01 - rates)
+            spread = account.spread
+            scale = (rates + 0.01) * (1.01 - rates)
             overall = spread.probabilities @ (spread.variances + spread.offsets**2)[:, :classes]
             # Twice, since a cell may also depart from the others by as much.
             variances += 2 * probability * overall * (scale / (shares @ scale)) ** 2

@@ -63,7 +63,8 @@ class Estimates:
         if len(table) > len(COLUMNS):
             ends = table[len(COLUMNS) :].reshape(2, len(SCORES), len(estimate))
         else:
-            reported, centre = np.array([lower, upper]), _centre(estimate, lower, upper)
+            reported = np.array([lower, upper])
+            centre = _centre(estimate, lower, upper)
             ends = centre + SCORES[:, None] * (reported - centre)[:, None]
             ends[:, REPORTED] = reported
         return Estimates(source, estimate, ends, identified == 1)

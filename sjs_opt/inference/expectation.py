@@ -16,7 +16,7 @@ from sjs_opt.inference.design import spread_of
 from sjs_opt.inference.estimates import Estimates, Interval
 from sjs_opt.inference.mixture import Mixture
 from sjs_opt.inference.quantities import linear
-from sjs_opt.inference.tallies import Mean
+from sjs_opt.inference.quantities.tallies import Mean
 from sjs_opt.rows.rows import Rows
 
 # The share of the target on which a value could be anything, for each share of its posteriors that is shrunk to the
@@ -67,11 +67,13 @@ def _for_each_row(values: Floats, rows: Rows) -> Floats:
 
 def _remainder_reach(answer: Answer, values: Floats, estimate: float, limits: Floats) -> Interval:
     """How far the weighted mean of `values` may lie from its `estimate`. Unsupported rows may reach the `limits`."""
-    source, target = answer.sides.source, answer.target
+    source = answer.sides.source
+    target = answer.target
     least, most = limits[:, 0]
     # Weights cannot reach the part of a drifted target that the source does not overlap.
     beyond = min(BEYOND_PER_BLUR * answer.fit.blur, 1.0)
-    mixtures, means = [], []
+    mixtures = []
+    means = []
     for account in answer.assessment.accounts:
         explanation = account.explanation
         weights = source.at_label(explanation.weights)
@@ -84,7 +86,8 @@ def _remainder_reach(answer: Answer, values: Floats, estimate: float, limits: Fl
         spread = spread_of(explanation, source, target.size, target.design, (values - mean)[:, None])
         mixtures.append(Mixture.around(np.array([mean]), spread, explanation.probability, floor, slack.clip(0)))
         means.append(mean)
-    mixture, centre = Mixture.of(mixtures), answer.fit.shares @ means
+    mixture = Mixture.of(mixtures)
+    centre = answer.fit.shares @ means
     # The interval spans the answers of the final weights, the smooth ones and, with target labels, those without.
     smooth = source.shares * answer.adjustment.smooth_weights @ values
     moves = np.array([estimate, smooth, centre if answer.update else estimate]) - estimate

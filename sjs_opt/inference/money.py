@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from sjs_opt.errors import InputError
-from sjs_opt.inference import breakdown
 from sjs_opt.inference.answer import Answer
 from sjs_opt.inference.estimates import Estimates
 from sjs_opt.inference.labels.sample import label_sample
+from sjs_opt.inference.quantities import breakdown
 from sjs_opt.inference.source import Origin
 from sjs_opt.tables import Partitions, extract
 from sjs_opt.tables.table import column_name

@@ -4,12 +4,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from sjs_opt.arrays.blas import one_blas_thread
-from sjs_opt.inference import breakdown
 from sjs_opt.inference.answer import Answer, answer
 from sjs_opt.inference.assessment import Judge
 from sjs_opt.inference.design import as_independent, design_of, design_of_partitions
-from sjs_opt.inference.metrics import Model
-from sjs_opt.inference.quantities import Quantity
+from sjs_opt.inference.quantities import Quantity, breakdown
+from sjs_opt.inference.quantities.metrics import Model
 from sjs_opt.methods import method_named
 from sjs_opt.methods.auto.diagnosis import diagnose
 from sjs_opt.methods.fit import Fit

@@ -12,10 +12,10 @@ import numpy as np
 from sjs_opt.arrays import Floats, Ints, group_sums
 from sjs_opt.errors import InputError
 from sjs_opt.inference.answer import Answer
-from sjs_opt.inference.metrics import METRICS, Model
 from sjs_opt.inference.quantities import Quantity, linear
+from sjs_opt.inference.quantities.metrics import METRICS, Model
+from sjs_opt.inference.quantities.tallies import Confusion
 from sjs_opt.inference.reference import Reference
-from sjs_opt.inference.tallies import Confusion
 from sjs_opt.rows.rows import Rows
 from sjs_opt.tables import Layout
 
@@ -49,7 +49,8 @@ class Threshold:
 def best_threshold(
     reference: Reference, answer: Answer, metric: str | None, costs: Mapping[str, float] | None
 ) -> Threshold:
-    layout, source = reference.layout, reference.rows
+    layout = reference.layout
+    source = reference.rows
     positive = 1 if layout.positive is None else layout.positive
     goal = _goal(metric, costs, layout, reference.model)
     cuts = _candidates(source, positive)

@@ -71,7 +71,8 @@ class History:
         unreported = {}
         since_change = np.inf
         for period in self.periods:
-            before, now = self._reported(period.name), raised[period.name]
+            before = self._reported(period.name)
+            now = raised[period.name]
             figures = _mark(period)
             since_change = since_change + 1 if figures == before.get("figures") else 0
             # An earlier period's late labels may complete a run of breaches that ends here.

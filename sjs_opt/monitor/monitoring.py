@@ -110,7 +110,8 @@ class Monitoring:
     def write_table(self, path: str | Path) -> None:
         """Write `table` as CSV, TSV or Parquet. Any `segments` follow, marked by a column `segment`."""
         check_output(path, self._paths, TABLE_FORMATS)
-        table, segments = self.table, self.segments
+        table = self.table
+        segments = self.segments
         write_table(pd.concat([table, segments])[segments.columns] if len(segments) else table, path)
 
     def report(self, path: str | Path, period: Any = None) -> Path:

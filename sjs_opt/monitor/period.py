@@ -47,7 +47,8 @@ class Part:
 
     def labels_to_settle(self, subject: int, threshold: float, level: float) -> int | None:
         """Further random labels that move the interval off the threshold 4 times in 5, if the estimate is right."""
-        distance, left = abs(self.figures.estimate[subject] - threshold), round(self.rows - self.labelled_rows)
+        distance = abs(self.figures.estimate[subject] - threshold)
+        left = round(self.rows - self.labelled_rows)
         if self.label_variances is None or np.isnan(distance) or not left:
             return None
         variance = float(self.label_variances[subject])

@@ -158,7 +158,8 @@ def _time_axes(
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_formatter(drawing.percent_tick if share else drawing.plain_tick)
     axes.grid(axis="y", color=GRID)
-    room, shown = (max(map(len, names)) + 2) / 48 * (places[-1] + 1), [0]
+    room = (max(map(len, names)) + 2) / 48 * (places[-1] + 1)
+    shown = [0]
     for number, place in enumerate(places):
         if place - places[shown[-1]] >= room and places[-1] + 0.5 - place >= room / 4:
             shown.append(number)

@@ -23,12 +23,21 @@ from sjs_opt.report.wording import (
     shortened,
 )
 
-INK, MUTED, GRID = "#1c2430", "#5b6675", "#e3e7ec"
-SOURCE, TARGET, BAND = "#7b8594", "#1f5fbf", "#b9d0f2"
-SECOND, DOUBT, ALARM = "#c8650f", "#f3dca6", "#b3261e"
+INK = "#1c2430"
+MUTED = "#5b6675"
+GRID = "#e3e7ec"
+SOURCE = "#7b8594"
+TARGET = "#1f5fbf"
+BAND = "#b9d0f2"
+SECOND = "#c8650f"
+DOUBT = "#f3dca6"
+ALARM = "#b3261e"
 
 # Lengths are in points.
-WIDTH, MARGIN, LINE, FONT = 340, 14, 13, 10
+WIDTH = 340
+MARGIN = 14
+LINE = 13
+FONT = 10
 LETTERS = 58  # that fit across a chart
 
 Style = dict[str, Any]
@@ -70,7 +79,8 @@ def svg(figure: Figure) -> str:
 def frame(height: float, legend: dict[str, Style], left: float = MARGIN) -> Axes:
     """Axes of this height in a figure of their own, with the legend above and room for ticks below."""
     lines = 1 if sum(len(name) + 5 for name in legend) <= LETTERS + 15 else 2
-    top, bottom = (10 + 14 * lines if legend else 4), 20
+    top = 10 + 14 * lines if legend else 4
+    bottom = 20
     whole = top + height + bottom
     figure = Figure(figsize=(WIDTH / 72, whole / 72), dpi=144)
     axes = figure.add_axes((left / WIDTH, bottom / whole, 1 - (left + MARGIN) / WIDTH, height / whole))
@@ -131,7 +141,8 @@ def plain_tick(value: float, _: float) -> str:
 
 def _lines(row: Row) -> list[str]:
     """A long name takes whole lines. The last line leaves room for the value."""
-    name, scale = printable(row.name), 1.0
+    name = printable(row.name)
+    scale = 1.0
     if any(unicodedata.east_asian_width(letter) in "WF" for letter in name):
         scale = 1.9
     elif sum(map(str.isupper, name)) > len(name) / 3:

@@ -77,7 +77,8 @@ def moved_cells(findings: Findings) -> pd.DataFrame:
 
     `before` and `after` are the cell's shares of all rows. A cell whose rate could be anything is left out.
     """
-    cells, diagnostics = findings.cells, findings.diagnostics
+    cells = findings.cells
+    diagnostics = findings.diagnostics
     cells = cells[(cells["upper"] - cells["lower"] < OPEN_RATE) | cells["lower"].isna()]
     if not findings.shift.features or faulty(findings):
         cells = cells.iloc[:0]
@@ -114,7 +115,8 @@ def shown_levels(table: pd.DataFrame) -> pd.DataFrame:
 
 def compared(findings: Findings) -> tuple[str, pd.Series, pd.Series]:
     """Accuracy, or a share where that says more: its name, estimate and its value under each simpler assumption."""
-    table, others = findings.table.wholes, findings.alternatives
+    table = findings.table.wholes
+    others = findings.alternatives
     subject = ACCURACY if ACCURACY in main_subjects(table) else Subject.prior(shown_class(table))
     others = others[(others["quantity"] == subject.quantity) & (others["name"] == subject.name)]
     return phrase(table, subject), table.row(subject), others.set_index("assumption")["estimate"].rename(ASSUMPTIONS)

@@ -43,9 +43,12 @@ COMPARED = ("accuracy", "precision", "recall", "f1", "roc_auc")
 
 def figures(findings: Findings) -> dict[str, Figure]:
     """By name. A figure that would have nothing to show is left out."""
-    metrics, level = findings.metrics, findings.level
-    is_share, is_value = metrics.index.isin(SHARES), metrics.index == "value"
-    metrics, many = metrics.rename(metric_name), len(findings.priors) > MOST_MATRIX_CLASSES
+    metrics = findings.metrics
+    level = findings.level
+    is_share = metrics.index.isin(SHARES)
+    is_value = metrics.index == "value"
+    metrics = metrics.rename(metric_name)
+    many = len(findings.priors) > MOST_MATRIX_CLASSES
     with drawing.plain_style():
         drawn = {
             "priors": _changes(moved_priors(findings), level),
@@ -120,7 +123,8 @@ def _intervals(
     values = table[NUMBERS].to_numpy(float)
     rows = []
     for (name, row), (source, estimate, lower, upper) in zip(table.iterrows(), texts, strict=True):
-        before, interval = "" if source == "?" else f"{source} → ", f" ({span(lower, upper)})"
+        before = "" if source == "?" else f"{source} → "
+        interval = f" ({span(lower, upper)})"
         rows.append(
             Row(str(name), before + estimate + interval * (lower != "?" and not is_exact(row)), row.get("remark", ""))
         )
@@ -139,7 +143,8 @@ def _intervals(
 def _limits(values: np.ndarray, share: bool = True) -> tuple[float, float]:
     """They hold zero, so that a small change looks small."""
     finite = 1.1 * values[np.isfinite(values)]
-    bottom, top = finite.min(initial=0), finite.max(initial=0)
+    bottom = finite.min(initial=0)
+    top = finite.max(initial=0)
     return bottom, 1 if (share and top > 0.7) or top == bottom else top
 
 
@@ -179,7 +184,8 @@ def _candidates(candidates: pd.DataFrame) -> Figure | None:
 def _distribution(table: pd.DataFrame) -> Figure:
     fitted = {"marker": "|", "markersize": 11, "markeredgewidth": 2, "color": TARGET}
     legend = {"source": HOLLOW, "target, observed": drawing.swatch(BAND), "target, fitted": fitted}
-    axes, places = drawing.frame(17 * len(table), legend, left=132), np.arange(len(table))
+    axes = drawing.frame(17 * len(table), legend, left=132)
+    places = np.arange(len(table))
     axes.set(xlim=_limits(table[["source", "fitted", "target"]].to_numpy(float)), ylim=(len(table) - 0.5, -0.5))
     axes.set_yticks([])
     axes.locator_params("x", nbins=4, steps=[1, 2, 5, 10])

@@ -91,7 +91,8 @@ def _moved(table: pd.DataFrame) -> tuple[pd.Index, pd.Index]:
 
 
 def _priors(findings: Findings) -> Caption:
-    shown, classes = moved_priors(findings), len(findings.priors)
+    shown = moved_priors(findings)
+    classes = len(findings.priors)
     found = _listed(dict(zip(("More common now", "Less common now"), _moved(shown), strict=True)))
     unclear = "The data cannot tell whether the shares have changed."
     if all(is_steady(row) for _, row in shown.iterrows()):
@@ -103,7 +104,8 @@ def _priors(findings: Findings) -> Caption:
 
 
 def _value(findings: Findings) -> Caption:
-    row, rows = findings.metrics.loc["value"], findings.diagnostics.target_rows
+    row = findings.metrics.loc["value"]
+    rows = findings.diagnostics.target_rows
     total, lower, upper = amounts(*row[NUMBERS[1:]] * rows, share=False)
     about = f"about {total} ({span(lower, upper)})" if row["identified"] else span(lower, upper)
     found = f"Over {rows:,.0f} rows like the target's, it comes to {about}."
@@ -144,13 +146,16 @@ def _errors(findings: Findings) -> Caption:
 def _segments(findings: Findings) -> Caption:
     (title, (rows, _)), *_ = shown_segments(findings).items()
     risen, fallen = _moved(rows)
-    subject, count = in_sentence(title), len(rows)
+    subject = in_sentence(title)
+    count = len(rows)
     found = _listed({f"Clearly lower {subject}": fallen, "Clearly higher": risen})
     order = "Clear falls come first, then the lowest estimates."
     if findings.metrics.empty:
-        found, order = _listed({"Clearly more common in": risen, "Clearly less common in": fallen}), ""
+        found = _listed({"Clearly more common in": risen, "Clearly less common in": fallen})
+        order = ""
     elif rows["source"].isna().all():  # nothing to have changed from
-        found, order = f"The lowest {subject} is in {shortened(rows['estimate'].fillna(np.inf).idxmin())}.", ""
+        found = f"The lowest {subject} is in {shortened(rows['estimate'].fillna(np.inf).idxmin())}."
+        order = ""
     cut = f" These are the first {MOST_SEGMENTS} of {count}." if count > MOST_SEGMENTS else ""
     return (
         found or f"In no segment has {subject} clearly changed.",
@@ -161,7 +166,8 @@ def _segments(findings: Findings) -> Caption:
 
 def _challengers(findings: Findings) -> Caption:
     metric = leads(findings.table)[0].place[1]
-    rows, title = findings.comparison.xs(metric, level="metric"), in_sentence(metric_name(metric))
+    rows = findings.comparison.xs(metric, level="metric")
+    title = in_sentence(metric_name(metric))
     lists = {f"Clearly higher {title}": rows["lower"] > 0, f"Clearly lower {title}": rows["upper"] < 0}
     return (
         _listed({lead: rows.index[which] for lead, which in lists.items()}) or f"None clearly differs in {title}.",
@@ -171,7 +177,8 @@ def _challengers(findings: Findings) -> Caption:
 
 
 def _cells(findings: Findings) -> Caption:
-    cells, count = findings.cells, findings.cells["cell"].nunique()
+    cells = findings.cells
+    count = findings.cells["cell"].nunique()
     moved = cells["cell"][(cells["source_rate"] < cells["lower"]) | (cells["source_rate"] > cells["upper"])].nunique()
     found = f"Class rates moved beyond their intervals in {moved:,} of {count:,} groups."
     if findings.shift.kind == "covariate" or not moved:
@@ -208,7 +215,8 @@ def _accuracy_change(findings: Findings) -> Caption:
 
 
 def _candidates(findings: Findings) -> Caption:
-    shift, candidates = findings.shift, findings.candidates
+    shift = findings.shift
+    candidates = findings.candidates
     found = f"The best explanation is {features_text(findings)}." if shift.features else "No feature is needed."
     if shift.kind == "diffuse":
         found = "No set explains the whole shift." + (

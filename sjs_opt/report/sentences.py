@@ -147,7 +147,8 @@ def features_text(findings: Findings) -> str:
 
 
 def _cause(findings: Findings) -> str:
-    kind, table = findings.shift.kind, findings.table
+    kind = findings.shift.kind
+    table = findings.table
     codes = [note.code for note in findings.warnings]
     features = features_text(findings)
     if faulty(findings):
@@ -178,7 +179,8 @@ def _cause(findings: Findings) -> str:
 
 def _effects(findings: Findings) -> str:
     """The features whose change of mix does most to move the leading figure the way that it went."""
-    effects, table = findings.feature_effects, findings.table
+    effects = findings.feature_effects
+    table = findings.table
     if effects.empty:
         return ""
     key = tuple(effects.iloc[0][["quantity", "name"]])
@@ -222,5 +224,6 @@ def _most_moved_cell(findings: Findings) -> str:
     row = cells.iloc[np.argmax((cells["target_rate"] - cells["source_rate"]).abs() * cells["target_rows"])]
     before, after = percents(row["source_rate"], row["target_rate"])
     direction = "rose" if row["target_rate"] > row["source_rate"] else "fell"
-    cell, name = shortened(row["cell"], 2 * MOST_NAME_LENGTH), class_text(findings.label, row["class"])
+    cell = shortened(row["cell"], 2 * MOST_NAME_LENGTH)
+    name = class_text(findings.label, row["class"])
     return f" Where {cell}, the share of {name} {direction} from {before}% to {after}%."

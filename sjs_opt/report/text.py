@@ -83,7 +83,8 @@ def _interval(row: pd.Series) -> str:
 
 def terms(findings: Findings) -> str:
     """The choices of the user's that the figures depend on."""
-    diagnostics, found = findings.diagnostics, []
+    diagnostics = findings.diagnostics
+    found = []
     if findings.threshold is not None:
         positive = class_text(findings.label, str(findings.positive))
         found.append(f"The model predicts {positive} from a score of {findings.threshold:g} up.")
@@ -128,7 +129,8 @@ def _estimates(title: str, table: pd.DataFrame, interval: str) -> pd.DataFrame:
 
 
 def _cell_table(findings: Findings, interval: str) -> pd.DataFrame:
-    cells, count = moved_cells(findings), findings.cells["cell"].nunique()
+    cells = moved_cells(findings)
+    count = findings.cells["cell"].nunique()
     rows = [
         (
             shortened(str(name)),
@@ -147,7 +149,9 @@ def _cell_table(findings: Findings, interval: str) -> pd.DataFrame:
 
 
 def _footer(findings: Findings) -> list[str]:
-    shift, diagnostics, trust = findings.shift, findings.diagnostics, verdict(findings)
+    shift = findings.shift
+    diagnostics = findings.diagnostics
+    trust = verdict(findings)
     labelled = f", {diagnostics.target_labels:,.0f} of them labelled" if diagnostics.target_labels else ""
     facts = [
         f"Shift: {shift.kind} (test of fit: {p_text(shift.fit_p_value)}).",

@@ -72,7 +72,8 @@ def tiles(findings: Findings) -> list[Tile]:
     value, detail = KINDS[findings.shift.kind]
     if faulty(findings):
         scores = any(note.code == "scores-changed" for note in findings.warnings)
-        value, detail = "The scores" if scores else "A faulty feature", "Check how the target was made."
+        value = "The scores" if scores else "A faulty feature"
+        detail = "Check how the target was made."
     return [*shown, Tile("What shifted", value, (detail.format(features=features_text(findings)),))]
 
 
@@ -99,7 +100,8 @@ def doubt(findings: Findings) -> str:
         more = "target labels" if diagnostics.target_labels else "rows in the smaller table, or target labels,"
         text = f"Most of the doubt is sampling error: more {more} would reduce it."
     if diagnostics.labels_needed and diagnostics.labels_half_width:
-        needed, points = float(f"{diagnostics.labels_needed:.2g}"), 100 * diagnostics.labels_half_width
+        needed = float(f"{diagnostics.labels_needed:.2g}")
+        points = 100 * diagnostics.labels_half_width
         text += (
             f" Labelling about {needed:,.0f} rows picked by choose_rows (sjs-opt choose) would narrow the intervals to "
             f"{points:g} points either way."
@@ -108,7 +110,8 @@ def doubt(findings: Findings) -> str:
 
 
 def checks(findings: Findings) -> list[Check]:
-    shift, diagnostics = findings.shift, findings.diagnostics
+    shift = findings.shift
+    diagnostics = findings.diagnostics
     codes = {note.code for note in findings.warnings}
     found = [Check(*WARNINGS[note.code], note.message) for note in findings.warnings if note.code in WARNINGS]
     found.append(_fit(findings))
@@ -122,7 +125,8 @@ def checks(findings: Findings) -> list[Check]:
     else:
         found.append(Check("good", "The classes can be told apart", "The scores and features differ enough by class."))
     if diagnostics.ess_fraction is not None:
-        few, rows = "few-effective-rows" in codes, diagnostics.ess_fraction * diagnostics.source_rows
+        few = "few-effective-rows" in codes
+        rows = diagnostics.ess_fraction * diagnostics.source_rows
         detail = f"Reweighted to resemble the target, its {diagnostics.source_rows:,.0f} rows count as {rows:,.0f}."
         found.append(
             Check("caution" if few else "good", f"{'Little' if few else 'Enough'} of the source applies", detail)
@@ -143,7 +147,9 @@ def other_notes(findings: Findings) -> list[str]:
 
 
 def _fit(findings: Findings) -> Check:
-    shift, diagnostics, codes = findings.shift, findings.diagnostics, {note.code for note in findings.warnings}
+    shift = findings.shift
+    diagnostics = findings.diagnostics
+    codes = {note.code for note in findings.warnings}
     test = f"Test of fit: {p_text(shift.fit_p_value)}."
     if shift.kind == "diffuse" or shift.fit_p_value < FIT_LEVEL or shift.diffuse_probability > MOST_DIFFUSE_PROBABILITY:
         state = "bad" if "poor-fit" in codes else "caution"

@@ -17,8 +17,10 @@ WIDTH = 100
 
 
 def title(table: EstimateTable, subject: Subject) -> str:
-    first, last = subject.place[0], subject.place[-1]
-    of_class, metric = class_text(table.label, first), metric_name(last)
+    first = subject.place[0]
+    last = subject.place[-1]
+    of_class = class_text(table.label, first)
+    metric = metric_name(last)
     if subject.quantity == "metric" and last in ("precision", "recall"):
         if table.positive is None:
             return f"Mean {last} of the classes"

@@ -79,7 +79,9 @@ def notes_of(reference: Reference, answer: Answer) -> tuple[Note, ...]:
 
 
 def shift_of(answer: Answer) -> Shift:
-    diagnosis, update, names = answer.fit.diagnosis, answer.update, answer.names
+    diagnosis = answer.fit.diagnosis
+    update = answer.update
+    names = answer.names
     best = diagnosis.choice.best
     return Shift(
         kind="diffuse" if update and update.contradicts else diagnosis.kind,
@@ -93,11 +95,15 @@ def shift_of(answer: Answer) -> Shift:
 
 def diagnostics_of(reference: Reference, answer: Answer) -> Diagnostics:
     """Only explanations that have a part in the answer are described."""
-    source, fit, caveats, labelled = answer.sides.source, answer.fit, answer.caveats, answer.target.labelled
+    source = answer.sides.source
+    fit = answer.fit
+    caveats = answer.caveats
+    labelled = answer.target.labelled
     solutions = [part.solution for part in fit.explanations if part.solution and part.probability > 0]
     solvers = dict.fromkeys(name for solution in solutions for name in solution.solver.split("+"))
     no_weights = fit.abstains and caveats.unsupported_share > MOST_UNKNOWN_SHARE
-    best, occupied = fit.explanations[0], answer.cell_rates.shares[:-1] > 0
+    best = fit.explanations[0]
+    occupied = answer.cell_rates.shares[:-1] > 0
     singular = (
         np.empty(0) if best.singular_values is None or not best.probability else best.singular_values[:-1][occupied]
     )
@@ -118,7 +124,8 @@ def diagnostics_of(reference: Reference, answer: Answer) -> Diagnostics:
 
 
 def _advice(answer: Answer) -> dict[str, Any]:
-    places, estimates = places_of(None, answer), answer.estimates
+    places = places_of(None, answer)
+    estimates = answer.estimates
     widest = np.nanmax((estimates.upper - estimates.lower)[places]) / 2
     if widest <= WIDE:
         return {}

@@ -24,7 +24,10 @@ MOST_SHOWN_LEVELS = 24
 
 def cell_table(answer: Answer) -> pd.DataFrame:
     """A row per cell and class."""
-    source, names, cells, in_cells = answer.sides.source, answer.names, answer.fit.cells, answer.cell_rates
+    source = answer.sides.source
+    names = answer.names
+    cells = answer.fit.cells
+    in_cells = answer.cell_rates
     classes = source.classes
     rates = _cell_estimates(answer)
     weighted = group_sums(
@@ -58,7 +61,9 @@ def cell_table(answer: Answer) -> pd.DataFrame:
 
 def _cell_estimates(answer: Answer) -> Estimates:
     """The class rates, cell after cell. Those of a cell that holds the whole target are the priors."""
-    in_cells, cells, rates = answer.cell_rates, answer.fit.cells, answer.adjustment.rates
+    in_cells = answer.cell_rates
+    cells = answer.fit.cells
+    rates = answer.adjustment.rates
     classes = rates.shape[1]
     occupied = np.repeat(in_cells.shares > 0, classes)
     blind = np.repeat(in_cells.blind, classes)
@@ -97,8 +102,12 @@ def candidate_table(choice: Choice, names: Names) -> pd.DataFrame:
 
 def alternative_table(answer: Answer) -> pd.DataFrame:
     """What each simpler assumption would say: the source's own figures, the EM method, and calibrated averaging."""
-    judge, names, target_size = answer.judge.only_metrics(), answer.names, answer.target.size
-    source, target, scorecard = judge.source, answer.sides.target, judge.scorecard
+    judge = answer.judge.only_metrics()
+    names = answer.names
+    target_size = answer.target.size
+    source = judge.source
+    target = answer.sides.target
+    scorecard = judge.scorecard
     readings = scorecard.read(target)
     source_priors = source.shares @ source.posteriors
     whole = np.zeros(len(target), dtype=np.intp)
@@ -127,10 +136,13 @@ def alternative_table(answer: Answer) -> pd.DataFrame:
 
 def accuracy_table(answer: Answer, accuracy: float) -> pd.DataFrame:
     """The change in accuracy by cell: from the cell's share (`mix`), and from accuracy inside it (`rates`)."""
-    source, names, in_cells = answer.sides.source, answer.names, answer.cell_rates
+    source = answer.sides.source
+    names = answer.names
+    in_cells = answer.cell_rates
     if source.predictions is None or np.isnan(accuracy):
         return pd.DataFrame({"cell": [], "mix": [], "rates": []})
-    cells, after = answer.fit.cells, normalised(in_cells.shares)
+    cells = answer.fit.cells
+    after = normalised(in_cells.shares)
     before = row_sums(cells.source_rows) / source.total
     right = group_sums(cells.source_cell, source.shares * (source.labels == source.predictions), cells.size)
     in_cell = ratio(right, before, right.sum())
@@ -148,8 +160,13 @@ def accuracy_table(answer: Answer, accuracy: float) -> pd.DataFrame:
 
 def distribution_table(answer: Answer) -> pd.DataFrame:
     """The target beside the source and the reweighted source: the chosen features, then those that fit worst."""
-    sides, names, weights, best = answer.sides, answer.names, answer.adjustment.weights, answer.fit.cells.features
-    source, target, weighted = sides.source, sides.target, sides.source.shares * weights
+    sides = answer.sides
+    names = answer.names
+    weights = answer.adjustment.weights
+    best = answer.fit.cells.features
+    source = sides.source
+    target = sides.target
+    weighted = sides.source.shares * weights
 
     def shares(before: np.ndarray, after: np.ndarray, size: int) -> Floats:
         before = before.astype(np.intp)
@@ -173,7 +190,8 @@ def distribution_table(answer: Answer) -> pd.DataFrame:
             (feature, f"{k / 10:g} to {(k + 1) / 10:g}", *row, True) for k, row in enumerate(shares(before, after, 10))
         ]
     for j in [*best, *others][:MOST_SHOWN_FEATURES]:
-        table, size = margins[j], margins[j].max(axis=1)
+        table = margins[j]
+        size = margins[j].max(axis=1)
         listed = size > (np.sort(size)[-MOST_SHOWN_LEVELS] if np.count_nonzero(size) > MOST_SHOWN_LEVELS else 0)
         rows += [
             (names.feature(j), names.level(j, code), *table[code], False) for code in np.flatnonzero(listed).tolist()
@@ -191,8 +209,10 @@ def effect_table(answer: Answer, subject: Subject | None, place: int) -> pd.Data
     columns = ["feature", "quantity", "name", "effect"]
     if subject is None:
         return pd.DataFrame(columns=columns)
-    sides, scored = answer.sides, answer.judge
-    source, target = scored.source, sides.target
+    sides = answer.sides
+    scored = answer.judge
+    source = scored.source
+    target = sides.target
     if place < source.classes:
         influence = source.indicators[:, place]
     else:
@@ -203,7 +223,8 @@ def effect_table(answer: Answer, subject: Subject | None, place: int) -> pd.Data
     terms = source.shares * (influence - source.shares @ influence)
     rows = []
     for feature in sides.features:
-        codes, size = source.codes[:, feature].astype(np.intp), sides.widths[feature]
+        codes = source.codes[:, feature].astype(np.intp)
+        size = sides.widths[feature]
         means = ratio(group_sums(codes, terms, size), group_sums(codes, source.shares, size))
         effect = group_sums(target.codes[:, feature].astype(np.intp), target.shares, size) @ means
         rows.append((answer.names.feature(feature), subject.quantity, subject.name, float(effect)))

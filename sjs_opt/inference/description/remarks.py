@@ -10,8 +10,13 @@ LOW_EFFECTIVE_SHARE = 0.1
 
 
 def remarks_on(answer: Answer) -> list[Note]:
-    sides, names, fit, update = answer.sides, answer.names, answer.fit, answer.update
-    source, cells, diffuse = sides.source, fit.cells, fit.diagnosis.kind == "diffuse"
+    sides = answer.sides
+    names = answer.names
+    fit = answer.fit
+    update = answer.update
+    source = sides.source
+    cells = fit.cells
+    diffuse = fit.diagnosis.kind == "diffuse"
     remarks = {}
     if diffuse and fit.explanations[-1].features is None:
         remarks["diffuse"] = (

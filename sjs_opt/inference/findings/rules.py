@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from sjs_opt.errors import InputError, suggestion
 from sjs_opt.inference.findings.alerts import Alert
 from sjs_opt.inference.findings.subjects import Subject
-from sjs_opt.inference.metrics import METRICS
+from sjs_opt.inference.quantities.metrics import METRICS
 from sjs_opt.tables.spelling import match
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
@@ -91,7 +91,8 @@ def _metric(word: str) -> str:
 
 
 def _why_not(written: str, word: str, rest: str, subjects: Sequence[Subject]) -> str:
-    kinds, known = {subject.quantity for subject in subjects}, [subject.text for subject in subjects]
+    kinds = {subject.quantity for subject in subjects}
+    known = [subject.text for subject in subjects]
     alike = [text for text in known if text.partition(":")[0] == word]
     by_class = word in ("confusion", "specificity") or (word in _BY_CLASS and rest)
     if by_class and "metric" in kinds and "by_class" not in kinds:

@@ -82,7 +82,8 @@ class EstimateTable:
 
     def indexed(self, quantity: str) -> pd.DataFrame:
         """The first block's figures of one kind, as a result hands them out."""
-        places, (_, levels) = self._places(quantity), TABLES[quantity]
+        places = self._places(quantity)
+        (_, levels) = TABLES[quantity]
         keys = [[self.subjects[place].place[level] for place in places] for level in range(len(levels))]
         index = pd.MultiIndex.from_arrays(keys, names=levels) if len(levels) > 1 else pd.Index(keys[0], name=levels[0])
         return pd.DataFrame({name: getattr(self.blocks[0].figures, name)[places] for name in COLUMNS}, index)

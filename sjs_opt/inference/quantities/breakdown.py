@@ -9,9 +9,9 @@ import numpy as np
 
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.errors import InputError, suggestion
-from sjs_opt.inference.metrics import Model, hit_rate
 from sjs_opt.inference.quantities import Quantity, difference, entry, fraction, linear
-from sjs_opt.inference.tallies import Mean
+from sjs_opt.inference.quantities.metrics import Model, hit_rate
+from sjs_opt.inference.quantities.tallies import Mean
 from sjs_opt.rows.rows import Rows
 from sjs_opt.tables.spelling import match, text_of, tidy
 
@@ -29,7 +29,8 @@ def by_class(model: Model, classes: Sequence[str]) -> list[Quantity]:
     quantities = []
     for place, name in enumerate(classes):
         others = 1.0 * (np.arange(len(classes)) != place)
-        rightly_passed, passable = np.outer(others, others), np.outer(others, np.ones(len(classes)))
+        rightly_passed = np.outer(others, others)
+        passable = np.outer(others, np.ones(len(classes)))
         quantities += [
             hit_rate(("by_class", name, "precision"), model.confusion, 0, place),
             hit_rate(("by_class", name, "recall"), model.confusion, 1, place),

@@ -7,9 +7,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from sjs_opt.arrays import Bools, Floats, Ints, normalised, ratio, row_sums
-from sjs_opt.inference import curves
-from sjs_opt.inference.quantities import Quantity, linear
-from sjs_opt.inference.tallies import Confusion, Mean, Ranking
+from sjs_opt.inference.quantities import Quantity, curves, linear
+from sjs_opt.inference.quantities.tallies import Confusion, Mean, Ranking
 from sjs_opt.rows.rows import Rows
 
 SMALLEST_SCORE = np.finfo(float).eps
@@ -114,9 +113,13 @@ class _HitRate:
 
     def _by_class(self, sums: Floats, rows: float) -> tuple[Floats, Floats, Floats]:
         """Each class's part in the mean, its rate, and the bottom of that rate."""
-        confusion, of = sums.reshape(*sums.shape[:-1], self.classes, self.classes), self.of
-        hits, actual, predicted = confusion.diagonal(0, -2, -1), confusion.sum(axis=-1), confusion.sum(axis=-2)
-        exists, chosen = actual * rows >= 0.499, predicted > 1e-12
+        confusion = sums.reshape(*sums.shape[:-1], self.classes, self.classes)
+        of = self.of
+        hits = confusion.diagonal(0, -2, -1)
+        actual = confusion.sum(axis=-1)
+        predicted = confusion.sum(axis=-2)
+        exists = actual * rows >= 0.499
+        chosen = predicted > 1e-12
         among: Bools = exists | chosen if of is None else exists if of == "labels" else np.arange(self.classes) == of
         bottom = self.by_label * actual * exists + (1 - self.by_label) * predicted * chosen
         return normalised(among * 1.0), ratio(hits, bottom).clip(0, 1), bottom

@@ -67,7 +67,8 @@ def fraction(name: Hashable, tally: Tally, top: Floats, bottom: Floats) -> Quant
 
 def difference(name: Hashable, first: Quantity, second: Quantity) -> Quantity:
     """Both are taken on the same rows, so what they share cancels in its error."""
-    value, gradient = partial(_less, first, second), partial(_gradient_less, first, second)
+    value = partial(_less, first, second)
+    gradient = partial(_gradient_less, first, second)
     tally = _Both(first.tally, second.tally)
     return Quantity(name, tally, value, gradient, first.least - second.most, first.most - second.least)
 
@@ -94,7 +95,8 @@ class Scorecard:
 
     def only(self, places: Sequence[int], sums: Floats) -> tuple["Scorecard", Floats]:
         """With the quantities at `places` alone, and its part of `sums`."""
-        smaller, parts = Scorecard(self.classes, [self.quantities[place] for place in places]), self._split(sums)
+        smaller = Scorecard(self.classes, [self.quantities[place] for place in places])
+        parts = self._split(sums)
         return smaller, np.concatenate([sums[: self.classes], *(parts[tally] for tally in smaller.tallies)])
 
     def read(self, rows: Rows) -> list[Any]:
@@ -115,7 +117,8 @@ class Scorecard:
 
     def influence(self, sums: Floats, rows: float, readings: list[Any]) -> list[Floats]:
         """Per quantity (rows, classes): its derivative in the mass of each row under each label."""
-        parts, reading = self._split(sums), dict(zip(self.tallies, readings, strict=True))
+        parts = self._split(sums)
+        reading = dict(zip(self.tallies, readings, strict=True))
         return [
             each.tally.slopes(reading[each.tally], each.gradient(parts[each.tally], rows)) for each in self.quantities
         ]
@@ -124,10 +127,13 @@ class Scorecard:
         """(rows, priors and quantities): how each changes as a row's mass changes by its `moves` (rows, classes)."""
         changes = np.empty((len(moves), self.classes + len(self.quantities)))
         changes[:, : self.classes] = moves
-        parts, reading, end = self._split(sums), dict(zip(self.tallies, readings, strict=True)), self.classes
+        parts = self._split(sums)
+        reading = dict(zip(self.tallies, readings, strict=True))
+        end = self.classes
         for tally, group in groupby(self.quantities, lambda quantity: quantity.tally):
             run = list(group)
-            start, end = end, end + len(run)
+            start = end
+            end = end + len(run)
             gradients = (quantity.gradient(parts[tally], rows) for quantity in run)
             tally.along(reading[tally], gradients, moves, changes[:, start:end])
         return changes

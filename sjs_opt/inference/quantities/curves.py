@@ -7,7 +7,7 @@ import numpy as np
 
 from sjs_opt.arrays import Floats
 from sjs_opt.inference.quantities import Quantity
-from sjs_opt.inference.tallies import Ranking
+from sjs_opt.inference.quantities.tallies import Ranking
 
 # Of the positive mass and the whole mass at each place, from the lowest score to the highest.
 OfCurve = Callable[[Floats, Floats], Floats]
@@ -20,7 +20,8 @@ def auc(positives: Floats, totals: Floats) -> Floats:
 
 def auc_slopes(positives: Floats, totals: Floats) -> tuple[Floats, Floats]:
     """In the mass of a positive row at each place, and of a negative one."""
-    share, beaten = positives.sum(), _below(totals - positives)
+    share = positives.sum()
+    beaten = _below(totals - positives)
     value = _mean(beaten, positives)
     return (beaten - value) / share, (1 - value - _below(positives)) / (1 - share)
 
@@ -30,7 +31,8 @@ def average_precision(positives: Floats, totals: Floats) -> Floats:
 
 
 def average_precision_slopes(positives: Floats, totals: Floats) -> tuple[Floats, Floats]:
-    share, (precisions, flagged) = positives.sum(), _precisions(positives, totals)
+    share = positives.sum()
+    (precisions, flagged) = _precisions(positives, totals)
     reach = positives / flagged
     lost = np.cumsum(reach * precisions)
     return (precisions - _mean(precisions, positives) + np.cumsum(reach) - lost) / share, lost / -share
@@ -47,11 +49,14 @@ def _value(ranking: Ranking, value: OfCurve, sums: Floats, rows: float) -> float
 
 
 def _gradient(ranking: Ranking, slopes: Slopes, sums: Floats, rows: float) -> Floats:
-    gradient, counted = np.zeros(len(sums)), 0
+    gradient = np.zeros(len(sums))
+    counted = 0
     for curve, part in zip(ranking.split(sums), ranking.split(gradient), strict=True):
         if _has_both(curve, rows):
             positive, negative = slopes(*curve)
-            part[0], part[1], counted = positive - negative, negative, counted + 1
+            part[0] = positive - negative
+            part[1] = negative
+            counted = counted + 1
     gradient /= max(counted, 1)
     return gradient
 
@@ -68,7 +73,8 @@ def _mean(values: Floats, mass: Floats) -> Floats:
 
 def _precisions(positives: Floats, totals: Floats) -> tuple[Floats, Floats]:
     """At each place, with the mass that it flags. Where that is none, they are one and infinity."""
-    hits, flagged = np.cumsum(positives[::-1]), np.cumsum(totals[::-1])
+    hits = np.cumsum(positives[::-1])
+    flagged = np.cumsum(totals[::-1])
     none = flagged <= 1e-12
     flagged[none] = np.inf
     hits /= flagged
