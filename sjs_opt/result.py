@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import product
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -65,6 +66,12 @@ class Result:
             table = self._with_figures(self._with_figures(table, breakdown.confusion), breakdown.by_class)
         return replace(self._described, table=table)
 
+    @cached_property
+    def _confusion(self) -> pd.DataFrame:
+        table = self._with_figures(self._described.table, breakdown.confusion_by_column)
+        confusion = table.indexed("confusion")
+        return confusion.reindex(list(product(table.classes, repeat=2))) if len(confusion) else confusion
+
     def _with_figures(self, table: EstimateTable, quantities_of: Callable) -> EstimateTable:
         reference = self._origin.reference
         if reference.rows.predictions is None:
@@ -100,7 +107,7 @@ class Result:
     @property
     def confusion(self) -> pd.DataFrame:
         """Per class and predicted class, as text: that share of all rows, with the columns of `metrics`."""
-        return self._with_figures(self._described.table, breakdown.confusion).indexed("confusion")
+        return self._confusion.copy()
 
     @property
     def by_class(self) -> pd.DataFrame:

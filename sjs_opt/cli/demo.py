@@ -17,7 +17,8 @@ def demo(*, report: Path = Path("sjs-opt-demo.html"), tables: Path | None = None
     from sjs_opt.demo import STORY, comparison, demo_pair
     from sjs_opt.estimator import estimate
     from sjs_opt.report import REPORT_FORMATS
-    from sjs_opt.report.text import as_text, text_table
+    from sjs_opt.report.tables import text_table
+    from sjs_opt.report.text import as_text
     from sjs_opt.report.wording import number, wrapped
     from sjs_opt.tables import check_output, whole_file, write_table
 

@@ -72,21 +72,24 @@ def grid(findings: Findings, name: str) -> pd.DataFrame:
     return pd.DataFrame(entries).rename(lambda label: class_text(findings.label, label, 24))
 
 
+def cell_rates(findings: Findings) -> pd.DataFrame:
+    """The cells of the shifted features, as figures. `before` and `after` are a cell's shares of all rows."""
+    cells = findings.cells if findings.shift.features else findings.cells[:0]
+    return cells.rename(columns={"source_rate": "source", "target_rate": "estimate"}).assign(
+        before=cells["source_rows"] / findings.diagnostics.source_rows,
+        after=cells["target_rows"] / findings.diagnostics.target_rows,
+    )
+
+
 def moved_cells(findings: Findings) -> pd.DataFrame:
     """The cells where most rows changed class or came and went, each with the class that moved most there.
 
-    `before` and `after` are the cell's shares of all rows. A cell whose rate could be anything is left out.
+    A cell whose rate could be anything is left out, and so are all where a fault of the data is the finding.
     """
-    cells = findings.cells
-    diagnostics = findings.diagnostics
-    cells = cells[(cells["upper"] - cells["lower"] < OPEN_RATE) | cells["lower"].isna()]
-    if not findings.shift.features or faulty(findings):
-        cells = cells.iloc[:0]
+    cells = cell_rates(findings)
+    cells = cells[~(cells["upper"] - cells["lower"] >= OPEN_RATE) & (not faulty(findings))]
     if len(findings.priors) == 2:
         cells = cells[cells["class"] == shown_class(findings.table.wholes)]
-    cells = cells.rename(columns={"source_rate": "source", "target_rate": "estimate"}).assign(
-        before=cells["source_rows"] / diagnostics.source_rows, after=cells["target_rows"] / diagnostics.target_rows
-    )
     moved = (cells["after"] - cells["before"]).abs() / 2
     moved += (cells["after"] * (cells["estimate"] - cells["source"]).abs()).fillna(0)
     cells = cells.loc[moved.sort_values(ascending=False, kind="stable").index]

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from sjs_opt.inference.estimates import COLUMNS
 from sjs_opt.inference.findings.alerts import CLEAR, FIRED, LIKELY, UNDECIDED
 from sjs_opt.inference.findings.findings import Findings
 from sjs_opt.inference.findings.subjects import Subject
@@ -18,11 +16,13 @@ from sjs_opt.report import alerts, trust
 from sjs_opt.report import timeline as periods
 from sjs_opt.report.charts import chart, charted
 from sjs_opt.report.drawing import svg
+from sjs_opt.report.excerpts import cell_rates
 from sjs_opt.report.figures import figures
 from sjs_opt.report.sections import sections
 from sjs_opt.report.sentences import headline, headline_sentences
+from sjs_opt.report.tables import cell_table, figure_table
 from sjs_opt.report.text import terms
-from sjs_opt.report.wording import capitalised, metric_name, number, printable, shortened, title
+from sjs_opt.report.wording import capitalised, metric_name, printable, shortened, title
 from sjs_opt.tables import whole_file
 
 MOST_TABLE_ROWS = 500
@@ -39,15 +39,20 @@ class Panel:
 
 def report_page(findings: Findings, period: str | None = None) -> str:
     drawn = figures(findings)
-    cells = findings.cells.sort_values("target_rows", ascending=False, kind="stable")
-    tables = {
-        "Classes": _quantities(findings.priors),
-        "Metrics": _quantities(findings.metrics.rename(metric_name)),
-        "Confusion matrix": _quantities(findings.confusion),
-        "Segments": _quantities(findings.segments.set_index(["segment", "name"])[COLUMNS]),
-        "Challengers, less the monitored model": _quantities(findings.comparison.rename(metric_name, level="metric")),
-        "Groups": _cells(cells if findings.shift.features else cells[:0]),
+    listed = {
+        "Classes": findings.priors,
+        "Metrics": findings.metrics.rename(metric_name),
+        "Classes and their predictions": findings.confusion,
+        "Segments": findings.segments.set_index(["segment", "name"]),
+        "Challengers, less the monitored model": findings.comparison.rename(metric_name, level="metric"),
+        "Groups": cell_rates(findings).sort_values("after", ascending=False, kind="stable").set_index("cell"),
     }
+    tables: dict[str, pd.DataFrame] = {}
+    for name, rows in listed.items():
+        shown = rows[:MOST_TABLE_ROWS]
+        cut = f" (the first {len(shown)} of {len(rows):,} rows)" if len(shown) < len(rows) else ""
+        table = cell_table("", shown, findings) if name == "Groups" else figure_table("", shown, findings.level)
+        tables |= {name + cut: table} if len(table) else {}
     return render(
         "report.html.jinja",
         findings=findings,
@@ -62,8 +67,7 @@ def report_page(findings: Findings, period: str | None = None) -> str:
         terms=terms(findings),
         sections=sections(findings, drawn),
         figures=drawn,
-        tables={name: table for name, table in tables.items() if len(table)},
-        most_rows=MOST_TABLE_ROWS,
+        tables=tables,
     )
 
 
@@ -80,13 +84,11 @@ def monitor_page(timeline: Timeline, latest: Findings | None) -> str:
         row = alerts.current_verdict(timeline, alert)
         detail = capitalised(alerts.verdict_detail(alert, row, "more random labels"))
         checks.append(trust.Check(LOOKS[row["state"]], f"{alerts.verdict_title(timeline, row)}.", detail))
-    tables = {f"Table: {periods.noun(timeline)} by {periods.noun(timeline)}": periods.overview(timeline, watched)}
+    tables = {f"{capitalised(periods.noun(timeline))} by {periods.noun(timeline)}": periods.overview(timeline, watched)}
     if timeline.in_sequence:
-        tables[f"Table: all figures of {timeline.latest.name}"] = periods.latest_figures(timeline)
+        tables[f"All figures of {timeline.latest.name}"] = periods.latest_figures(timeline)
     if worst:
-        tables[f"Table: {title(timeline.table, of_segments)}, segment by segment"] = periods.crossed(
-            timeline, of_segments
-        )
+        tables[f"{title(timeline.table, of_segments)}, segment by segment"] = periods.crossed(timeline, of_segments)
     elsewhere = {alert.text: alerts.other_periods(timeline, alert) for alert in timeline.alerts}
     return render(
         "monitor.html.jinja",
@@ -132,15 +134,3 @@ def write_page(page: str, path: str | Path) -> Path:
     with whole_file(path) as temporary:
         temporary.write_bytes(page.encode(errors="backslashreplace"))
     return Path(path).expanduser()
-
-
-def _quantities(table: pd.DataFrame) -> pd.DataFrame:
-    texts = table.drop(columns="identified").map(number)
-    return texts.assign(identified=table["identified"].map({True: "yes", False: "no"})).reset_index()
-
-
-def _cells(cells: pd.DataFrame) -> pd.DataFrame:
-    rows = cells[["source_rows", "target_rows"]].map("{:,.0f}".format)
-    rates = cells[["source_rate", "target_rate", "lower", "upper"]].map(number)
-    table = pd.concat([cells[["cell", "class"]], rows, rates], axis=1)
-    return table.rename(columns=lambda name: name.replace("_", " ").replace("cell", "group"))

@@ -201,7 +201,8 @@ def _cells(findings: Findings) -> Caption:
 
 def _accuracy_change(findings: Findings) -> Caption:
     mix, rates = (findings.accuracy_change[part].sum() for part in ("mix", "rates"))
-    mix, rates = round(mix, 3), round(mix + rates, 3) - round(mix, 3)  # so that the printed figures add up
+    rates = round(mix + rates, 3) - round(mix, 3)  # so that the printed figures add up
+    mix = round(mix, 3)
     inside = "the class rates inside the groups"
     if findings.shift.kind == "diffuse":
         inside = "changes inside the groups, of class rates and of other features"

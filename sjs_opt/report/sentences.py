@@ -215,15 +215,15 @@ def _best_challenger(table: EstimateTable) -> str:
 
 def _most_moved_cell(findings: Findings) -> str:
     """Among the cells whose rate clearly moved, the one that matters most."""
-    cells = findings.cells
+    cells = findings.cells.rename(columns={"source_rate": "source", "target_rate": "estimate"})
     if len(findings.priors) == 2:
         cells = cells[cells["class"] == shown_class(findings.table.wholes)]
-    cells = cells[(cells["source_rate"] < cells["lower"]) | (cells["source_rate"] > cells["upper"])]
-    if cells.empty or findings.table.segments.blocks:  # the user's own segments say it better
+    moves = np.abs(clear_change(cells)) * cells["target_rows"]
+    if not moves.any() or findings.table.segments.blocks:  # the user's own segments say it better
         return ""
-    row = cells.iloc[np.argmax((cells["target_rate"] - cells["source_rate"]).abs() * cells["target_rows"])]
-    before, after = percents(row["source_rate"], row["target_rate"])
-    direction = "rose" if row["target_rate"] > row["source_rate"] else "fell"
+    row = cells.iloc[np.argmax(moves)]
+    before, after = percents(row["source"], row["estimate"])
+    direction = "rose" if row["estimate"] > row["source"] else "fell"
     cell = shortened(row["cell"], 2 * MOST_NAME_LENGTH)
     name = class_text(findings.label, row["class"])
     return f" Where {cell}, the share of {name} {direction} from {before}% to {after}%."

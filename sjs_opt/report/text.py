@@ -2,7 +2,6 @@
 
 from html import escape
 
-import numpy as np
 import pandas as pd
 
 from sjs_opt.inference.findings.findings import Findings
@@ -12,12 +11,12 @@ from sjs_opt.report import wording
 from sjs_opt.report.alerts import current_verdict, other_periods, verdict_detail, verdict_title
 from sjs_opt.report.excerpts import MOST_SEGMENTS, moved_cells, shown_segments
 from sjs_opt.report.sentences import few_predictions, headline, leads
+from sjs_opt.report.tables import cell_table, figure_table, text_table
 from sjs_opt.report.trust import doubt, verdict
 from sjs_opt.report.wording import (
     class_text,
     number,
     p_text,
-    printable,
     shortened,
     wrapped,
 )
@@ -69,18 +68,6 @@ def as_html(findings: Findings) -> str:
     return "\n".join(parts)
 
 
-def text_table(table: pd.DataFrame) -> str:
-    """A table of texts: the first column to the left, the others to the right."""
-    rows = [[printable(str(entry)) for entry in row] for row in [table.columns, *table.to_numpy()]]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)
-
-
-def _interval(row: pd.Series) -> str:
-    return "-" if np.isnan(row["lower"]) else f"{number(row['lower'])} to {number(row['upper'])}"
-
-
 def terms(findings: Findings) -> str:
     """The choices of the user's that the figures depend on."""
     diagnostics = findings.diagnostics
@@ -97,7 +84,6 @@ def terms(findings: Findings) -> str:
 
 def _tables(findings: Findings) -> list[pd.DataFrame]:
     """The errors are listed where the user has chosen a threshold or priced them."""
-    interval = f"{100 * findings.level:g}% interval"
     tables = {"Class": findings.priors, "Metric": findings.metrics}
     if len(findings.priors) == 2 and (findings.threshold is not None or "value" in findings.metrics.index):
         names = [f"{shortened(label, 22)} -> {shortened(taken, 22)}" for label, taken in findings.confusion.index]
@@ -107,45 +93,12 @@ def _tables(findings: Findings) -> list[pd.DataFrame]:
         tables[f"{title} by segment{cut}"] = rows.head(MOST_SEGMENTS)
     shown = ["roc_auc", *(subject.place[1] for subject in leads(findings.table))]
     rivals = findings.comparison.loc[findings.comparison.index.isin(shown, "metric")]
-    tables["Challenger less the model"] = rivals.set_axis([f"{name}: {metric}" for name, metric in rivals.index])
-    texts = [_estimates(title, table, interval) for title, table in tables.items() if len(table)]
-    cells = _cell_table(findings, interval)
-    return [*texts, cells] if len(cells) else texts
-
-
-def _estimates(title: str, table: pd.DataFrame, interval: str) -> pd.DataFrame:
-    rows = [
-        (
-            shortened(str(name)),
-            number(row["source"]),
-            number(row["estimate"]),
-            _interval(row),
-            "yes" if row["identified"] else "no",
-        )
-        for name, row in table.iterrows()
-    ]
-    texts = pd.DataFrame(rows, columns=[title, "source", "target", interval, "identified"])
-    return texts.iloc[:, :-1] if (table["identified"] | table["lower"].isna()).all() else texts
-
-
-def _cell_table(findings: Findings, interval: str) -> pd.DataFrame:
+    tables["Challenger less the model"] = rivals
+    texts = [figure_table(title, table, findings.level) for title, table in tables.items()]
     cells = moved_cells(findings)
     count = findings.cells["cell"].nunique()
-    rows = [
-        (
-            shortened(str(name)),
-            f"{row['before']:.0%} -> {row['after']:.0%}",
-            class_text(findings.label, row["class"], 16),
-            f"{number(row['source'])} -> {number(row['estimate'])}",
-            _interval(row),
-        )
-        for name, row in cells.iterrows()
-    ]
-    title = "Cell" if count == len(rows) else f"Cell (the {len(rows)} of {count:,} that moved most)"
-    table = pd.DataFrame(rows, columns=[title, "rows", "class", "rate", interval])
-    if table["class"].nunique() != 1:
-        return table
-    return table.drop(columns="class").rename(columns={"rate": f"rate of {table['class'][0]}"})
+    title = "Cell" if count == len(cells) else f"Cell (the {len(cells)} of {count:,} that moved most)"
+    return [table for table in (*texts, cell_table(title, cells, findings)) if len(table)]
 
 
 def _footer(findings: Findings) -> list[str]:

@@ -10,6 +10,7 @@ from sjs_opt.inference.findings.subjects import Subject
 from sjs_opt.inference.findings.timeline import Circumstances, Timeline
 from sjs_opt.report import sentences
 from sjs_opt.report.alerts import period_text, pressing_verdict, verdict_title
+from sjs_opt.report.tables import figure_table
 from sjs_opt.report.wording import (
     in_sentence,
     is_exact,
@@ -158,13 +159,8 @@ def overview(timeline: Timeline, subjects: list[Subject], detailed: int | None =
 
 def latest_figures(timeline: Timeline) -> pd.DataFrame:
     rows = timeline.table.period(timeline.latest.name).wholes.long()
-    columns = {
-        "figure": [title(timeline.table, subject) for subject in timeline.table.subjects],
-        "source": list(rows["source"].map(number)),
-        "estimate": interval_texts(rows),
-    }
-    labelled = rows["realised"].notna().any()
-    return pd.DataFrame(columns | ({"realised": list(rows["realised"].map(number))} if labelled else {}))
+    names = [title(timeline.table, subject) for subject in timeline.table.subjects]
+    return figure_table("", rows.set_axis(names), timeline.level)
 
 
 def crossed(timeline: Timeline, subject: Subject) -> pd.DataFrame:

@@ -1,15 +1,16 @@
 """The figures that a model's owner is asked for: errors class by class, money, and the lead of a challenger."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from math import isfinite
 from numbers import Real
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, Ints
+from sjs_opt.arrays import Bools, Floats, Ints
 from sjs_opt.errors import InputError, suggestion
-from sjs_opt.inference.quantities import Quantity, difference, entry, fraction, linear
+from sjs_opt.inference.quantities import Quantity, Tally, difference, entry, fraction, linear
 from sjs_opt.inference.quantities.metrics import Model, hit_rate
 from sjs_opt.inference.quantities.tallies import Mean
 from sjs_opt.rows.rows import Rows
@@ -22,6 +23,15 @@ def confusion(model: Model, classes: Sequence[str]) -> list[Quantity]:
     """Named ("confusion", class, predicted class)."""
     pairs = [(label, predicted) for label in classes for predicted in classes]
     return [entry(("confusion", *pair), model.confusion, place) for place, pair in enumerate(pairs)]
+
+
+def confusion_by_column(model: Model, classes: Sequence[str]) -> list[Quantity]:
+    """The same, one predicted class after another. An entry's gradient then spans its column, not the whole matrix."""
+    quantities = []
+    for place, predicted in enumerate(classes):
+        column = _Column(len(classes), model.confusion.predictions, place)
+        quantities += [entry(("confusion", label, predicted), column, at) for at, label in enumerate(classes)]
+    return quantities
 
 
 def by_class(model: Model, classes: Sequence[str]) -> list[Quantity]:
@@ -71,3 +81,29 @@ def money(model: Model, payoffs: Payoffs, classes: Sequence[str], with_amounts: 
 def _payoffs(predictions: Callable[[Rows], Ints], table: Floats, with_amounts: bool, rows: Rows) -> Floats:
     payoffs = table.T[predictions(rows)]
     return payoffs * (np.nan if rows.amounts is None else rows.amounts[:, None]) if with_amounts else payoffs
+
+
+@dataclass(frozen=True, eq=False)
+class _Column(Tally):
+    """By label, of the rows with one prediction."""
+
+    classes: int
+    predictions: Callable[[Rows], Ints]
+    predicted: int
+
+    @property
+    def size(self) -> int:
+        return self.classes
+
+    def read(self, rows: Rows) -> Bools:
+        return self.predictions(rows) == self.predicted
+
+    def add(self, reading: Bools, mass: Floats, sums: Floats) -> None:
+        sums += mass[reading].sum(axis=0)
+
+    def slopes(self, reading: Bools, gradient: Floats) -> Floats:
+        return np.outer(reading, gradient)
+
+    def along(self, reading: Bools, gradients: Iterable[Floats], moves: Floats, changes: Floats) -> None:
+        changes[:] = 0
+        changes[reading] = moves[reading] @ np.transpose(list(gradients))
