@@ -37,11 +37,13 @@ CANNOT_TELL = {
     "rival-sets": "two sets of features fit equally well and disagree",
     "inseparable-classes": "the scores and features hardly tell some classes apart",
 }
-# A figure is called steady only if its interval ends this near to the source's: in points, or as a part of an amount.
-STEADY_SHARE = 0.07
+# A figure is steady if its interval ends near the source's figure: for a share, within half of it but inside these
+# limits; for an amount, within this part of it.
+STEADY_SHARES = (0.005, 0.07)
 STEADY_AMOUNT = 0.1
-# A model hardly predicts a class if it does so for less than this part of the class's share.
+# A model hardly predicts a class if it does so for less than this part of the class's rows, of which there are enough.
 FEW_PREDICTIONS = 0.1
+FEWEST_OF_CLASS = 10
 # A feature is named if it accounts for this part of a figure's change.
 NOTABLE_EFFECT = 0.2
 
@@ -104,9 +106,9 @@ def change(name: str, subject: Subject, row: pd.Series) -> str:
 
 
 def is_steady(row: pd.Series, share: bool = True) -> bool:
-    """Whether the interval rules out a change that would matter. For a small share, half of itself would."""
+    """Whether the interval rules out a change that would matter."""
     source = row["source"]
-    allowed = min(STEADY_SHARE, source / 2, (1 - source) / 2) if share else STEADY_AMOUNT * abs(source)
+    allowed = np.clip(min(source, 1 - source) / 2, *STEADY_SHARES) if share else STEADY_AMOUNT * abs(source)
     return bool(source - allowed <= row["lower"] and row["upper"] <= source + allowed)
 
 
@@ -117,7 +119,8 @@ def few_predictions(table: EstimateTable) -> str:
     if len(cells) != 2 or not {*cells, Subject.metric("roc_auc")} <= set(table.subjects):
         return ""
     predicted = sum(table.row(cell)["estimate"] for cell in cells)
-    if not predicted < FEW_PREDICTIONS * table.row(Subject.prior(name))["estimate"]:
+    share = table.row(Subject.prior(name))["estimate"]
+    if not (predicted < FEW_PREDICTIONS * share and share * table.blocks[0].rows >= FEWEST_OF_CLASS):
         return ""
     return (
         f"The model {'almost never' if predicted > 1e-9 else 'never'} predicts {class_text(table.label, name)}. "

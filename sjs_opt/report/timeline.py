@@ -129,7 +129,7 @@ def segments_sentence(timeline: Timeline) -> str:
     worst = []
     for name, row in rows.loc[names].iterrows():
         source, *_ = written(subject, row["source"], row["lower"], row["upper"])
-        worst.append(f"{shortened(name)} {with_interval(subject, row)}, from {source}")
+        worst.append(f"{shortened(name)} {with_interval(subject, row)}" + f", from {source}" * (source != "?"))
     where = f"in the worst segments of {period_text(timeline, timeline.latest.name)}"
     return f"{title(timeline.table, subject)} {where}: {'; '.join(worst)}." if worst else ""
 

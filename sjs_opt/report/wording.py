@@ -64,11 +64,13 @@ def written(subject: Subject, *values: float) -> list[str]:
 
 
 def with_interval(subject: Subject, row: pd.Series) -> str:
-    """As in "72% (68 to 75)". An exact figure stands alone."""
+    """As in "72% (68 to 75)". An exact figure stands alone, and so does a range that is not identified."""
     if np.isnan(row["lower"]):
         return "no estimate"
     estimate, lower, upper = written(subject, row["estimate"], row["lower"], row["upper"])
-    return estimate if is_exact(row) else f"{estimate} ({span(lower, upper)})"
+    if is_exact(row):
+        return estimate
+    return f"{estimate} ({span(lower, upper)})" if row["identified"] else f"between {lower} and {upper}"
 
 
 def is_exact(row: pd.Series) -> bool:

@@ -19,7 +19,18 @@ LIKELY = "likely"
 FIRED = "fired"
 GRAVITY = {state: place for place, state in enumerate((CLEAR, UNDECIDED, LIKELY, FIRED))}
 COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-STATE_COLUMNS = ["period", "alert", "state", "estimate", "lower", "upper", "probability", "threshold", "segment"]
+STATE_COLUMNS = [
+    "period",
+    "alert",
+    "state",
+    "estimate",
+    "lower",
+    "upper",
+    "identified",
+    "probability",
+    "threshold",
+    "segment",
+]
 # The notes that tell of a fault in the data or the scores, rather than of a shift.
 FAULTS = ("scores-changed", "broken-feature", "outcome-feature")
 # To settle an alert, an interval must be shorter than the gap to the threshold by this factor, since further labels
