@@ -84,6 +84,11 @@ def row_sums(values: Floats) -> Floats:
     return values @ np.ones(values.shape[-1])
 
 
+def row_products(left: Floats, right: Floats) -> Floats:
+    """Each row's Kronecker product of `left` (rows, a) and `right` (rows, b): (rows, a * b)."""
+    return (left[:, :, None] * right[:, None, :]).reshape(len(left), left.shape[1] * right.shape[1])
+
+
 def ratio(top: Floats | float, bottom: Floats | float, otherwise: float = 0.0) -> Floats:
     """`top / bottom`, and `otherwise` where `bottom` is zero."""
     zero = np.equal(bottom, 0)

@@ -17,6 +17,7 @@ FORMS = {
     "challengers": "COLUMN or NAME=COLUMN once for each model, or NAME:CLASS=COLUMN once for each of its classes",
     "payoffs": "CLASS:PREDICTED=NUMBER once for each pair that counts, such as yes:yes=90 no:yes=-10",
     "bins": "one number for all columns, or COLUMN=NUMBER, or edges with commas, such as age=30,50",
+    "basis": "COLUMN=NUMBER once for each numeric column, such as age=6",
     "solver_options": "NAME=VALUE once for each setting, such as max_iter=500",
 }
 
@@ -35,6 +36,7 @@ class Pairs:
             "challengers": lambda words: _nested(map(self._named_column, words)),
             "payoffs": lambda words: _once(map(self._payoff, words)),
             "bins": _bins,
+            "basis": _basis,
             "solver_options": lambda words: _nested(map(_setting, words)),
         }
         found = {}
@@ -117,6 +119,10 @@ def _nested(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
         else:
             plain.append((key, value))
     return _once([*plain, *inside.items()])
+
+
+def _basis(words: list[str]) -> dict[str, Any]:
+    return _once((name, int(size)) for name, size in (word.rsplit("=", 1) for word in words))
 
 
 def _bins(words: list[str]) -> int | dict[str, Any]:

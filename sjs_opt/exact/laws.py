@@ -10,6 +10,7 @@ from sjs_opt.arrays import Floats, normalised, ratio
 from sjs_opt.errors import InputError, suggestion
 
 Names = str | Sequence[str]
+MOST_FITTING_STEPS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +22,8 @@ class Law:
     label: str = "y"
 
     def __post_init__(self) -> None:
-        features, mass = as_names(self.features), np.asarray(self.mass, dtype=np.float64)
+        features = as_names(self.features)
+        mass = np.asarray(self.mass, dtype=np.float64)
         if len({*features, self.label}) != len(features) + 1:
             raise InputError(f"The features {features} and the label {self.label!r} need different names.")
         if mass.ndim != len(features) + 1:
@@ -122,3 +124,25 @@ def random_shift(source: Law, shifted: Names, *, strength: float = 1.0, seed: in
     """A sparse joint shift: each cell of `shifted` and class gets a log-normal weight of log scale `strength`."""
     shape = source.cell_mass(shifted).shape
     return source.reweighted(np.exp(strength * np.random.default_rng(seed).standard_normal(shape)))
+
+
+def factorizable_shift(source: Law, features_of: Law, priors: Sequence[float] | Floats) -> Law:
+    """The factorizable joint shift of `source` that has the features of another law, and any `priors`.
+
+    Iterative proportional fitting finds it (Deming and Stephan 1940).
+    """
+    check_comparable(source, features_of)
+    priors = np.asarray(priors, dtype=float)
+    if priors.shape != source.priors.shape or not ((priors >= 0).all() and abs(priors.sum() - 1) < 1e-9):
+        raise InputError(f"Give {len(source.priors)} priors that are at least zero and sum to one.")
+    factors = np.ones(len(priors))
+    for _ in range(MOST_FITTING_STEPS):
+        mass = normalised(source.mass * factors) * features_of.feature_mass[..., None]
+        reached = mass.reshape(-1, len(priors)).sum(axis=0)
+        if np.abs(reached - priors).max() < 1e-13:
+            return Law(source.features, mass, source.label)
+        factors = normalised(factors * ratio(priors, reached))
+    raise InputError(
+        "No law with those features and priors lies within the source's support, which rules some classes out for "
+        "some features. Choose priors nearer to the source's."
+    )

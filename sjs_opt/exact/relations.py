@@ -5,7 +5,7 @@ Conditional probabilities are compared where both laws define them, to within `T
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, ratio
+from sjs_opt.arrays import Floats, normalised, ratio
 from sjs_opt.exact.laws import Law, Names, as_names, check_comparable, importance_weights
 
 TOLERANCE = 1e-9
@@ -32,6 +32,23 @@ def is_covariate_shift(source: Law, target: Law, features: Names | None = None) 
     check_comparable(source, target)
     before, after = (law.cell_mass(law.features if features is None else features) for law in (source, target))
     return _agree(before, _unlabelled(before), after, _unlabelled(after))
+
+
+def is_factorizable_joint_shift(source: Law, target: Law) -> bool:
+    """Section 2, after He et al. (2021): the importance weight is a function of the features times one of the class."""
+    if not is_supported(source, target):
+        return False
+    weights = importance_weights(source, target).reshape(-1, len(source.priors))
+    # Such a weight is zero only for whole classes, or for whole values of the features.
+    kept = (source.mass.reshape(weights.shape) > 0) & weights.any(axis=0) & weights.any(axis=1, keepdims=True)
+    if not weights[kept].all():
+        return False
+    # The classes' log factors by least squares, with each value's own factor taken out.
+    shares = normalised(1.0 * kept)
+    logs = np.log(np.where(kept, weights, 1.0))
+    centred = kept * (logs - (shares * logs).sum(axis=1, keepdims=True))
+    factors = np.linalg.lstsq(np.diag(kept.sum(axis=0)) - kept.T @ shares, centred.sum(axis=0), rcond=1e-12)[0]
+    return bool(np.abs(centred - kept * (factors - (shares @ factors)[:, None])).max() <= TOLERANCE)
 
 
 def is_conditionally_invariant(source: Law, target: Law, features: Names) -> bool:

@@ -26,16 +26,19 @@ def search(tries: int = 20_000, seed: int = 0) -> dict[str, Any]:
     """
     rng = np.random.default_rng(seed)
     for tried in range(1, tries + 1):
-        counts, observed = rng.integers(1, 10, (2, 2, 2, 2)), rng.integers(1, 10, (2, 2, 2))
+        counts = rng.integers(1, 10, (2, 2, 2, 2))
+        observed = rng.integers(1, 10, (2, 2, 2))
         if not _without_ties(counts):
             continue
         source = Law(FEATURES, counts.astype(float))
         target = Law(FEATURES, observed[..., None] * source.posteriors)
         tables = source.table(posteriors=source), target.table(labelled=False, posteriors=source)
         roles: dict[str, Any] = {"label": source.label, "proba": {0: "p_0", 1: "p_1"}, "weight": "count"}
-        least, misfits = list(minima(*tables, 1, **roles).values()), Misfits(source, target, 1)
+        least = list(minima(*tables, 1, **roles).values())
+        misfits = Misfits(source, target, 1)
         fits = [misfits.of([name]) for name in FEATURES]
-        wrong, best = _winner(least), _winner(fits)
+        wrong = _winner(least)
+        best = _winner(fits)
         if wrong is None or best is None or wrong == best:
             continue
         evaluated, common = (_squares(tables, roles, selection) for selection in ("own-tables", "common-table"))

@@ -30,15 +30,17 @@ def minima(
     """Each set's least sum of squares. Its tables cross it with the predicted class and each set, itself too."""
     if not proba:
         raise InputError("The tables are cut by the predicted class. Give the scenario proba or train_rows.")
-    pair = Pair(source, target, source[label], label, proba, weight=weight)
-    rows, is_source = pd.concat([source, target], ignore_index=True), np.arange(len(source) + len(target)) < len(source)
+    pair = Pair(source, source.drop(columns=label), source[label], label, proba, weight=weight)
+    rows = pd.concat([source, target], ignore_index=True)
+    is_source = np.arange(len(source) + len(target)) < len(source)
     counts = rows[weight].to_numpy(float) if weight else np.ones(len(rows))
     joint = (rows[label].to_numpy()[:, None] == np.array(pair.classes, object)) * (counts / counts[is_source].sum())[
         :, None
     ]
     observed = np.where(is_source, 0, counts / counts[~is_source].sum())
     codes = {name: pd.factorize(rows[name], use_na_sentinel=False)[0] for name in pair.features}
-    predicted, sets = pair.scores(rows).argmax(axis=1), list(combinations(pair.features, size))
+    predicted = pair.scores(rows).argmax(axis=1)
+    sets = list(combinations(pair.features, size))
     least = {}
     for chosen in sets:
         cell = _entries([codes[name] for name in chosen])

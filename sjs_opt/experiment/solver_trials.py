@@ -40,7 +40,8 @@ def problems(
     rng = np.random.default_rng(seed)
     source = normalised(rng.uniform(1, 2, (cells, classes)) * np.geomspace(imbalance, 1, classes))
     target = normalised(rng.uniform(0.2, 2, (cells, classes)) * (np.arange(classes) < classes - absent))
-    cell, allowed = np.arange(rows) % cells, np.ones((cells, classes), bool)
+    cell = np.arange(rows) % cells
+    allowed = np.ones((cells, classes), bool)
     labels = (rng.random((rows, 1)) > target.cumsum(axis=1)[cell, :-1]).sum(axis=1)
     reach = separation / np.sqrt(2)
     densities = softmax(reach * rng.normal(reach * np.eye(classes)[labels]), axis=1)
@@ -71,8 +72,10 @@ def attempt(
     tried = [made[request]]
     while sum(one.seconds for one in tried) < LEAST_SECONDS and len(tried) < 5:
         tried.append(solvers.attempt(case, solver, request, solver_options))
-    gaps, seconds = solvers.certificate(case, tried[0].rates), min(one.seconds for one in tried)
-    certified, optimal = gaps <= gap, np.array(tried[0].statuses) == "optimal"
+    gaps = solvers.certificate(case, tried[0].rates)
+    seconds = min(one.seconds for one in tried)
+    certified = gaps <= gap
+    optimal = np.array(tried[0].statuses) == "optimal"
     answered = np.isfinite(gaps).all()
     return {
         "certified": certified.all(),
@@ -95,7 +98,8 @@ def quapy_em(case: Likelihood, gap: float = 1e-8) -> dict[str, Any]:
 
     source = case.reference[0]
     posteriors = case.ratios * source
-    rates, step = source, np.inf
+    rates = source
+    step = np.inf
     for _ in range(quantifiers().EMQ.MAX_ITER):
         gradient = case.ratios.T @ (1 / (case.ratios @ rates)) / len(posteriors)
         if np.log(gradient.max()) <= gap:

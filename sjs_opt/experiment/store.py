@@ -10,7 +10,10 @@ from sjs_opt.errors import InputError
 from sjs_opt.experiment.measures import ALWAYS, FORMAT, MEASURES, RUN_COLUMNS
 from sjs_opt.tables import whole_file, write_table
 
-RUNS, CONFIG, ENVIRONMENT, REPORT = "runs.csv", "config.toml", "environment.json", "report.md"
+RUNS = "runs.csv"
+CONFIG = "config.toml"
+ENVIRONMENT = "environment.json"
+REPORT = "report.md"
 UNFINISHED = ".unfinished"  # there while a study runs; it holds the command that resumes it
 DIGITS = 4
 

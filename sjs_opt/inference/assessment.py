@@ -49,10 +49,12 @@ class Judge:
         source = replace(self.source, amounts=ratio(next(sums), next(sums))[self.source.predictions])
         return replace(self, source=source, readings=self.scorecard.read(source))
 
-    def only_metrics(self) -> "Judge":
-        """Without the figures class by class and the comparisons."""
+    def only_metrics(self, and_tables: tuple[str, ...] = ()) -> "Judge":
+        """Without the figures class by class and the comparisons, except those of `and_tables`."""
         card = self.scorecard
-        places = [place for place, name in enumerate(card.names) if isinstance(name, str)]
+        places = [
+            place for place, name in enumerate(card.names) if not isinstance(name, tuple) or name[0] in and_tables
+        ]
         smaller = Scorecard(card.classes, [card.quantities[place] for place in places])
         readings = [self.readings[card.tallies.index(tally)] for tally in smaller.tallies]
         figures = self.on_source[[*range(card.classes), *(card.classes + place for place in places)]]
@@ -97,7 +99,7 @@ def assess(judge: Judge, target: Target, fit: Fit) -> Assessment:
     recipes = [(part.correction, part.residual_share is None) for part in fit.explanations]
     totals = target.total(partial(_target_sums, judge.scorecard, recipes, fit.cells, target.size))
     accounts = [
-        _account(judge, target, explanation, fit.cells, *totals[3 * k : 3 * k + 3])
+        _account(judge, target, explanation, fit.cells, *totals[4 * k : 4 * k + 4])
         for k, explanation in enumerate(fit.explanations)
     ]
     mixture = Mixture.of([account.mixture.weighed(account.explanation.probability) for account in accounts])
@@ -128,12 +130,18 @@ def _target_sums(
     readings = scorecard.read(rows)
     cell = cells.assign(rows.codes)
     shares = rows.counts / size
+    cell_shares = group_sums(cell, shares, cells.size)
     sums = []
     for correction, unknown_only in recipes:
         unknown = shares * correction.unknown(rows.codes)
         mass = scaled(correction.posteriors(rows), unknown if unknown_only else shares)
         lacking = np.array([shares @ correction.unsupported(rows.codes), unknown.sum()])
-        sums += [scorecard.add(readings, mass), cell_sums(cell, mass, rows.predictions, cells.size), lacking]
+        sums += [
+            scorecard.add(readings, mass),
+            cell_sums(cell, mass, rows.predictions, cells.size),
+            lacking,
+            cell_shares,
+        ]
     return sums
 
 
@@ -145,6 +153,7 @@ def _account(
     expected: Floats,
     in_target: Floats,
     lacking: Floats,
+    cell_shares: Floats,
 ) -> Account:
     source = explanation.reread(judge.source)
     scorecard = judge.scorecard
@@ -172,6 +181,9 @@ def _account(
     slack = np.full((2, len(values)), 0.5 / target.size)  # the truth moves in whole rows
     if lacking[1] and explanation.probability:
         slack += reach(scorecard, target, explanation, sums, values, mass)
+    by_cell = in_target + cell_sums(cells.source_cell, mass, source.predictions, cells.size)
+    if explanation.residual_share is None:  # weights that are smooth in a feature need not match its bins' counts
+        by_cell = scaled(by_cell, ratio(cell_shares, row_sums(by_cell[:, :-1])))
     return Account(
         explanation=explanation,
         expected=expected,
@@ -182,7 +194,7 @@ def _account(
         sampling_variances=spread.probabilities @ (spread.variances - spread.assumed) + floor,
         unsupported_share=min(float(lacking[0]), 1.0),
         unknown_share=min(float(lacking[1]), 1.0),
-        by_cell=in_target + cell_sums(cells.source_cell, mass, source.predictions, cells.size),
+        by_cell=by_cell,
         posteriors_by_cell=in_target[:, :-1],
     )
 

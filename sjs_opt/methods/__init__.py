@@ -32,7 +32,7 @@ class Method:
 
 METHODS = {
     "auto": Method(auto.fit),
-    "sees-c": Method.of_rates(sees_c.rates),
+    "sees-c": Method(sees_c.fit, rates=sees_c.rates),
     "sees-d": Method.of_rates(sees_d.rates),
     "confusion": Method.of_rates(confusion.rates),
     "covariate": Method.of_rates(covariate.rates, covariate.changes),

@@ -21,7 +21,8 @@ def rates(sides: Sides, target: Target, cells: Cells, options: Options) -> Rates
     """q = s, posed like the other problems so that every method runs on every solver."""
     classes = sides.source.classes
     present, source_rates = simplex_faces(cells)
-    equations, cell = np.tile(np.eye(classes), (cells.size, 1)), np.repeat(np.arange(cells.size), classes)
+    equations = np.tile(np.eye(classes), (cells.size, 1))
+    cell = np.repeat(np.arange(cells.size), classes)
     problems = LeastSquares(equations, source_rates.ravel(), cell, present, source_rates)
     solution = solve(problems, options.solver, options.solver_options)
     return Rates(problems, solution, np.empty((len(sides.source), 0)))

@@ -1,4 +1,4 @@
-"""What a sample says of each cell's class rates: linear equations whose errors are independent and standard normal.
+"""Moment equations for each cell's class rates (Hansen 1982), scaled to independent standard normal errors.
 
 Under sparse joint shift, any function g of a row has E_Q[g | c] = sum_y q_y E_P[g | c, y]: Tasche (2024), eq. (28).
 Both tables are samples, so both sides are noisy.
@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sjs_opt.arrays import Bools, Floats, group_products, group_sums, ratio, row_sums, times
+from sjs_opt.arrays import Bools, Floats, group_products, group_sums, members, normalised, ratio, row_sums, times
 from sjs_opt.methods.explanation import sampling_terms
 from sjs_opt.methods.subcells import simplex_faces
 from sjs_opt.rows.cells import Cells
@@ -55,35 +55,72 @@ class Equations:
         row_errors = self.row_errors * kept[self.cells.source_cell]
         return replace(self, matrix=self.matrix * kept[..., None], observed=self.observed * kept, row_errors=row_errors)
 
+    def weights(self) -> Floats:
+        return row_weights(self.source, self.cells, self.shares, self.rates)
+
+    def class_means(self, values: Floats) -> Floats:
+        return class_means(self.source, self.cells, values)
+
+    def residuals(self, values: Floats) -> Floats:
+        """What the rates leave open of `values` (source rows, any)."""
+        return values - self.class_means(values)[self.cells.source_cell, self.source.labels]
+
     def row_variances(self, target_size: float) -> Floats:
         """What a source row's squared value adds to the variance of a target's mean, at given rates."""
-        weights = row_weights(self.source, self.cells, self.shares, self.rates)
-        return sampling_terms(self.source, weights, target_size)
+        return sampling_terms(self.source, self.weights(), target_size)
+
+    def covariance_root(self, allowed: Bools, open_variance: float) -> Floats:
+        """For each cell, a root of its rates' covariance. A rate that no equation holds keeps `open_variance`."""
+        _, strengths, directions = np.linalg.svd(self.matrix)
+        roots = directions.mT / np.sqrt(strengths**2 + 1 / open_variance)[:, None, :]
+        return (simplex_moves(allowed) @ roots.reshape(*allowed.shape, -1)).reshape(roots.shape)
+
+    def unbiased_matrix(self) -> Floats:
+        """The matrix with its errors-in-variables bias removed, to second order (Fuller 1987).
+
+        It is counted on the source, and solving divides by it. That inflates the rates of classes with few rows, so
+        each column is lengthened by its own noise.
+        """
+        source = self.source
+        matrix = self.matrix
+        cell = self.cells.source_cell
+        assert source.labels is not None
+        rows = self.cells.source_rows
+        classes = source.classes
+        errors = self.row_errors * (self.shares[cell] / rows[cell, source.labels])[:, None]
+        noise = group_products(cell * classes + source.labels, errors * source.counts[:, None], errors, rows.size)
+        noise = noise.reshape(-1, classes, classes, classes)
+        moves = simplex_moves(rows > 0)
+        # With the noise in the inverse too, the change fades where it would swamp the column.
+        squares = matrix.mT @ matrix + moves @ (np.einsum("cyee->cy", noise)[:, :, None] * moves)
+        return matrix + np.einsum("cyef,cyf->cey", noise, np.linalg.pinv(squares, 1e-12) @ matrix.mT)
 
     def share_errors(self, values: Floats) -> Floats:
         """(cells, values): like `Terms.errors`, for the noise in the cells' shares of the target."""
-        means = np.einsum("cy,cyv->cv", self.rates, class_means(self.source, self.cells, values))
+        means = np.einsum("cy,cyv->cv", self.rates, self.class_means(values))
         return np.sqrt(self.of_law * self.shares / self.target_size)[:, None] * (means - self.shares @ means)
 
     def terms(self, values: Floats) -> Terms:
         """For `values` (source rows, any). What their errors share with the equations' is moved into the slopes."""
-        source, cell, size = self.source, self.cells.source_cell, self.cells.size
-        means = class_means(source, self.cells, values)
-        centred = values - means[cell, source.labels]
+        cell = self.cells.source_cell
+        size = self.cells.size
+        means = self.class_means(values)
+        centred = self.residuals(values)
         noise = self.row_variances(self.target_size)[:, None]
         # A mean under the law shares only the source's noise. Its error still gets the target's, to hold for both.
         common = self.row_variances(np.inf)[:, None] if self.of_law else noise
         shared = group_products(cell, self.row_errors * common, centred, size)
         # The residuals' parts are scaled so that they add up to exactly what the equations leave over.
-        whole, rest = group_sums(cell, noise * centred**2, size), centred.copy()
+        whole = group_sums(cell, noise * centred**2, size)
+        rest = centred.copy()
         slopes = np.linalg.pinv(group_products(cell, self.row_errors * noise, self.row_errors, size), 1e-12) @ shared
-        for column, slope in zip(self.row_errors.T, slopes.swapaxes(0, 1), strict=True):
-            rest -= column[:, None] * slope[cell]
+        for index, rows in members(cell, size):
+            rest[rows] -= self.row_errors[rows] @ slopes[index]
         rest = np.sqrt(noise) * rest
         left = np.maximum(whole - (shared**2).sum(axis=1), 0)
         rest *= np.sqrt(ratio(left, group_sums(cell, rest**2, size)))[cell]
         return Terms(
-            self.shares[:, None, None] * means - self.matrix.mT @ shared,
+            self.shares[:, None, None] * means - (self.matrix.mT @ shared).reshape(means.shape),
             np.einsum("ce,cev->cv", self.observed, shared),
             rest,
         )
@@ -100,8 +137,10 @@ def class_means(source: Rows, cells: Cells, values: Floats) -> Floats:
     sums = group_sums(
         cells.source_cell * source.classes + source.labels, values * source.counts[:, None], cells.source_rows.size
     )
-    sums, rows = sums.reshape(cells.size, source.classes, -1), cells.source_rows.copy()
-    sums[cells.unseen], rows[cells.unseen] = sums.sum(axis=0), rows.sum(axis=0)
+    sums = sums.reshape(cells.size, source.classes, -1)
+    rows = cells.source_rows.copy()
+    sums[cells.unseen] = sums.sum(axis=0)
+    rows[cells.unseen] = rows.sum(axis=0)
     return ratio(sums, rows[:, :, None])
 
 
@@ -114,9 +153,11 @@ def equations_of(
     source: Rows, target: Rows, cells: Cells, densities: Densities, rates: Floats, of_law: bool = False
 ) -> Equations:
     """The functions are the slopes of a row's log-likelihood near `rates`, which lose no information there."""
-    (present, source_rates), size = simplex_faces(cells), cells.size
+    (present, source_rates) = simplex_faces(cells)
+    size = cells.size
     rates = (1 - INWARDS) * rates + INWARDS * source_rates
-    cell, target_cell = cells.source_cell, cells.assign(target.codes)
+    cell = cells.source_cell
+    target_cell = cells.assign(target.codes)
     target_rows = group_sums(target_cell, target.counts, size)
     shares = target_rows / target.total
 
@@ -127,12 +168,13 @@ def equations_of(
     def scatter(values: Floats, weights: Floats) -> Floats:
         return group_products(cell, values * weights[:, None], values, size)
 
-    in_sample, held_out = functions(source, False, cell), functions(source, True, cell)
+    in_sample = functions(source, False, cell)
+    held_out = functions(source, True, cell)
     weights = row_weights(source, cells, shares, rates)
     in_cell = ratio(source.shares * weights, shares[cell])
     by_label = scatter(held_out - in_sample, in_cell)
     about_mean = in_sample - group_sums(cell, in_sample * in_cell[:, None], size)[cell]
-    basis = _whitening(scatter(about_mean, in_cell) + by_label)
+    basis = whitening(scatter(about_mean, in_cell) + by_label)
     label_shares, turn = np.linalg.eigh(basis.mT @ by_label @ basis)
     basis = basis @ turn * (label_shares < MOST_LABEL_SHARE)[:, None, :]
 
@@ -145,7 +187,7 @@ def equations_of(
     covariance = scatter(centred, sampling_terms(source, weights, target.total)) + of_law * between * per_row
     # A class with few rows shows too little of its spread, and with a perfect score no row shows any.
     unseen = row_sums(ratio(rates, cells.source_rows) ** 2)[:, None, None] + per_row**2
-    basis = basis @ _whitening(
+    basis = basis @ whitening(
         basis.mT @ covariance @ basis + unseen * (basis.any(axis=1)[:, None] * np.eye(source.classes))
     )
 
@@ -156,7 +198,8 @@ def equations_of(
     observed = times(basis.mT, ratio(sums, target_rows[:, None]) - centre) - level
     turn, strengths, _ = np.linalg.svd(matrix)
     turn = turn * (strengths > np.maximum(LEAST_STRENGTH, 1e-7 * strengths[:, :1]))[:, None, :]
-    basis, row_errors = basis @ turn, np.zeros(centred.shape)
+    basis = basis @ turn
+    row_errors = np.zeros(centred.shape)
     for column, line in zip(centred.T, basis.swapaxes(0, 1), strict=True):
         row_errors += column[:, None] * line[cell]
     return Equations(
@@ -171,11 +214,17 @@ def assumed_equations(source: Rows, target: Rows, cells: Cells, of_law: bool) ->
     variances = ratio(1.0, row_sums(cells.source_rows)) + (not of_law) * ratio(1.0, target_rows)
     variances[cells.unseen] = 0
     matrix = ratio(present, np.sqrt(rates * variances[:, None]))[:, :, None] * np.eye(source.classes)
-    no_errors, shares = np.zeros(source.posteriors.shape), target_rows / target.total
+    no_errors = np.zeros(source.posteriors.shape)
+    shares = target_rows / target.total
     return Equations(source, cells, shares, rates, matrix, times(matrix, rates), no_errors, target.total, of_law)
 
 
-def _whitening(covariance: Floats) -> Floats:
+def simplex_moves(present: Bools) -> Floats:
+    """(cells, classes, classes): the projection on moves that keep to the simplex."""
+    return present[:, :, None] * (np.eye(present.shape[1]) - normalised(1.0 * present)[:, None, :])
+
+
+def whitening(covariance: Floats) -> Floats:
     """Per cell, columns that make the covariance an identity; zero in the directions that do not vary."""
     values, vectors = np.linalg.eigh(covariance)
     varies = values > np.maximum(1e-13 * values[:, -1:], 1e-26)

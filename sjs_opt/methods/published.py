@@ -22,6 +22,9 @@ from sjs_opt.rows.target import Target
 from sjs_opt.rows.tilt import matching_factors
 from sjs_opt.solvers import Distances, Problems, Solution
 
+# Below this p-value the data reject a model or its constraints.
+REJECTION = 1e-3
+
 
 @dataclass(frozen=True)
 class Rates:
@@ -47,7 +50,8 @@ RateEstimator = Callable[[Sides, Target, Cells, Options], Rates]
 
 def fit(estimator: RateEstimator, sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) -> Fit:
     """The chosen set gives the estimate, and the sets that fit about as well widen its intervals."""
-    choice, explanations = diagnosis.choice, []
+    choice = diagnosis.choice
+    explanations = []
     for features, probability in choice.contenders().items():
         cells = sides.cells(features)
         explanation = explain(sides, target, cells, estimator(sides, target, cells, options), options.level)
@@ -56,25 +60,33 @@ def fit(estimator: RateEstimator, sides: Sides, target: Target, diagnosis: Diagn
 
 
 def fit_of(explanations: list[Explanation], sides: Sides, target: Target, diagnosis: Diagnosis) -> Fit:
-    cells, adjust = explanations[0].correction.cells, partial(_as_published, sides, target, explanations[0])
+    cells = explanations[0].correction.cells
+    adjust = partial(_as_published, sides, target, explanations[0])
     return Fit(diagnosis, cells, tuple(explanations), adjust, abstains=True, voids=diagnosis.faults)
 
 
-def calibration_in_cells(source: Rows, cells: Cells) -> Floats:
-    """Only with these factors do the weights average one, and eqs. (22b) and (42a) give the same priors."""
+def calibration_in_cells(sides: Sides, cells: Cells) -> Floats:
+    """Factors under which each cell's mean posterior is its class rates, so that eqs. (22b) and (42a) agree.
+
+    Without recalibration the scores are taken as they are, as in the EM of Saerens, Latinne and Decaestecker (2002).
+    """
+    if sides.encoder.calibration is None:
+        return np.ones(cells.source_rows.shape)
+    source = sides.source
     factors = matching_factors(source.posteriors, source.counts, cells.source_cell, cells.source_rows)
     factors[cells.unseen] = 1
     return factors
 
 
 def explain(sides: Sides, target: Target, cells: Cells, rates: Rates, level: float) -> Explanation:
-    source, (blind, inseparable) = sides.source, rates.blind_cells(sides.source, cells)
+    source = sides.source
+    (blind, inseparable) = rates.blind_cells(sides.source, cells)
     (target_rows,) = target.total(partial(count_cells, cells))
     change = ratio(rates.solution.rates, simplex_faces(cells)[1])
     growth = ratio(target_rows / target.size, row_sums(cells.source_rows) / source.total)
     weights = (growth[:, None] * change)[cells.source_cell]
     spread = partial(_sandwich, source, target.size, cells, source.at_label(weights), rates, ~blind)
-    correction = Correction(cells, calibration_in_cells(source, cells) * change, blind)
+    correction = Correction(cells, calibration_in_cells(sides, cells) * change, blind)
     return Explanation(
         correction,
         weights,
@@ -107,7 +119,9 @@ def _sandwich(
     source: Rows, target_size: float, cells: Cells, weights: Floats, rates: Rates, known: Bools, values: Floats
 ) -> Spread:
     """The weights make source and target agree on the instruments, so only what those miss of a value is an error."""
-    cell, size, instruments = cells.source_cell, cells.size, rates.instruments
+    cell = cells.source_cell
+    size = cells.size
+    instruments = rates.instruments
     terms = sampling_terms(source, weights, target_size)[:, None]
     mass = source.shares * weights
     target_shares = group_sums(cell, mass, size)[:, None]

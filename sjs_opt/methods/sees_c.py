@@ -7,6 +7,8 @@ import numpy as np
 
 from sjs_opt.arrays import Floats, Ints, group_products, group_sums, normalised, ratio, row_sums
 from sjs_opt.errors import SolverError
+from sjs_opt.methods import published, smooth
+from sjs_opt.methods.fit import Diagnosis, Fit
 from sjs_opt.methods.identification import posterior_singular_values
 from sjs_opt.methods.published import Rates, calibration_in_cells, rows_at_hand
 from sjs_opt.methods.subcells import simplex_faces
@@ -45,15 +47,23 @@ class Ratios:
         return Likelihood(ratios[seen], rows.counts[seen], cell[seen], *simplex_faces(self.cells))
 
 
+def fit(sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) -> Fit:
+    if sides.encoder.basis:
+        return smooth.fit(sides, target, diagnosis, options)
+    return published.fit(rates, sides, target, diagnosis, options)
+
+
 def rates(sides: Sides, target: Target, cells: Cells, options: Options) -> Rates:
-    source, cell = sides.source, cells.source_cell
+    source = sides.source
+    cell = cells.source_cell
     assert source.held_out is not None
-    ratios = Ratios(cells, calibration_in_cells(source, cells))
+    ratios = Ratios(cells, calibration_in_cells(sides, cells))
     problems = ratios.problems(rows_at_hand(target))
     solution = solve(problems, options.solver, options.solver_options)
     if target.sampled and target.rows is None:
         solution = _finish_by_passes(ratios, target, solution, options)
-    held_out, inside = ratios.of(source.held_out, cell), 0.98 * solution.rates + 0.02 * simplex_faces(cells)[1]
+    held_out = ratios.of(source.held_out, cell)
+    inside = 0.98 * solution.rates + 0.02 * simplex_faces(cells)[1]
     instruments = ratio(held_out, row_sums(held_out * inside[cell])[:, None])
     return Rates(problems, solution, instruments, posterior_singular_values(source, cells), ratios.densities)
 
@@ -64,7 +74,8 @@ def _finish_by_passes(ratios: Ratios, target: Target, solution: Solution, option
     rates = 0.999 * solution.rates + 0.001 * reference
     for _ in range(MOST_PASSES):
         rows, slope, curvature = target.total(partial(_derivatives, ratios, rates))
-        slope, curvature = ratio(slope, rows[:, None]), ratio(curvature, rows[:, None, None])
+        slope = ratio(slope, rows[:, None])
+        curvature = ratio(curvature, rows[:, None, None])
         gaps = np.log(np.maximum(slope.max(axis=1), 1)) * normalised(rows)
         if gaps.sum() <= PARTITIONED_GAP:
             return replace(solution, rates=rates, gaps=np.full(len(gaps), gaps.sum()))
@@ -77,7 +88,8 @@ def _finish_by_passes(ratios: Ratios, target: Target, solution: Solution, option
 
 
 def _derivatives(ratios: Ratios, rates: Floats, rows: Rows) -> list[Floats]:
-    problems, size = ratios.problems(rows), ratios.cells.size
+    problems = ratios.problems(rows)
+    size = ratios.cells.size
     slopes = ratio(problems.ratios, row_sums(problems.ratios * rates[problems.cell])[:, None])
     counted = slopes * problems.counts[:, None]
     return [

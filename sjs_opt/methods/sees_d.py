@@ -21,7 +21,8 @@ def rates(sides: Sides, target: Target, cells: Cells, options: Options) -> Rates
 
 
 def rates_on(subcells: SubCells, source: Rows, target: Target, options: Options) -> Rates:
-    (present, source_rates), cell = simplex_faces(subcells.cells), subcells.cells.source_cell
+    (present, source_rates) = simplex_faces(subcells.cells)
+    cell = subcells.cells.source_cell
     (target_rows,) = target.total(subcells.count)
     problems = subcells.problems(target_rows, options.distance)
     solution = solve(problems, options.solver, options.solver_options)

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING, dataclass, replace
 from functools import cache
 from itertools import pairwise
 from math import isfinite
@@ -184,6 +184,12 @@ class Options:
     penalty: Annotated[Annotated[StrictFloat, Field(gt=0, allow_inf_nan=False)] | None, "a positive number"] = option(
         Topic.SHIFT, "The size of the penalty in --selection group-penalty.", takes=float
     )
+    basis: Annotated[
+        dict[Any, Annotated[Whole, Field(ge=1)] | Callable[[Any], Any]] | Callable[[Any], Any] | None,
+        "{numeric column: a number of functions}, or a function of the table that returns the basis matrix",
+    ] = option(
+        Topic.METHOD, "For sees-c: smooth class rates in place of bins, as COLUMN=NUMBER of functions.", takes=list
+    )
     subcells: Names = option(
         Topic.METHOD, "The features that cut SEES-d's sub-cells, with the predicted class.", default=(), takes=list
     )
@@ -238,8 +244,18 @@ def parse_options(label: Any, given: Mapping[str, Any]) -> Options:
         if isinstance(wanted := known[name].__metadata__[-1], tuple):
             raise InputError(f"`{name}` has no choice {wrong!r}. {suggestion(wrong, wanted)}") from None
         raise InputError(f"`{name}` must be {wanted}, not {reprlib.repr(values[name])}.") from None
+    options = _with_basis_shifted(options)
     _check_together(options)
     return options
+
+
+def _with_basis_shifted(options: Options) -> Options:
+    """A feature that has a basis is one of those that shifted."""
+    named = options.fixed_features or ()
+    further = [name for name in options.basis if name not in named] if isinstance(options.basis, Mapping) else []
+    if further and isinstance(options.shifted, Mapping):
+        raise InputError(f"`basis` names {further[0]!r}, which is none of the functions in `shifted`. Add it there.")
+    return replace(options, shifted=(*named, *further)) if further else options
 
 
 def _check_together(options: Options) -> None:
@@ -281,6 +297,7 @@ def _check_together(options: Options) -> None:
         '`distance` belongs to method="sees-d" or "confusion". Name one of them': (
             options.distance != "squares" and options.method not in ("sees-d", "confusion")
         ),
+        '`basis` belongs to method="sees-c". Name that too': bool(options.basis) and options.method != "sees-c",
         "`solver_options` go to a cvxpy solver. Name one in `solver`": (
             bool(options.solver_options) and options.solver.lower() in ("auto", "newton")
         ),

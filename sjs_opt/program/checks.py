@@ -44,15 +44,32 @@ def checked_expression(given: Any, rates: cp.Variable) -> cp.Expression:
     return given
 
 
+def checked_objective(given: Any, rates: cp.Variable) -> cp.Expression:
+    if isinstance(given, cp.Minimize | cp.Maximize):
+        given = given.args[0] if isinstance(given, cp.Minimize) else -given.args[0]
+    if not isinstance(given, cp.Expression) or given.size != 1:
+        raise InputError(
+            "`objective` must be a cvxpy expression of one number, such as "
+            "`program.objective + 0.1 * cp.sum_squares(program.weights - 1)`."
+        )
+    if not given.is_convex():
+        raise InputError("`objective` is minimised, and is not convex by cvxpy's rules (DCP). Add only convex terms.")
+    _check_leaves("The objective", given, rates)
+    if rates.id not in {variable.id for variable in given.variables()}:
+        raise InputError("`objective` does not depend on the program's rates. Build it from `program.objective`.")
+    return given
+
+
 def checked_factor(hidden: Any) -> float:
     if isinstance(hidden, bool) or not isinstance(hidden, Real) or not (isfinite(hidden) and float(hidden) >= 1):
         raise InputError(f"`hidden` must be a finite factor of at least 1, such as 1.5, not {hidden!r}.")
     return float(hidden)
 
 
-def check_level(level: Any) -> None:
-    if level is not None and not (isinstance(level, Real) and 0 < float(level) < 1):
-        raise InputError(f"`level` must lie between 0 and 1, or be None for exact laws, not {level!r}.")
+def check_level(level: Any, exact: bool = True) -> None:
+    """`exact`: whether None may stand for exact laws."""
+    if not (level is None and exact) and not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise InputError(f"`level` must lie between 0 and 1{', or be None for exact laws' * exact}, not {level!r}.")
 
 
 def _check_leaves(which: str, tree: cp.Expression | cp.Constraint, rates: cp.Variable) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import pandas as pd
+from cvxpy.atoms.affine.add_expr import AddExpression
 from scipy import sparse
 
 from sjs_opt.arrays import Floats
@@ -15,18 +16,32 @@ from sjs_opt.errors import InputError, listing
 from sjs_opt.inference.source import Origin, Source
 from sjs_opt.methods import METHODS, method_named, published
 from sjs_opt.methods.auto.diagnosis import diagnose
+from sjs_opt.methods.fit import Diagnosis
 from sjs_opt.methods.identification import RANK_TOLERANCE
-from sjs_opt.options import parse_options
-from sjs_opt.program.checks import check_level, checked_constraints, checked_expression, checked_factor
+from sjs_opt.methods.smooth import SmoothRates
+from sjs_opt.methods.subcells import SubCells
+from sjs_opt.options import Options, parse_options
+from sjs_opt.program.checks import (
+    check_level,
+    checked_constraints,
+    checked_expression,
+    checked_factor,
+    checked_objective,
+)
 from sjs_opt.program.constrained import constrained_fit
 from sjs_opt.program.hidden import Masses
 from sjs_opt.program.region import Region, region
+from sjs_opt.program.rejection import HiddenTest, chi_square_p_value, constraints_p_value
 from sjs_opt.program.sampled import Ball
-from sjs_opt.program.setting import Mean, Setting
+from sjs_opt.program.setting import Mean, Setting, frozen
+from sjs_opt.program.smooth import SmoothSetting
 from sjs_opt.result import Result, source_values
 from sjs_opt.rows.naming import Names
-from sjs_opt.solvers import Solution, check_solver, joint
+from sjs_opt.rows.sides import Sides
+from sjs_opt.rows.target import Target
+from sjs_opt.solvers import check_solver, joint
 from sjs_opt.solvers.dispatch import check_size
+from sjs_opt.solvers.objective import Objective
 
 
 def formulate(source: Any, target: Any, label: Any = None, *, hidden: float = 1.0, **options: Any) -> "Program":
@@ -35,7 +50,8 @@ def formulate(source: Any, target: Any, label: Any = None, *, hidden: float = 1.
     It takes the options of `estimate()`, with `method="sees-c"` by default. With `method="sees-d"` or `"confusion"`,
     `hidden` lets sparse joint shift fail by that factor in `bounds`.
     """
-    chosen, factor = parse_options(label, {"method": "sees-c", **options}), checked_factor(hidden)
+    chosen = parse_options(label, {"method": "sees-c", **options})
+    factor = checked_factor(hidden)
     if method_named(chosen.method).rates is None:
         named = listing(repr(name) for name, method in METHODS.items() if method.rates)
         raise InputError(f"method={chosen.method!r} is not one convex program. Name one of {named}.")
@@ -48,24 +64,21 @@ class Program:
 
     def __init__(self, origin: Origin, hidden: float) -> None:
         reference = origin.reference
-        target, estimator = reference.target(origin.target_data), method_named(reference.options.method).rates
-        assert estimator is not None
-        self._origin, self._options, self._hidden = origin, reference.options, hidden
+        self._origin = origin
+        self._options = reference.options
+        self._hidden = hidden
+        target = reference.target(origin.target_data)
         sides = reference.beside(target)
-        self._diagnosis = diagnose(sides, target, self._options)
-        cells = sides.cells(self._diagnosis.choice.best)
-        method = estimator(sides, target, cells, replace(self._options, solver="auto", solver_options=None))
-        if hidden > 1 and method.subcells is None:
-            raise InputError('`hidden` is defined on sub-cells, so it needs method="sees-d" or method="confusion".')
-        (target_rows,) = target.total(partial(published.count_cells, cells))
-        self._setting = Setting(sides, target, cells, method, target_rows / target_rows.sum())
+        self._setting, self._diagnosis = _posed(sides, target, diagnose(sides, target, self._options), self._options)
+        if hidden > 1:
+            self._subcells("`hidden`")
 
     @property
     def cells(self) -> pd.DataFrame:
-        """A row for each row of `rates`: the shifted features' values, as in `result.cells`."""
-        reference, setting = self._origin.reference, self._setting
-        names = Names(reference.layout.classes, None, reference.encoder.levels, setting.target.new_values)
-        return pd.DataFrame(names.all_values(setting.cells)[: setting.size], index=pd.RangeIndex(setting.size))
+        """A row for each row of `rates`: the shifted features' values, as in `result.cells`, or a basis function."""
+        reference = self._origin.reference
+        setting = self._setting
+        return setting.table(Names(reference.layout.classes, None, reference.encoder.levels, setting.target.new_values))
 
     @property
     def classes(self) -> list[str]:
@@ -103,56 +116,76 @@ class Program:
         low, high = (0, 1) if 0 <= values.min() <= values.max() <= 1 else (values.min(), values.max())
         return self._setting.mean(values[:, None], (low, high))[0] if low < high else cp.Constant(low)
 
+    @cached_property
+    def objective(self) -> cp.Expression:
+        """What `solve()` minimises: the cells' objectives, weighted by their shares of the target."""
+        return joint.misfit(self._setting.joint, self.rates)
+
     def problem(self, cell: int | None = None) -> cp.Problem:
-        """The problem of the cell at that position, or of all: their objectives weighted by their target shares."""
+        """The problem of all cells, or of the one that holds that row of `cells`."""
         setting = self._setting
-        if cell is not None and not (isinstance(cell, Integral) and -setting.size <= cell < setting.size):
-            raise InputError(
-                f"`cell` must be a position in `program.cells`, from 0 to {setting.size - 1}, not {cell!r}."
-            )
-        objective = (
-            setting.joint if cell is None else setting.objective(np.eye(1, setting.size, cell % setting.size)[0])
-        )
+        objective = setting.joint
+        if cell is not None:
+            if not (isinstance(cell, Integral) and -setting.size <= cell < setting.size):
+                raise InputError(
+                    f"`cell` must be a position in `program.cells`, from 0 to {setting.size - 1}, not {cell!r}."
+                )
+            objective = setting.objective(np.eye(1, objective.cells, cell % setting.size // setting.functions)[0])
         if objective.loss == "likelihood":
             check_size(len(objective.cell))
-        return cp.Problem(
-            cp.Minimize(joint.misfit(objective, self.rates)), joint.on_simplex(self.rates, setting.allowed)
-        )
+        misfit = joint.misfit(objective, self.rates)
+        return cp.Problem(cp.Minimize(misfit), joint.on_simplex(self.rates, setting.allowed))
 
-    def solve(self, constraints: Any = (), solver: str = "auto", **solver_options: Any) -> Result:
-        """The estimate under these cvxpy constraints. It sets their `dual_value`, and every expression's `value`."""
-        constraints, setting, options = checked_constraints(constraints, self.rates), self._setting, self._options
+    def solve(
+        self, constraints: Any = (), solver: str = "auto", *, objective: Any = None, **solver_options: Any
+    ) -> Result:
+        """The estimate under these cvxpy constraints. It sets their `dual_value`, and every expression's `value`.
+
+        `objective` is any convex expression of `rates` to minimise in place of `program.objective`.
+        """
+        setting = self._setting
+        options = self._options
+        constraints = checked_constraints(constraints, self.rates)
         if (solver := check_solver(solver)) == "auto":
-            solver, solver_options = check_solver(options.solver), {**(options.solver_options or {}), **solver_options}
+            solver = check_solver(options.solver)
+            solver_options = {**(options.solver_options or {}), **solver_options}
         if solver_options and solver in ("auto", "newton"):
             solver = "clarabel"
-        sides, target = setting.sides, setting.target
-        if constraints:
-            solution = self._minimise(constraints, solver, solver_options)
+        own, penalty = self._split(self.objective if objective is None else checked_objective(objective, self.rates))
+        reference = self._origin.reference
+        if constraints or penalty is not None:
+            solution = joint.minimise(
+                own, self.rates, constraints, solver, solver_options, setting.unconstrained, penalty
+            )
             fit = constrained_fit(setting, self._diagnosis, solution, constraints, options.level)
+            # Each interval takes cone programs, so the figures class by class wait until they are asked for.
+            reference = replace(reference, judge=reference.judge.only_metrics(and_tables=("comparison",)))
         else:
             options = replace(options, solver=solver, solver_options=solver_options)
-            fit = method_named(options.method).fit(sides, target, self._diagnosis, options)
+            fit = method_named(options.method).fit(setting.sides, setting.target, self._diagnosis, options)
             assert fit.explanations[0].solution is not None
             self.rates.value = fit.explanations[0].solution.rates[: setting.size]
-        return Result.of(self._origin, self._origin.reference.answer_from(fit, sides, target))
+        return Result.of(self._origin, reference.answer_from(fit, setting.sides, setting.target))
 
     def bounds(self, expression: Any, constraints: Any = (), level: float | None = 0.95) -> tuple[Any, Any]:
         """The least and the most that an affine expression can be: two numbers, or two arrays of its shape.
 
         On samples this is a confidence range at `level`. With `level=None` the tables are taken as exact laws, and it
         is the identified set: the range over all rates that meet the constraints and fit as well as any that do.
+        Where the data reject the model or the constraints, that set is empty, and this raises `InputError`.
         """
-        setting, expression = self._setting, checked_expression(expression, self.rates)
+        setting = self._setting
+        expression = checked_expression(expression, self.rates)
         constraints = checked_constraints(constraints, self.rates)
         check_level(level)
-        if faults := self._diagnosis.faults:
-            raise InputError(f"These tables bound nothing. {faults[0].message}")
+        self._refuse_faults()
         means = setting.means_in([expression, *constraints])
         with joint.restoring([self.rates, *expression.variables(), *joint.variables_of(constraints)]):
+            self._refuse_rejected([frozen(each) for each in constraints])
             # Solvers need numbers near one, and a mean may be in any unit.
             scales = _scales(expression)
-            vector, each_entry = joint.flat(expression) / scales, np.diag(scales)
+            vector = joint.flat(expression) / scales
+            each_entry = np.diag(scales)
             # The bounds span all of these, so that neither sampling nor a hidden factor can narrow them.
             found = [self._exact(means, constraints).extremes(vector, each_entry)]
             if level is not None:
@@ -163,10 +196,70 @@ class Program:
         lower, upper = (side.reshape(expression.shape) for side in (np.min(found, (0, 1)), np.max(found, (0, 1))))
         return (lower, upper) if expression.shape else (float(lower), float(upper))
 
-    def _minimise(self, constraints: joint.Constraints, solver: str, options: dict[str, Any] | None) -> Solution:
-        return joint.minimise(
-            self._setting.joint, self.rates, constraints, solver, options, self._setting.unconstrained
-        )
+    def least_hidden(self, level: float = 0.95) -> float:
+        """The smallest factor Γ by which sparse joint shift must fail: a lower confidence bound at `level`."""
+        check_level(level, exact=False)
+        self._subcells("`least_hidden`")
+        self._refuse_faults()
+        with joint.restoring([self.rates]):
+            if self._diagnosis.fit_p_value >= published.REJECTION and self._hidden_test.p_value(1.0) >= 1 - level:
+                return 1.0
+            return self._hidden_test.least_factor(1 - level)
+
+    def _split(self, objective: cp.Expression) -> tuple[Objective, cp.Expression | None]:
+        """The part of a sum that is the program's own objective, which Newton's method takes, and the rest."""
+        own = self._setting.joint
+        rest = _terms(objective)
+        for term in _terms(self.objective):
+            others = [other for other in rest if other is not term]
+            if len(others) != len(rest) - 1:
+                if own.loss == "likelihood" and any(atom is cp.log for atom in objective.atoms()):
+                    check_size(len(own.cell))
+                return self._setting.objective(np.zeros(own.cells)), objective
+            rest = others
+        return own, cp.sum(cp.hstack(rest)) if rest else None
+
+    def _refuse_faults(self) -> None:
+        if faults := self._diagnosis.faults:
+            raise InputError(f"These tables bound nothing. {faults[0].message}")
+
+    def _refuse_rejected(self, constraints: joint.Constraints) -> None:
+        remedy = "let sparse joint shift fail by a factor in `hidden`; `least_hidden()` says how large it must be."
+        if self._setting.subcells is None:
+            remedy = f'use method="sees-d" and {remedy}'
+        if (p_value := self._model_p_value) < published.REJECTION:
+            model = f"the model with hidden={self._hidden:g}" if self._hidden > 1 else "the model"
+            raise InputError(
+                f"The data reject {model} (p = {max(p_value, 1e-300):.1g}), so it bounds nothing. Name other features "
+                f"in `shifted`, or {remedy}"
+            )
+        if constraints and (p_value := self._constraints_p_value(constraints)) < published.REJECTION:
+            raise InputError(
+                f"The data reject the constraints (p = {max(p_value, 1e-300):.1g}), so no rates are left to bound. "
+                f"Loosen them, or if they are sure, {remedy}"
+            )
+
+    @cached_property
+    def _model_p_value(self) -> float:
+        of_fit = self._diagnosis.fit_p_value if self._hidden == 1 else 1.0
+        if of_fit < published.REJECTION or self._setting.subcells is None:
+            return of_fit
+        return self._hidden_test.p_value(self._hidden)
+
+    @cached_property
+    def _hidden_test(self) -> HiddenTest:
+        return HiddenTest(self._setting, self._subcells("`hidden`"))
+
+    def _constraints_p_value(self, constraints: joint.Constraints) -> float:
+        if self._hidden == 1:
+            return constraints_p_value(self._setting, self._best_under(constraints), constraints)
+        masses = self._masses(self._setting.means_in([*constraints]))
+        excess = masses.least_misfit(constraints) - masses.least_misfit([])
+        return chi_square_p_value(excess, sum(each.size for each in constraints))
+
+    def _best_under(self, constraints: joint.Constraints) -> Floats:
+        setting = self._setting
+        return joint.minimise(setting.joint, self.rates, constraints, "auto", None, setting.unconstrained).rates
 
     def _exact(self, means: list[Mean], constraints: joint.Constraints) -> Region:
         setting = self._setting
@@ -180,16 +273,37 @@ class Program:
         # Newton's answer has more digits than a constrained one, so it is kept wherever the constraints allow.
         kept = around(setting.unconstrained)
         if constraints and not joint.is_feasible(kept.constraints):
-            return around(self._minimise(open_set.constraints, "auto", None).rates)
+            return around(self._best_under(open_set.constraints))
         return kept
 
     def _masses(self, means: list[Mean]) -> Masses:
-        assert self._setting.method.subcells is not None
-        return Masses(self._setting, self._setting.method.subcells, self._hidden, means)
+        return Masses(self._setting, self._subcells("`hidden`"), self._hidden, means)
+
+    def _subcells(self, wanted: str) -> SubCells:
+        if self._setting.subcells is None:
+            raise InputError(f'{wanted} is defined on sub-cells, so it needs method="sees-d" or method="confusion".')
+        return self._setting.subcells
 
     def __repr__(self) -> str:
         features = ", ".join(self.cells.columns) or "no feature"
         return f"<Program: {self._options.method} on {features}, with rates of shape {self.rates.shape}>"
+
+
+def _terms(expression: cp.Expression) -> list[cp.Expression]:
+    return list(expression.args) if isinstance(expression, AddExpression) else [expression]
+
+
+def _posed(sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) -> tuple[Setting, Diagnosis]:
+    """The method's problems on the chosen features, solved without constraints."""
+    options = replace(options, solver="auto", solver_options=None)
+    if sides.encoder.basis:
+        model = SmoothRates.of(sides, target, diagnosis.choice.best, options)
+        return SmoothSetting.of(model), model.diagnosed(diagnosis)
+    estimator = method_named(options.method).rates
+    assert estimator is not None
+    cells = sides.cells(diagnosis.choice.best)
+    (rows,) = target.total(partial(published.count_cells, cells))
+    return Setting(sides, target, cells, estimator(sides, target, cells, options), rows / rows.sum()), diagnosis
 
 
 def _scales(expression: cp.Expression) -> Floats:

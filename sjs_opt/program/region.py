@@ -24,11 +24,13 @@ class Region:
 
     def extremes(self, vector: cp.Expression, directions: Floats) -> Floats:
         """(2, directions): the least and the most of `direction @ vector`."""
-        direction, point = cp.Parameter(vector.size), cp.Variable(vector.size)
+        direction = cp.Parameter(vector.size)
+        point = cp.Variable(vector.size)
         # cvxpy rewrites the problem once for all directions. It is quick at that only if they multiply a variable.
         link = point == substituted(vector, self.errors)
         problem = cp.Problem(cp.Minimize(direction @ point), [link, *self.constraints])
-        ends, scales = np.zeros((2, len(directions))), np.abs(directions).max(axis=1)
+        ends = np.zeros((2, len(directions)))
+        scales = np.abs(directions).max(axis=1)
         for place, (side, sign) in product(np.flatnonzero(scales), enumerate((1, -1))):
             direction.value = sign * directions[place] / scales[place]
             ends[side, place] = sign * scales[place] * least(problem)
@@ -49,13 +51,15 @@ def least(problem: cp.Problem) -> float:
 
 def region(setting: Setting, errors: Errors, means: list[Mean], constraints: Constraints) -> Region:
     """The simplex and the user's constraints. A mean keeps to its limits, and on unsupported rows to no more."""
-    errors, kept = dict(errors), on_simplex(setting.rates, setting.allowed)
-    share, classes = setting.all_shares[-1], setting.allowed.shape[1]
+    errors = dict(errors)
+    kept = on_simplex(setting.rates, setting.allowed)
+    share = setting.unsupported_share
+    last_cell = flat(setting.rates[-setting.functions :])
     for mean in means:
         low, high = mean.limits or (0, 1)
         if share and mean.limits:
             free = low + (high - low) * cp.Variable(bounds=[0, 1])
-            assumed = setting.rates[-1] @ mean.slopes[-classes:]
+            assumed = last_cell @ mean.slopes[-last_cell.size :]
             errors[mean.error] = errors.get(mean.error, 0) + share * free - assumed
         if mean.error in errors:
             place = (flat(setting.rates) @ mean.slopes + errors[mean.error] - low) / (high - low)

@@ -1,15 +1,17 @@
-"""The confidence region of two samples: a ball around the best fit, measured in standard errors of both tables."""
+"""The confidence region of two samples: a ball around the best fit, measured in standard errors of both tables.
 
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+Projecting it on one number inverts the distance test of the generalised method of moments (Newey and West 1987).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
 
 import cvxpy as cp
 import numpy as np
 from scipy import special
 
-from sjs_opt.arrays import Bools, Floats, group_products, normalised, ratio
-from sjs_opt.methods.equations import Equations, assumed_equations, equations_of, posterior_densities
-from sjs_opt.methods.published import rows_at_hand
+from sjs_opt.arrays import Bools, Floats, ratio
+from sjs_opt.methods.equations import Equations
 from sjs_opt.program.region import Errors, Region, least, region
 from sjs_opt.program.setting import Mean, Setting, substituted
 from sjs_opt.solvers.joint import Constraints, flat
@@ -34,13 +36,9 @@ class Ball:
         setting: Setting, rates: Floats, constraints: Constraints, of_law: bool, *expressions: cp.Expression
     ) -> "Ball":
         """The variances are taken at `rates`. `expressions` are those that `extremes` will be asked for."""
-        source, target = setting.sides.source, rows_at_hand(setting.target)
-        densities = setting.method.densities or partial(posterior_densities, setting.cells)
-        if setting.method.singular_values is None:
-            equations = assumed_equations(source, target, setting.cells, of_law)
-        else:
-            equations = equations_of(source, target, setting.cells, densities, setting.with_every_cell(rates), of_law)
-        equations = replace(equations.beyond_chance(setting.blind), shares=setting.all_shares)
+        # Under a basis the target's own rows have no rates of their own, so a constraint on rates needs the law's.
+        on_rates = setting.functions > 1 and not all(setting.means_in([each]) for each in constraints)
+        equations = setting.equations(rates, of_law or on_rates)
         trees: list[cp.Expression | cp.Constraint] = [*expressions, *constraints]
         has_weights = any(leaf is setting.weight_error for tree in trees for leaf in tree.parameters())
         return Ball(setting, equations, constraints, setting.means_in(trees), has_weights)
@@ -56,7 +54,8 @@ class Ball:
         if not (inequalities := sum(each.size for each in self.constraints if not is_equality(each))):
             return loose
         # Each inequality that the truth just meets adds a degree of freedom, so it narrows the bounds only that far.
-        cut, around_best = loose.copy(), ends(self._full_fit, 1)
+        cut = loose.copy()
+        around_best = ends(self._full_fit, 1)
         with np.errstate(invalid="ignore"):  # infinite bounds
             kept = (np.abs(around_best - loose) <= 0.02 * np.ptp(around_best, axis=0)).all(axis=0)
         cut[:, ~kept] = loose[:, ~kept].clip(*ends(self._full_fit, 1 + inequalities, ~kept))
@@ -72,7 +71,7 @@ class Ball:
 
     def radius(self, misfit: float, level: float, degrees: int = 1) -> float:
         """Around a best fit of this misfit. One number at a time takes one degree of freedom, as in a profile."""
-        rows = self.setting.cells.source_rows
+        rows = self.setting.source_rows
         fewest = np.where(rows > 0, rows, np.inf).min(axis=1).clip(1)
         # The cells' errors add in squares, but their biases in full.
         bias = SKEW * np.sqrt(self.setting.all_shares / fewest).sum()
@@ -114,7 +113,7 @@ class Ball:
     @cached_property
     def _basis(self) -> Floats:
         """Orthonormal columns that span the errors of `means`. Each is one standard normal variable of `_noise`."""
-        nothing = np.empty((len(self.setting.sides.source) + self.setting.cells.size, 0))
+        nothing = np.empty((len(self.setting.sides.source) + len(self.setting.all_shares), 0))
         return np.linalg.qr(np.hstack([nothing, *(errors for *_, errors in self._terms_of_means)]))[0]
 
     @cached_property
@@ -131,16 +130,19 @@ class Ball:
         """A constraint without a mean, such as rising rates, is on the law, from which the target's rows are a draw.
 
         These are the multinomial differences between the two, and the standard normal variables behind them."""
-        setting, equations = self.setting, self.equations
+        setting = self.setting
+        equations = self.equations
         if equations.of_law or all(setting.means_in([each]) for each in self.constraints):
             return None
-        rates, noise = equations.rates[: setting.size], cp.Variable(setting.allowed.shape)
+        rates = equations.rates[: setting.size]
+        noise = cp.Variable(setting.allowed.shape)
         counted = cp.multiply(np.sqrt(ratio(rates, setting.shares[:, None] * equations.target_size)), noise)
         return counted - cp.multiply(rates, counted @ np.ones((rates.shape[1],) * 2)), noise
 
     @cached_property
     def _errors(self) -> Errors:
-        setting, errors = self.setting, {}
+        setting = self.setting
+        errors = {}
         for mean, (slopes, offsets, by_row) in zip(self.means, self._terms_of_means, strict=True):
             noise = self._noise[:-1] @ (self._basis.T @ by_row)
             errors[mean.error] = flat(setting.rates) @ (slopes - mean.slopes) + offsets + noise
@@ -150,12 +152,13 @@ class Ball:
 
     @cached_property
     def _misfits(self) -> cp.Expression:
-        matrix, used = _unbiased_matrix(self.equations), self.equations.matrix.any(axis=2)
+        matrix = self.equations.unbiased_matrix()
+        used = self.equations.matrix.any(axis=2)
         parts = [self._noise, *([flat(self._weight_noise)] if self.has_weights else [])]
         if self._draw:
             parts.append(flat(self._draw[1]))
         if used.any():
-            rows = by_cell(matrix[used], np.nonzero(used)[0], self.setting.size)
+            rows = by_cell(matrix[used], np.nonzero(used)[0], self.setting.size // self.setting.functions)
             parts.append(rows @ flat(self.setting.rates) - self.equations.observed[used])
         return cp.hstack(parts)
 
@@ -171,25 +174,6 @@ def binding(constraints: Constraints, least_dual: float) -> int:
 
 def weight_deviations(setting: Setting, equations: Equations) -> Floats:
     """A weight is a rate times the ratio of two counted shares, whose noise this is."""
-    source_rows, target_rows = setting.cells.source_rows, equations.shares * equations.target_size
-    before, after = ratio(1 - source_rows / source_rows.sum(), source_rows), ratio(1 - equations.shares, target_rows)
+    before = ratio(1 - setting.source_rows / setting.source_rows.sum(), setting.source_rows)
+    after = ratio(1 - equations.shares, equations.shares * equations.target_size)
     return setting.weight_per_rate * (equations.rates * np.sqrt(before + after[:, None]))[: setting.size]
-
-
-def simplex_moves(present: Bools) -> Floats:
-    """(cells, classes, classes): the projection on moves that keep to the simplex."""
-    return present[:, :, None] * (np.eye(present.shape[1]) - normalised(1.0 * present)[:, None, :])
-
-
-def _unbiased_matrix(equations: Equations) -> Floats:
-    """The matrix is counted on the source, and solving divides by it. That inflates the rates of classes with few rows,
-    so each column is lengthened by its own noise, to second order."""
-    source, matrix, cell = equations.source, equations.matrix, equations.cells.source_cell
-    assert source.labels is not None
-    rows, classes = equations.cells.source_rows, source.classes
-    errors = equations.row_errors * (equations.shares[cell] / rows[cell, source.labels])[:, None]
-    noise = group_products(cell * classes + source.labels, errors * source.counts[:, None], errors, rows.size)
-    noise, moves = noise.reshape(-1, classes, classes, classes), simplex_moves(rows > 0)
-    # With the noise in the inverse too, the change fades where it would swamp the column.
-    squares = matrix.mT @ matrix + moves @ (np.einsum("cyee->cy", noise)[:, :, None] * moves)
-    return matrix + np.einsum("cyef,cyf->cey", noise, np.linalg.pinv(squares, 1e-12) @ matrix.mT)

@@ -1,20 +1,27 @@
 """One estimate's problems, and the expressions of the rates that have been handed out."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 from cvxpy.lin_ops.lin_utils import ID_COUNTER
 
 from sjs_opt.arrays import Bools, Floats, ratio
-from sjs_opt.methods.equations import class_means
+from sjs_opt.methods import published
+from sjs_opt.methods.equations import Equations, assumed_equations, class_means, equations_of, posterior_densities
+from sjs_opt.methods.explanation import Explanation
+from sjs_opt.methods.fit import Diagnosis, Fit
+from sjs_opt.methods.open_rates import OpenRates
 from sjs_opt.methods.published import Rates
-from sjs_opt.methods.subcells import simplex_faces
+from sjs_opt.methods.subcells import SubCells
 from sjs_opt.rows.cells import Cells
+from sjs_opt.rows.naming import Names
 from sjs_opt.rows.sides import Sides
 from sjs_opt.rows.target import Target
+from sjs_opt.solvers import Solution
 from sjs_opt.solvers.joint import flat
 from sjs_opt.solvers.objective import Objective
 
@@ -45,7 +52,7 @@ class Setting:
     target: Target
     cells: Cells
     method: Rates  # the problems, and their answer without constraints
-    all_shares: Floats  # of the target, for each of `cells`
+    all_shares: Floats  # of the target, for each row of rates in each of `cells`
     means: list[Mean] = field(default_factory=list)
 
     def __getstate__(self) -> tuple[dict[str, Any], int]:
@@ -57,16 +64,35 @@ class Setting:
         ID_COUNTER.count = max(ID_COUNTER.count, state[1])
 
     @property
+    def functions(self) -> int:
+        """How many rows of rates a cell has."""
+        return len(self.all_shares) // self.cells.size
+
+    @property
+    def unsupported_share(self) -> float:
+        return float(self.all_shares[-self.functions :].sum())
+
+    @property
     def size(self) -> int:
-        return self.cells.size - int(self.all_shares[-1] == 0)
+        """How many rows `rates` has."""
+        return len(self.all_shares) - (0 if self.unsupported_share else self.functions)
 
     @property
     def shares(self) -> Floats:
         return self.all_shares[: self.size]
 
     @property
+    def source_rows(self) -> Floats:
+        """By class, for each of `all_shares`."""
+        return self.cells.source_rows
+
+    @property
+    def subcells(self) -> SubCells | None:
+        return self.method.subcells
+
+    @property
     def allowed(self) -> Bools:
-        return simplex_faces(self.cells)[0][: self.size]
+        return self.method.problems.allowed[: self.size]
 
     @property
     def unconstrained(self) -> Floats:
@@ -83,9 +109,10 @@ class Setting:
 
     @cached_property
     def joint(self) -> Objective:
-        return self.objective(self.shares)
+        return self.objective(self.shares.reshape(-1, self.functions).sum(axis=1))
 
     def objective(self, weights: Floats) -> Objective:
+        """The cells' objectives, with these weights."""
         problems = self.method.problems
         listed = replace(problems, allowed=self.allowed, reference=problems.reference[: self.size])
         return Objective.of(listed, weights)
@@ -93,9 +120,55 @@ class Setting:
     def with_every_cell(self, rates: Floats) -> Floats:
         return np.vstack([rates, self.method.solution.rates[self.size :]])
 
+    def table(self, names: Names) -> pd.DataFrame:
+        """What each row of `rates` stands for."""
+        return pd.DataFrame(names.all_values(self.cells)[: self.size], index=pd.RangeIndex(self.size))
+
+    def class_means(self, values: Floats) -> Floats:
+        return class_means(self.sides.source, self.cells, values)
+
+    def equations(self, rates: Floats, of_law: bool) -> Equations:
+        """The moment equations, with their variances taken at `rates`."""
+        source = self.sides.source
+        target = published.rows_at_hand(self.target)
+        if self.method.singular_values is None:
+            equations = assumed_equations(source, target, self.cells, of_law)
+        else:
+            densities = self.method.densities or partial(posterior_densities, self.cells)
+            equations = equations_of(source, target, self.cells, densities, self.with_every_cell(rates), of_law)
+        return replace(equations.beyond_chance(self.blind), shares=self.all_shares)
+
+    @cached_property
+    def law_equations(self) -> Equations:
+        return self.equations(self.unconstrained, of_law=True)
+
+    def explain(self, solution: Solution, level: float) -> Explanation:
+        """The target under any rates."""
+        method = replace(self.method, solution=replace(solution, rates=self.with_every_cell(solution.rates)))
+        explanation = published.explain(self.sides, self.target, self.cells, method, level)
+        # A program's intervals span all that the rank condition leaves open, so no cell is added to them.
+        none_open = replace(OpenRates.of(self.sides, explanation.correction, level), which=np.zeros_like(self.blind))
+        return replace(explanation, open_rates=none_open)
+
+    def fit_of(self, explanation: Explanation, diagnosis: Diagnosis) -> Fit:
+        return published.fit_of([explanation], self.sides, self.target, diagnosis)
+
+    def reported_rates(self, rates: Floats) -> Floats:
+        """The rates in each cell of a result."""
+        return self.with_every_cell(rates)
+
+    def reported_blind(self, is_open: Bools) -> Bools:
+        """The cells of a result that fail the rank condition, given which rows of rates the constraints leave open."""
+        return self.blind & is_open
+
+    def reported_variances(self, variances: Floats, values: Floats) -> Floats:
+        """For each cell of a result, the variance of its part in the means of `values`, from those of the rates."""
+        slopes = self.all_shares[:, None, None] * self.class_means(values)
+        return np.einsum("cy,cyq->cq", np.minimum(variances, 1), slopes**2)
+
     def slopes(self, values: Floats) -> Floats:
-        """Tasche (2024), eq. (42a), for any values (source rows, means): (cells * classes, means)."""
-        means = class_means(self.sides.source, self.cells, values)[: self.size]
+        """Tasche (2024), eq. (42a), for any values (source rows, means): (rates, means)."""
+        means = self.class_means(values)[: self.size]
         return (self.shares[:, None, None] * means).reshape(-1, values.shape[1])
 
     def mean(self, values: Floats, limits: tuple[float, float] | None) -> cp.Expression:
@@ -106,8 +179,8 @@ class Setting:
     @cached_property
     def weight_per_rate(self) -> Floats:
         """Scaled so that the weights average one on the source."""
-        source_shares = self.cells.source_rows[: self.size] / self.sides.source.total
-        return ratio(ratio(self.shares, 1 - self.all_shares[-1])[:, None], source_shares)
+        source_shares = self.source_rows[: self.size] / self.sides.source.total
+        return ratio(ratio(self.shares, 1 - self.unsupported_share)[:, None], source_shares)
 
     @cached_property
     def weight_error(self) -> cp.Parameter:

@@ -10,6 +10,7 @@ from sjs_opt.arrays import CACHED_ROWS, Floats, Ints, blocks, normalised
 from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.errors import InputError, Note, suggestion
 from sjs_opt.options import Options
+from sjs_opt.rows.basis import Basis
 from sjs_opt.rows.calibration import SMALLEST_POSTERIOR, Calibration, calibrate, stand_in_scores
 from sjs_opt.rows.cells import cut
 from sjs_opt.rows.frequencies import Frequencies, tabulate
@@ -36,6 +37,7 @@ class Encoder:
     frequencies: Frequencies | None = None
     revealing: tuple[int, ...] = ()  # features that nearly settle the label, and were kept
     notes: tuple[Note, ...] = ()
+    basis: Basis | None = None
 
     def rows(self, records: Records) -> Rows:
         codes = self.codes(records)
@@ -51,7 +53,11 @@ class Encoder:
         side_by_side(calibrate_block, blocks(len(codes), max(4096, 4 * CACHED_ROWS // self.classes)), scores.size)
         if self.frequencies:
             posteriors = self.frequencies.override(posteriors, _pattern_keys(records, codes))
-        return _rows(records, codes, posteriors, numbers=self.numbers(records))
+        return _rows(records, codes, posteriors, **self.unbinned(records))
+
+    def unbinned(self, records: Records) -> dict[str, Floats]:
+        """The fields of `Rows` that see inside the bins."""
+        return {"numbers": self.numbers(records)} | ({"basis": self.basis(records)} if self.basis else {})
 
     @property
     def binned(self) -> list[int]:
@@ -97,6 +103,7 @@ def learn_encoder(source: Records, classes: int, options: Options) -> tuple[Enco
     min_rows = default_min_rows(total) if options.min_cell_rows is None else options.min_cell_rows
     encoder = Encoder(_learn_all_levels(source, options, min_rows), classes, min_rows)
     encoder, codes = _check_for_leaks(encoder, source, options)
+    encoder = replace(encoder, basis=Basis.learn(options.basis, source, classes))
     indicators = np.eye(classes)[source.labels]
     if options.fixed_features:  # too many cells are refused now, not after the calibration
         cut(_rows(source, codes, indicators), encoder.levels, encoder.named(options.fixed_features), min_rows)
@@ -124,7 +131,7 @@ def learn_encoder(source: Records, classes: int, options: Options) -> tuple[Enco
     if frequencies and keys is not None:
         posteriors = frequencies.override(posteriors, keys)
         held_out = frequencies.override(held_out, keys, without=indicators)
-    rows = _rows(source, codes, posteriors, held_out=held_out, numbers=encoder.numbers(source))
+    rows = _rows(source, codes, posteriors, held_out=held_out, **encoder.unbinned(source))
     return replace(encoder, calibration=calibration, frequencies=frequencies), rows
 
 

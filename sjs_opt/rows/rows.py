@@ -29,6 +29,7 @@ class Rows:
     rival_scores: Floats | None = None  # (rows, challengers, classes)
     rival_predictions: Ints | None = None  # (rows, challengers)
     numbers: Floats | None = None  # (rows, binned features) values before binning, less a constant; single precision
+    basis: Floats | None = None  # (rows, functions) those of the option `basis`
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -124,6 +125,8 @@ def merge_equal(rows: Rows) -> tuple[Ints, Floats, Keys]:
         columns.extend(rows.rival_scores.reshape(len(rows), -1).T)
     if rows.numbers is not None:
         columns.extend(rows.numbers.T.view(np.uint32))
+    if rows.basis is not None:
+        columns.extend(rows.basis.T)
     if rows.scores is None:
         columns.extend(rows.posteriors.T.astype(np.float32).astype(float))  # they see inside the bins
     keys = row_keys(columns, len(rows))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sjs_opt.arrays import Floats
+from sjs_opt.errors import InputError
 
 if TYPE_CHECKING:
     from sjs_opt.simulate.population import Population
@@ -24,11 +25,17 @@ class Pair:
     label: str
     proba: dict[Hashable, str] | None = None  # the monitored model's column for each class
     positive: Hashable | None = None  # of two classes
-    kind: str = "natural"  # "none", "label", "covariate", "joint", "diffuse", or "natural" where it is unknown
+    kind: str = "natural"  # one of the simulator's kinds of shift, or "natural" where it is unknown
     shifted: tuple[str, ...] = ()  # the features of the shift's sparse part
     population: "Population | None" = field(default=None, repr=False)  # the laws behind synthetic tables
     weight: str | None = None  # the column of row counts, where the tables are exact laws
     history: tuple[pd.DataFrame, ...] = field(default=(), repr=False)  # labelled periods before the target, in order
+
+    def __post_init__(self) -> None:
+        if self.label not in self.source:
+            raise InputError(f"The label {self.label!r} must be a column of the source.")
+        if len(self.labels) != len(self.target):
+            raise InputError(f"The target has {len(self.target):,} rows, but there are {len(self.labels):,} labels.")
 
     @property
     def options(self) -> dict[str, Any]:
@@ -39,7 +46,7 @@ class Pair:
     @property
     def sparse(self) -> bool:
         """Whether the shift is known to be a sparse joint shift in `shifted`."""
-        return self.kind not in ("diffuse", "natural")
+        return self.kind not in ("diffuse", "factorizable", "natural")
 
     @property
     def features(self) -> list[str]:
@@ -76,9 +83,11 @@ class Pair:
 
         if not self.proba:
             return {}
-        scores, truth = self.scores(table), pd.Index(self.classes).get_indexer(labels)
+        scores = self.scores(table)
+        truth = pd.Index(self.classes).get_indexer(labels)
         weights = np.ones(len(truth)) if weights is None else weights
-        is_class, predicted = truth[:, None] == np.arange(len(self.classes)), scores.argmax(axis=1)
+        is_class = truth[:, None] == np.arange(len(self.classes))
+        predicted = scores.argmax(axis=1)
         mass = weights @ is_class
         judged = list(range(len(self.classes))) if self.positive is None else [self.classes.index(self.positive)]
         precision, recall, f1, _ = metrics.precision_recall_fscore_support(

@@ -12,7 +12,7 @@ from scipy.special import log_softmax, logsumexp, softmax
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError
 from sjs_opt.simulate.pair import Pair
-from sjs_opt.simulate.tilt import Tilt
+from sjs_opt.simulate.tilt import FactorizableTilt, Tilt
 
 LABEL = "y"
 STATES = 3  # of the hidden variable that makes features depend on each other within a class
@@ -84,7 +84,11 @@ class Population:
         self.features = [*self._log_shares, *self._means]
         reference = self._rows(4000, rng)
         reference.loc[: classes - 1, LABEL] = np.arange(classes)  # however rare, each class needs its effect
-        self.tilt = Tilt(reference, LABEL, self.features, kind, shifted, strength, diffuse, rng)
+        self.tilt: Tilt | FactorizableTilt
+        if kind == "factorizable":
+            self.tilt = FactorizableTilt(self._log_joint, LABEL, classes, strength, diffuse, rng)
+        else:
+            self.tilt = Tilt(reference, LABEL, self.features, kind, shifted, strength, diffuse, rng)
 
     def draw(self, source_rows: int = 5000, target_rows: int = 5000, seed: int = 0) -> Pair:
         """Independent rows from each law."""
@@ -97,7 +101,8 @@ class Population:
     def exact(self, source_rows: float = 1e8, target_rows: float = 1e8) -> Pair:
         """A pair without sampling noise: every outcome once, with its expected number of rows in `count`."""
         laws = self.laws()
-        source, target = laws.pop("source") * source_rows, laws.pop("target") * target_rows
+        source = laws.pop("source") * source_rows
+        target = laws.pop("target") * target_rows
         return self._pair(laws.assign(count=source), laws.assign(count=target), weight="count")
 
     def laws(self) -> pd.DataFrame:
@@ -112,12 +117,14 @@ class Population:
         return self._scored(table).assign(source=source, target=target / target.sum())
 
     def _pair(self, source: pd.DataFrame, target: pd.DataFrame, weight: str | None = None) -> Pair:
-        labels, positive = target.pop(LABEL), 1 if len(self.priors) == 2 else None
+        labels = target.pop(LABEL)
+        positive = 1 if len(self.priors) == 2 else None
         truth = (self.tilt.kind, self.tilt.shifted)
         return Pair(source, target, labels, LABEL, self.proba, positive, *truth, population=self, weight=weight)
 
     def _sample(self, rows: int, rng: np.random.Generator, tilted: bool) -> pd.DataFrame:
-        blocks, missing = [], rows
+        blocks = []
+        missing = rows
         while missing:
             block = self._rows(min(BLOCK, 4 * rows if tilted else missing), rng)
             if tilted:
@@ -127,7 +134,8 @@ class Population:
         return pd.concat(blocks, ignore_index=True)
 
     def _rows(self, rows: int, rng: np.random.Generator) -> pd.DataFrame:
-        labels, states = rng.choice(len(self.priors), rows, p=self.priors), rng.integers(STATES, size=rows)
+        labels = rng.choice(len(self.priors), rows, p=self.priors)
+        states = rng.integers(STATES, size=rows)
         columns = {}
         for name, log_shares in self._log_shares.items():
             steps = np.exp(log_shares).cumsum(axis=2)[..., :-1]

@@ -43,7 +43,8 @@ def inject(
     rng = np.random.default_rng(seed)
     table = _usable(table, label, proba, ignore, train_rows, min(source_rows, target_rows))
     table = table.iloc[rng.permutation(len(table))]
-    training, table = table[:train_rows], table[train_rows:]
+    training = table[:train_rows]
+    table = table[train_rows:]
     if len(table) < 3:
         raise InputError(f"Only {len(table)} labelled rows are left after training. Use a larger table.")
     features = [column for column in table if column != label and column not in (proba or {}).values()]
@@ -55,7 +56,8 @@ def inject(
     else:
         cut = min(source_rows, len(table) // 3)
         kept = rng.random(len(table) - cut) < weights[cut:] / weights[cut:].max()
-        source, target = table[:cut], table[cut:][kept][:target_rows]
+        source = table[:cut]
+        target = table[cut:][kept][:target_rows]
     return _pair([source, target], training, label, proba, positive, tilt.kind, tilt.shifted)
 
 

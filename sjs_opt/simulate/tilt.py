@@ -1,14 +1,15 @@
 """The importance weight w(x, y) that turns a source law into a target law."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError, suggestion
 
-KINDS = ("none", "label", "covariate", "joint", "diffuse")
+KINDS = ("none", "label", "covariate", "joint", "diffuse", "factorizable")
 FEW_VALUES = 12  # a numeric column with more is tilted smoothly, along its ranks
 SPREAD = 0.6  # the standard deviation of log w over the source, at strength 1
 CLIP = 1.75  # in standard deviations; a bounded weight lets rejection draw the target exactly
@@ -63,8 +64,9 @@ class Tilt:
     ) -> None:
         if kind not in KINDS:
             raise InputError(f"Unknown kind of shift {kind!r}. {suggestion(kind, KINDS)}")
-        if not (0 <= strength <= 4 and 0 <= diffuse <= 4):
-            raise InputError(f"strength and diffuse must lie between 0 and 4, not {strength} and {diffuse}.")
+        if kind == "factorizable":
+            raise InputError("A factorizable shift needs the source's true posteriors, so only `synthetic` makes one.")
+        _check_sizes(strength, diffuse)
         if kind == "diffuse" and diffuse:
             raise InputError("Set the size of a diffuse shift with strength; diffuse adds one to another kind.")
         self.label = label
@@ -81,7 +83,8 @@ class Tilt:
         self._rates = [Effect(reference[name], width, rng) for name in self.shifted if kind == "joint"]
         self._drifts = [Effect(reference[name], 1, rng) for name in features if self.diffuse]
         parts = self._parts(reference)
-        self._centres, self._scales = parts.mean(axis=0), parts.std(axis=0).clip(1e-12)
+        self._centres = parts.mean(axis=0)
+        self._scales = parts.std(axis=0).clip(1e-12)
         self._log_bound = SPREAD * CLIP * (self.strength + self.diffuse)
 
     def __call__(self, table: pd.DataFrame) -> Floats:
@@ -93,7 +96,8 @@ class Tilt:
         return SPREAD * standard @ np.array([self.strength, self.diffuse])
 
     def _parts(self, table: pd.DataFrame) -> Floats:
-        rows, labels = np.arange(len(table)), pd.Index(self.classes).get_indexer(table[self.label])
+        rows = np.arange(len(table))
+        labels = pd.Index(self.classes).get_indexer(table[self.label])
         mixes = [effect(table)[:, 0] for effect in self._mixes]
         rates = [effect(table)[rows, labels] for effect in self._rates]
         main = rates or mixes
@@ -102,6 +106,42 @@ class Tilt:
             sparse += 0.5 * np.prod(main, axis=0)
         drift = sum((effect(table)[:, 0] for effect in self._drifts), np.zeros(len(table)))
         return np.column_stack([sparse, drift])
+
+
+class FactorizableTilt:
+    """The weight b(y) / Σ_k b(k) P(k | x): a factorizable joint shift that keeps the law of the features.
+
+    The priors move, and nothing in the target's features or scores shows it (Tasche 2024, section 5.2).
+    """
+
+    shifted: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        log_joint: Callable[[pd.DataFrame], Floats],
+        label: str,
+        classes: int,
+        strength: float,
+        diffuse: float,
+        rng: np.random.Generator,
+    ) -> None:
+        _check_sizes(strength, diffuse)
+        if diffuse:
+            raise InputError("A factorizable shift keeps the law of the features, so it takes no diffuse part.")
+        self.kind = "factorizable" if strength else "none"
+        self._log_joint = log_joint
+        self._label = label
+        self._factors = np.exp(SPREAD * strength * rng.permutation(np.linspace(-1, 1, classes)))
+
+    def __call__(self, table: pd.DataFrame) -> Floats:
+        """As for `Tilt`."""
+        weights = self._factors[table[self._label]] / (softmax(self._log_joint(table), axis=1) @ self._factors)
+        return weights * self._factors.min() / self._factors.max()
+
+
+def _check_sizes(strength: float, diffuse: float) -> None:
+    if not (0 <= strength <= 4 and 0 <= diffuse <= 4):
+        raise InputError(f"strength and diffuse must lie between 0 and 4, not {strength} and {diffuse}.")
 
 
 def _choose(

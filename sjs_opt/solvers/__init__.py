@@ -3,7 +3,7 @@
 from sjs_opt.solvers.certificates import certificate
 from sjs_opt.solvers.dispatch import Attempt, attempt, check_solver, solve
 from sjs_opt.solvers.group_penalty import feature_contributions
-from sjs_opt.solvers.problems import Distances, LeastSquares, Likelihood, Problems, Solution
+from sjs_opt.solvers.problems import Distances, LeastSquares, Likelihood, Problems, SmoothLikelihood, Solution
 
 __all__ = [
     "Attempt",
@@ -11,6 +11,7 @@ __all__ = [
     "LeastSquares",
     "Likelihood",
     "Problems",
+    "SmoothLikelihood",
     "Solution",
     "attempt",
     "certificate",

@@ -86,15 +86,19 @@ def arrange(problems: Problems) -> tuple[Batch, Bools]:
     cells, classes = problems.allowed.shape
     likelihood = isinstance(problems, Likelihood)
     if isinstance(problems, Likelihood):
-        matrix, vector = problems.ratios, problems.counts
+        matrix = problems.ratios
+        vector = problems.counts
     else:
-        matrix, vector = problems.matrix, problems.observed
-    matrix, vector = np.asarray(matrix, np.float64), np.asarray(vector, np.float64)
+        matrix = problems.matrix
+        vector = problems.observed
+    matrix = np.asarray(matrix, np.float64)
+    vector = np.asarray(vector, np.float64)
     sizes = np.bincount(problems.cell, minlength=cells) if cells > 1 else np.full(cells, len(vector))
     if cells > 1 and (problems.cell[1:] < problems.cell[:-1]).any():
         # NumPy sorts narrow integers by radix, in linear time.
         order = np.argsort(problems.cell.astype(np.min_scalar_type(cells)), kind="stable")
-        matrix, vector = matrix.take(order, axis=0), vector.take(order)
+        matrix = matrix.take(order, axis=0)
+        vector = vector.take(order)
     columns = np.ascontiguousarray(matrix.T)
     if not problems.allowed.all():
         columns = np.where(np.repeat(problems.allowed.T, sizes, axis=1), columns, 0.0)
@@ -105,9 +109,11 @@ def arrange(problems: Problems) -> tuple[Batch, Bools]:
         # Rows of zeros say nothing. Rows near zero are rescaled, which changes no answer, as their inverses overflow.
         informative = (totals > 0) & (vector > 0)
         sizes = np.bincount(np.repeat(np.arange(cells), sizes)[informative], minlength=cells)
-        columns, vector = columns.compress(informative, axis=1) / totals[informative], vector[informative]
+        columns = columns.compress(informative, axis=1) / totals[informative]
+        vector = vector[informative]
     present = sizes > 0
-    sizes, allowed = sizes[present], problems.allowed[present]
+    sizes = sizes[present]
+    allowed = problems.allowed[present]
     if likelihood:
         return Batch(columns, _shares(vector, sizes), sizes, allowed, problems.reference[present]), present
     return Batch(

@@ -51,11 +51,13 @@ def solve_batch(
         matrix: Any = batch.columns[allowed, rows].T
         if batch.weights is None:
             # The norm where the solver takes it, since its square hides errors below the root of the tolerance.
-            name, matrix = "norm" if takes_norms(solver) else "squares", np.linalg.qr(matrix, mode="r")
+            name = "norm" if takes_norms(solver) else "squares"
+            matrix = np.linalg.qr(matrix, mode="r")
             observed: Floats = np.zeros(len(matrix))
         else:
             matrix, position = np.unique(normalised(matrix) * matrix.shape[1], axis=0, return_inverse=True)
-            name, observed = "likelihood", np.bincount(position.ravel(), batch.weights[rows])
+            name = "likelihood"
+            observed = np.bincount(position.ravel(), batch.weights[rows])
         unknown = cp.Variable(matrix.shape[1], nonneg=True)
         objective = cp.Minimize(loss(name, matrix @ unknown, observed, np.ones(len(matrix))))
         runs.append(run(cp.Problem(objective, [cp.sum(unknown) == 1]), solver, tolerance, options))

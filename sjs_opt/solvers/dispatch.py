@@ -1,7 +1,8 @@
 """Who solves which cell, and which answers are accepted."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from time import perf_counter
 from typing import Any
@@ -11,11 +12,19 @@ import numpy as np
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError, SolverError, listing, suggestion
 from sjs_opt.options import SOLVERS
-from sjs_opt.solvers import newton
+from sjs_opt.solvers import newton, smooth
 from sjs_opt.solvers.batch import Batch, arrange
 from sjs_opt.solvers.certificates import batch_gaps
 from sjs_opt.solvers.objective import Objective
-from sjs_opt.solvers.problems import MOST_CONES, Distances, Problems, Solution
+from sjs_opt.solvers.problems import (
+    MOST_CONES,
+    AnyProblems,
+    Distances,
+    Problems,
+    SmoothLikelihood,
+    Solution,
+    fallback_text,
+)
 from sjs_opt.solvers.ties import break_ties
 
 NEWTON_AIM = 1e-11
@@ -40,25 +49,29 @@ def attempt(
     problems: Problems, solver: str, tolerance: float = NEWTON_GAP, options: Mapping[str, Any] | None = None
 ) -> Attempt:
     """Ask one solver for a gap of `tolerance`, with no fallback or tie rule. The answer is only put on the simplex."""
-    solver, start, inside = check_solver(solver, SOLVERS[1:]), perf_counter(), 0.0
+    solver = check_solver(solver, SOLVERS[1:])
+    start = perf_counter()
+    inside = 0.0
     batch, present = arrange(problems)
-    rates, gaps = problems.reference.astype(np.float64), np.zeros(len(present))
+    rates = problems.reference.astype(np.float64)
+    gaps = np.zeros(len(present))
     statuses = np.full(len(present), "empty", dtype=object)
     if present.any():
         rates[present], gaps[present], statuses[present], inside = _attempt(batch, solver, tolerance, options)
     return Attempt(rates, gaps, tuple(statuses), perf_counter() - start, inside)
 
 
-def solve(problems: Problems | Distances, solver: str = "auto", options: Mapping[str, Any] | None = None) -> Solution:
+def solve(problems: AnyProblems, solver: str = "auto", options: Mapping[str, Any] | None = None) -> Solution:
     """A certified answer for every cell. Cells that `solver` fails go to another, and the result says so."""
     solver = check_solver(solver)
     if isinstance(problems, Distances):
-        from sjs_opt.solvers.joint import solve_distances
-
-        return solve_distances(Objective.of(problems, np.ones(len(problems.allowed))), solver, options)
+        return _solve_jointly(Objective.of(problems, np.ones(len(problems.allowed))), solver, options)
+    if isinstance(problems, SmoothLikelihood):
+        return _solve_smooth(problems, solver, options)
     first = "newton" if solver == "auto" else solver
     batch, present = arrange(problems)
-    rates, gaps = problems.reference.astype(np.float64), np.zeros(len(present))
+    rates = problems.reference.astype(np.float64)
+    gaps = np.zeros(len(present))
     if not present.any():
         return Solution(rates, gaps, first)
     if first != "newton" and batch.weights is not None and len(batch.weights) > MOST_CONES:
@@ -73,6 +86,25 @@ def solve(problems: Problems | Distances, solver: str = "auto", options: Mapping
         f"{len(solved_by):,} cells, so {' and '.join(name for name in used if name != first)} solved them instead."
     )
     return Solution(rates, gaps, "+".join(used), fallback)
+
+
+def _solve_smooth(problems: SmoothLikelihood, solver: str, options: Mapping[str, Any] | None) -> Solution:
+    objective = Objective.of(problems, np.ones(len(problems.allowed) // problems.basis.shape[1]))
+    if solver not in ("auto", "newton"):
+        check_size(len(objective.cell))
+        return _solve_jointly(objective, solver, options)
+    expand = partial(smooth.expansion, objective)
+    rates, gaps = smooth.minimise(expand, problems.reference, problems.allowed, problems.reference, NEWTON_GAP / 10)
+    if gaps.max() <= NEWTON_GAP:
+        return Solution(rates, gaps, "newton")
+    solution = _solve_jointly(objective, "auto", None)
+    return replace(solution, fallback=fallback_text("newton", solution.solver))
+
+
+def _solve_jointly(objective: Objective, solver: str, options: Mapping[str, Any] | None) -> Solution:
+    from sjs_opt.solvers.joint import solve_unconstrained  # it imports cvxpy
+
+    return solve_unconstrained(objective, solver, options)
 
 
 def check_solver(solver: str, known: tuple[str, ...] = SOLVERS) -> str:
@@ -110,7 +142,9 @@ def _certified(batch: Batch, first: str, options: Mapping[str, Any] | None) -> t
         near = np.abs(conic_rates - rates[cells]).max(axis=1) <= CONIC_DISTANCE
         accepted = (conic_gaps <= CONIC_GAP) & (near | ~by_newton[cells])
         taken = np.flatnonzero(cells)[accepted]
-        rates[taken], gaps[taken], solved_by[taken] = conic_rates[accepted], conic_gaps[accepted], solver
+        rates[taken] = conic_rates[accepted]
+        gaps[taken] = conic_gaps[accepted]
+        solved_by[taken] = solver
         unsolved[taken] = False
     if unsolved.any():
         raise SolverError(

@@ -44,11 +44,13 @@ def feature_contributions(
     groups = [slice(*ends) for ends in pairwise(np.cumsum([0, *(np.count_nonzero(table) for table in tables)]))]
     costs = np.concatenate(tables)
     design, counts = _design(target_codes, target_posteriors, target_counts, np.asarray(sizes))
-    design, costs = design[:, costs > 0], costs[costs > 0]
+    design = design[:, costs > 0]
+    costs = costs[costs > 0]
     informative = (design.sum(axis=1) > 0) & (counts > 0)
     if not informative.any():
         return np.zeros(len(sizes))
-    design, shares = design[informative], counts[informative] / counts[informative].sum()
+    design = design[informative]
+    shares = counts[informative] / counts[informative].sum()
 
     from sjs_opt.solvers import conic
 

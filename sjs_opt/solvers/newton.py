@@ -42,7 +42,8 @@ def _least_squares(batch: Batch) -> Floats:
     matrices = [stacked[span.start + cell : span.stop + cell + 1] for cell, span in enumerate(batch.spans())]
     # Cells whose normal equations keep enough digits are solved together, which spares a slow import too.
     squares = np.array([matrix.T @ matrix for matrix in matrices])
-    sizes, rates = np.linalg.eigvalsh(squares), np.zeros(batch.allowed.shape)
+    sizes = np.linalg.eigvalsh(squares)
+    rates = np.zeros(batch.allowed.shape)
     easy = sizes[:, 0] > 1e-4 * sizes[:, -1]
     rates[easy] = _direction(squares[easy], 1.0 * batch.allowed[easy], rates[easy]).clip(0)
     for cell in np.flatnonzero(~easy):
@@ -77,8 +78,10 @@ def _maximise(batch: Batch, tolerance: float) -> tuple[Floats, Floats]:
         rates[cells[moving]] = normalised(np.where(starved, current * gradient, stepped))[moving]
         # Dropping finished cells copies the other rows, which pays once a good share of them is gone.
         if batch.sizes[moving].sum() < 0.7 * batch.sizes.sum():
-            batch, cells = batch.only(moving), cells[moving]
-            hessian, hessian_rates = hessian[moving], hessian_rates[moving]
+            batch = batch.only(moving)
+            cells = cells[moving]
+            hessian = hessian[moving]
+            hessian_rates = hessian_rates[moving]
     return rates, gaps
 
 
@@ -108,7 +111,8 @@ def _derivatives(batch: Batch, rates: Floats) -> tuple[Floats, Floats]:
     if batch.has_large_cells:
         gradient = np.zeros((cells, classes))
         for cell, rows in batch.blocks():
-            columns, weights = batch.columns[:, rows], batch.weights[rows]
+            columns = batch.columns[:, rows]
+            weights = batch.weights[rows]
             relative = columns * np.reciprocal(rates[cell] @ columns)
             gradient[cell] += relative @ weights
             hessian[cell] += (relative * weights) @ relative.T
@@ -129,7 +133,8 @@ def _direction(hessian: Floats, slope: Floats, rates: Floats) -> Floats:
     identity = np.eye(rates.shape[1])
     scale = np.sqrt(np.maximum(np.einsum("cyy->cy", hessian), 1e-12))
     hessian = hessian / (scale[:, :, None] * scale[:, None, :]) + _RIDGE * identity
-    slope, floor = slope / scale, -rates * scale
+    slope = slope / scale
+    floor = -rates * scale
     direction = np.empty_like(rates)
     cells = np.arange(len(rates))
     free: Bools = (rates > 0) | (slope > 0)

@@ -20,6 +20,18 @@ class Likelihood:
 
 
 @dataclass(frozen=True)
+class SmoothLikelihood:
+    """As `Likelihood`, where a row's rates are its `basis` times its cell's rates, which have a row per function."""
+
+    ratios: Floats
+    counts: Floats
+    cell: Ints
+    allowed: Bools  # (cells * functions, classes)
+    reference: Floats
+    basis: Floats  # (rows, functions) non-negative, each row summing to one
+
+
+@dataclass(frozen=True)
 class LeastSquares:
     """Per cell, minimise the norm of matrix @ q - observed: Tasche (2024), eqs. (41), (43) and (44)."""
 
@@ -44,6 +56,7 @@ class Distances:
 
 # The two families that Newton's method takes cell by cell, and whose certificates need no solver.
 Problems = Likelihood | LeastSquares
+AnyProblems = Problems | SmoothLikelihood | Distances
 
 
 @dataclass(frozen=True)
@@ -54,3 +67,7 @@ class Solution:
     gaps: Floats  # (cells,) bounds on the distance from the optimal objective
     solver: str  # the one that really ran; "newton+clarabel" where a second took over some cells
     fallback: str | None = None  # a sentence for the user, when a second solver took over
+
+
+def fallback_text(asked: str, used: str) -> str:
+    return f"The solver {asked} gave no answer that passes our check, so {used} solved it instead."

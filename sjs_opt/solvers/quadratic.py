@@ -13,7 +13,8 @@ def as_least_squares(curvature: Floats, slope: Floats, allowed: Bools, reference
     kept = values > 1e-15 * values[:, -1:]
     roots = np.sqrt(np.where(kept, values, 1.0))
     rows = vectors.swapaxes(1, 2) * kept[:, :, None]
-    matrix, observed = rows * roots[:, :, None], times(rows, slope) / roots
+    matrix = rows * roots[:, :, None]
+    observed = times(rows, slope) / roots
     return LeastSquares(
         matrix.reshape(-1, classes), observed.ravel(), np.repeat(np.arange(cells), classes), allowed, reference
     )

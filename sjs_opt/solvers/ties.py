@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sjs_opt.arrays import Bools, Floats, normalised, row_sums
+from sjs_opt.arrays import Bools, Floats, group_products, normalised, row_sums
 from sjs_opt.solvers.batch import Batch, arrange
 from sjs_opt.solvers.certificates import batch_gaps
 from sjs_opt.solvers.newton import non_negative_fit
@@ -31,19 +31,39 @@ def break_ties(batch: Batch, rates: Floats, gaps: Floats, tolerance: float) -> t
     nearest_gaps = batch_gaps(batch, nearest)
     kept = nearest_gaps <= np.maximum(gaps[tied], tolerance)
     cells = np.flatnonzero(tied)[kept]
-    rates, gaps = rates.copy(), gaps.copy()
-    rates[cells], gaps[cells] = nearest[kept], nearest_gaps[kept]
+    rates = rates.copy()
+    gaps = gaps.copy()
+    rates[cells] = nearest[kept]
+    gaps[cells] = nearest_gaps[kept]
     return rates, gaps
 
 
 def fixed_directions(objective: Objective, flat_below: float) -> tuple[Floats, Bools]:
-    """An orthonormal basis (cells, directions, classes), and which of its directions the rows or the simplex fix."""
+    """An orthonormal basis (cells, directions, width), and which of its directions the rows or the simplex fix."""
+    if objective.basis is not None:
+        return _fixed_under_basis(objective)
     cells, classes = objective.allowed.shape
     # A row of ones says only that the rates keep their sum, and gives every cell a row.
-    matrix, cell = np.vstack([objective.matrix, np.ones((cells, classes))]), np.append(objective.cell, np.arange(cells))
+    matrix = np.vstack([objective.matrix, np.ones((cells, classes))])
+    cell = np.append(objective.cell, np.arange(cells))
     batch, _ = arrange(Likelihood(matrix, np.ones(len(cell)), cell, objective.allowed, objective.reference))
     directions, flat = _flat_directions(batch, flat_below)
     return np.where(flat.sum(axis=1)[:, None, None] > 0, directions, np.eye(classes)), ~flat
+
+
+def _fixed_under_basis(objective: Objective) -> tuple[Floats, Bools]:
+    """By the Gram matrix of the rows, the sums and the forbidden rates, which halves the digits."""
+    cells = objective.cells
+    width = objective.width
+    classes = objective.allowed.shape[1]
+    gram = np.zeros((cells, width, width))
+    for rows, wide in objective.pieces():
+        scaled = normalised(wide)
+        gram += group_products(objective.cell[rows], scaled * objective.observed[rows, None], scaled, cells)
+    gram += np.kron(np.eye(objective.functions), np.ones((classes, classes)))
+    gram += np.eye(width) * ~objective.allowed.reshape(cells, 1, width)
+    values, vectors = np.linalg.eigh(gram)
+    return vectors.mT, values > 1e-13 * values[:, -1:]
 
 
 def _nearest(batch: Batch, rates: Floats) -> Floats:

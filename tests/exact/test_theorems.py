@@ -133,3 +133,32 @@ def test_example_4_17_invariance_implies_neither():
     source, target = exact.example_4_17()
     assert triangle(source, target, "x1") == (False, True, False)
     assert_allclose(target.posteriors[..., 1], source.posteriors[..., 1] ** 2)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_factorizable_shift_fits_any_features_with_any_priors(seed):
+    """Section 5.2: so an exact fit proves nothing."""
+    rng = np.random.default_rng(seed)
+    source = exact.random_law([2, 3], 3, seed=rng)
+    joint = exact.random_shift(source, "x1", seed=rng)
+    priors = rng.dirichlet(np.ones(3))
+    rival = exact.factorizable_shift(source, joint, priors)
+    assert_allclose(rival.feature_mass, joint.feature_mass)
+    assert_allclose(rival.priors, priors)
+    assert np.linalg.matrix_rank(exact.importance_weights(source, rival).reshape(6, 3), tol=1e-9) == 1
+    assert exact.is_factorizable_joint_shift(source, rival)
+    assert not exact.is_factorizable_joint_shift(source, joint)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_factorizable_shifts_are_decided_where_the_laws_have_gaps(seed):
+    rng = np.random.default_rng(seed)
+    mass = rng.random((4, 3, 4)) * (rng.random((4, 3, 4)) < 0.6)
+    mass[0, :2] = 1
+    source = exact.Law(("x1", "x2"), mass)
+    weights = rng.random((4, 3, 1)) * np.array([1, 1, 1, 0])[:, None, None] * [0.5, 1, 2, 0]
+    assert exact.is_factorizable_joint_shift(source, source.reweighted(weights))
+    for change in (0.0, 1.01):
+        changed = weights.copy()
+        changed[0, 0, 0] *= change
+        assert not exact.is_factorizable_joint_shift(source, source.reweighted(changed))

@@ -11,7 +11,7 @@ from scipy.optimize import linprog
 from scipy.special import expit, logit
 
 import sjs_opt
-from sjs_opt import exact
+from sjs_opt import InputError, exact
 
 
 def ends(costs, **system):
@@ -136,3 +136,42 @@ def test_bounds_do_not_depend_on_the_unit(on_laws, laws):
     for unit in (1e-12, 1e12):
         scaled = program.mean(lambda table, unit=unit: 3 * unit * table["y"])
         assert_allclose(program.bounds(scaled), unit * plain, rtol=1e-5)
+
+
+def least_factor(source, target):
+    """By bisection on the feasibility of the linear program in Q(x, y)."""
+    within = (source.mass / source.cell_mass("x1")).reshape(3, 6, 3)
+    totals = within.reshape(-1, 1) * block_diag(*[np.tile(np.eye(3), (6, 6))] * 3)
+    fits = {"A_eq": np.kron(np.eye(18), np.ones(3)), "b_eq": target.feature_mass.ravel(), "b_ub": np.zeros(108)}
+    low, high = 1, 10
+    while high - low > 1e-4:
+        factor = (low + high) / 2
+        limits = np.vstack([np.eye(54) - factor * totals, totals / factor - np.eye(54)])
+        low, high = (low, factor) if linprog(np.zeros(54), A_ub=limits, **fits).success else (factor, high)
+    return high
+
+
+def test_a_false_model_bounds_nothing_until_it_may_fail_by_enough(on_laws, laws):
+    source, target = laws[0], laws[1].reweighted(np.array([1.0, 2.0])[:, None])
+    for method in ("sees-c", "sees-d", "confusion"):
+        program = on_laws(source, target, 20_000, 0, method=method)
+        with pytest.raises(InputError, match=r"reject the model.*`hidden`"):
+            program.bounds(program.accuracy)
+    wanted = least_factor(source, target)
+    assert 1.1 < program.least_hidden() < wanted
+    assert program.least_hidden(0.999) < program.least_hidden(0.5)
+    least = on_laws(source, target, method="sees-d").least_hidden()
+    assert least == pytest.approx(wanted, rel=5e-3)
+    short, enough = (on_laws(source, target, method="sees-d", hidden=least * change) for change in (0.98, 1.0))
+    with pytest.raises(InputError, match="reject the model with hidden"):
+        short.bounds(short.accuracy)
+    assert np.diff(enough.bounds(enough.accuracy)) > 0
+    with pytest.raises(InputError, match="reject the constraints"):
+        enough.bounds(enough.accuracy, [enough.priors[0] == 0.9])
+
+
+def test_a_true_model_needs_no_hidden_factor(on_laws, laws):
+    found = [on_laws(*laws, 2000, seed, method="sees-d").least_hidden() for seed in range(10)]
+    assert found.count(1.0) >= 9
+    with pytest.raises(InputError, match="sees-d"):
+        on_laws(*laws).least_hidden()

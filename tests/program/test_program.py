@@ -152,7 +152,10 @@ def test_constraints_may_be_convex_and_hold_other_variables(program):
     program.solve(constraints)
     assert np.linalg.norm(program.rates.value[:, 1] - level.value) == pytest.approx(0.01, abs=1e-6)
     before = [program.rates.value, level.value, constraints[0].dual_value]
-    program.bounds(level, constraints)
+    lower, upper = program.bounds(level, [cp.norm(program.rates[:, 1] - level) <= 0.6, constraints[1]])
+    assert lower < upper
+    with pytest.raises(InputError, match="reject the constraints"):
+        program.bounds(level, constraints)
     np.testing.assert_equal([program.rates.value, level.value, constraints[0].dual_value], before)
 
 

@@ -120,3 +120,14 @@ def test_a_seed_fixes_the_tables():
 def test_bad_options(options, message):
     with pytest.raises(InputError, match=message):
         synthetic(**options)
+
+
+def test_a_factorizable_shift_moves_the_priors_and_not_the_features():
+    pair = synthetic("factorizable", classes=3, levels=[2, 3], numeric=0, target_rows=20_000)
+    laws = pair.population.laws()
+    source, target = (exact.Law(("x1", "x2"), laws[side].to_numpy().reshape(2, 3, 3)) for side in ("source", "target"))
+    assert exact.is_factorizable_joint_shift(source, target)
+    np.testing.assert_allclose(target.feature_mass, source.feature_mass)
+    assert np.abs(target.priors - source.priors).max() > 0.05
+    np.testing.assert_allclose(list(pair.priors.values()), target.priors, atol=0.015)
+    assert not pair.sparse

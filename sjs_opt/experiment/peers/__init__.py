@@ -151,9 +151,11 @@ def _rectified(
     """
     if not use_target_labels:
         raise InputError("This method needs target labels. Set target_labels in its section.")
-    pair, known = _labelled(source, **roles), target[roles["label"]].notna().to_numpy()
+    pair = _labelled(source, **roles)
+    known = target[roles["label"]].notna().to_numpy()
     chances = target[label_chance].to_numpy()[known] if label_chance else np.full(known.sum(), known.mean())
-    labels, shares = target[pair.label][known], normalised(1 / chances)
+    labels = target[pair.label][known]
+    shares = normalised(1 / chances)
     classes = list(dict.fromkeys([*pair.classes, *labels]))
     values = (labels.to_numpy()[:, None] == np.array(classes, object)).astype(float)
     guesses = calibrated(pair, target, "logistic") if powered else np.zeros((len(target), len(classes)))
@@ -162,7 +164,8 @@ def _rectified(
         values = np.column_stack([values, (values * predicted[known]).sum(axis=1)])
         guesses = np.column_stack([guesses, (guesses * predicted).sum(axis=1)])
 
-    centred, guessed = values - shares @ values, guesses[known] - shares @ guesses[known]
+    centred = values - shares @ values
+    guessed = guesses[known] - shares @ guesses[known]
     slopes = ratio(shares @ (centred * guessed), guesses.var(axis=0)).clip(0, 1)
     means = (shares @ values + slopes * (guesses.mean(axis=0) - shares @ guesses[known])).clip(0, 1)
     means[: len(classes)] = normalised(means[: len(classes)])
@@ -175,5 +178,6 @@ def _rectified(
 def _wilson(share: float, variance: float, per_row: float) -> dict[str, float]:
     """Wilson's 95% interval at the rows that `variance` is worth. The published normal one fails for rare classes."""
     spread = norm.ppf(0.975) ** 2 * (variance / (share * (1 - share)) if 1e-9 < share < 1 - 1e-9 else per_row)
-    centre, reach = share + spread / 2, np.sqrt(spread * share * (1 - share) + spread**2 / 4)
+    centre = share + spread / 2
+    reach = np.sqrt(spread * share * (1 - share) + spread**2 / 4)
     return {"estimate": share, "lower": (centre - reach) / (1 + spread), "upper": (centre + reach) / (1 + spread)}

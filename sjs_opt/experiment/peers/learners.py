@@ -20,9 +20,11 @@ def calibrated(pair: Pair, target: pd.DataFrame, calibration: str, weights: Floa
         raise InputError(f"Unknown calibration {calibration!r}. {suggestion(calibration, CALIBRATIONS)}")
     if not pair.proba:
         raise InputError("This method needs the model's scores. Give the scenario proba or train_rows.")
-    fitted, wanted = pair.scores(pair.source), pair.scores(target)
+    fitted = pair.scores(pair.source)
+    wanted = pair.scores(target)
     labels = pd.Index(pair.classes).get_indexer(pair.labels)
-    present, posteriors = np.unique(labels), np.zeros(wanted.shape)
+    present = np.unique(labels)
+    posteriors = np.zeros(wanted.shape)
     if calibration == "isotonic" or len(present) == 1:
         for k in present:
             curve = IsotonicRegression(y_min=1e-6, out_of_bounds="clip").fit(fitted[:, k], labels == k, weights)

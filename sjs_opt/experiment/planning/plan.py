@@ -50,7 +50,8 @@ class Draw:
 
 def draws(study: Study, quick: bool) -> list[Draw]:
     """Every draw of the study, in the order of the runs table."""
-    settings, planned = study.settings, []
+    settings = study.settings
+    planned = []
     for family in study.scenarios:
         if quick and family.quick is False:
             continue

@@ -29,7 +29,8 @@ class Runs(Selection):
         self, measure: Names, rows: Names = "variant", columns: str | None = None, statistic: str = "mean"
     ) -> str:
         """Means with standard errors, or medians: of several measures, or of one for each value of `columns`."""
-        names, lines = _listed(rows), []
+        names = _listed(rows)
+        lines = []
         panels = list(self._panels(measure, columns))
         for key in pd.concat(map(self._column, names), axis=1).dropna().drop_duplicates().itertuples(index=False):
             line = dict(zip(names, key, strict=True))
@@ -97,7 +98,8 @@ class Runs(Selection):
         for name in _listed(measure):
             row = []
             for title, _, runs in self._panels(name, panels):
-                axis, series = x or title, {}
+                axis = x or title
+                series = {}
                 for key in self.values(by):
                     line = runs.where(**{by: key})
                     series[key] = {at: line.where(**{axis: at})._summary(name, statistic) for at in line.values(axis)}
@@ -110,7 +112,8 @@ class Runs(Selection):
         return clustered(values) if statistic == "mean" else Mean(values.dropna().agg(statistic))
 
     def _cell(self, measure: str, statistic: str) -> Figures:
-        shown, count = describe(measure), self.count(measure)
+        shown = describe(measure)
+        count = self.count(measure)
         if not count:
             refused = len(self) and self._column("answered").eq(0).all()
             return Figures("not identified" if refused and shown.unit == "points" else "")

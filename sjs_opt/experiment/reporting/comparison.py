@@ -44,14 +44,16 @@ def compare(first: str | PathLike[str], second: str | PathLike[str]) -> Comparis
         )
     runs = Selection(shared.fillna({"method": "(none)"}))
     measures = [name for name in runs.measures if name not in ("_side", "refused")]
-    rows, lines = [], []
+    rows = []
+    lines = []
     for method in runs.values("variant"):
         for measure in measures:
             pairs = runs.where(variant=method)._paired(measure, 0, 1, "_side")
             if pairs.empty:
                 continue
             difference = runs.where(variant=method)._difference(measure, 1, 0, "_side")
-            changed, shown = not pairs["first"].equals(pairs["second"]), describe(measure)
+            changed = not pairs["first"].equals(pairs["second"])
+            shown = describe(measure)
             rows.append(
                 {"method": method, "measure": measure, "cases": len(pairs), **pairs.mean()}
                 | {"difference": difference.value, "error": difference.error}

@@ -81,7 +81,8 @@ def lines(rows: list[list[Panel]], log: bool) -> Figure | None:
             places = sorted(points, key=position.__getitem__)
             values, reaches = panel.scaled(points[place] for place in places)
             if np.isfinite(values).any():
-                along, style = [position[place] for place in places], _style(index)
+                along = [position[place] for place in places]
+                style = _style(index)
                 aside = (index - (len(panel.series) - 1) / 2) * min(DODGE, 20 / len(panel.series))
                 moved = offset_copy(axes.transData, figure, x=aside, units="points")
                 bars = axes.vlines(along, values - reaches, values + reaches, style["color"], alpha=0.4, linewidth=1)

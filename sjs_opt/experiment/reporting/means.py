@@ -42,7 +42,8 @@ def clustered(values: pd.Series) -> Mean:
     values = values.dropna()
     mean = np.float64(values.mean())
     groups = values.groupby(level="cluster" if len(values.index.unique("cluster")) > 1 else "case")
-    sums, sizes = groups.sum().to_numpy(), groups.size().to_numpy()
+    sums = groups.sum().to_numpy()
+    sizes = groups.size().to_numpy()
     if len(sizes) < 2 or not np.isfinite(mean):
         return Mean(mean)
     error = np.sqrt((len(sizes) - 1) * np.var((sums.sum() - sums) / (sizes.sum() - sizes)))

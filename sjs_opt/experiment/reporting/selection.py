@@ -93,8 +93,10 @@ class Selection:
 
     def compare(self, measure: str, first: Any, second: Any, by: str = "variant") -> str:
         """Such as "lower for A than for B (1.20 against 3.40 points; difference -2.20 ± 0.31)"."""
-        pairs, shown = self._paired(measure, first, second, by), describe(measure)
-        one, other = listed([first]), listed([second])
+        pairs = self._paired(measure, first, second, by)
+        shown = describe(measure)
+        one = listed([first])
+        other = listed([second])
         if pairs.empty:
             return f"not known for both {one} and {other}"
         if pairs["first"].equals(pairs["second"]):
@@ -110,7 +112,8 @@ class Selection:
 
     def standing(self, measure: str, name: Any, by: str = "variant") -> str:
         """One against all that `ranking` has: "1.20 points: not clearly different from A (1.30); clearly below ..."."""
-        shown, rivals = describe(measure), [rival for rival in self.ranking(measure, by) if rival != name]
+        shown = describe(measure)
+        rivals = [rival for rival in self.ranking(measure, by) if rival != name]
         signs = {rival: self.sign(measure, name, rival, by) for rival in rivals}
 
         def with_mean(rival: object) -> str:

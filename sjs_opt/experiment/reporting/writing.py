@@ -42,8 +42,10 @@ def report(folder: str | PathLike[str], latex: bool = False, figures: str | None
     if figures is not None and figures not in FIGURE_FORMATS:
         raise InputError(f"Figures cannot be written as {figures!r}. {suggestion(figures, FIGURE_FORMATS)}")
     folder = Path(folder)
-    frame, config = store.read_runs(folder), store.read_config(folder)
-    quick, failed = frame["quick"].any(), frame[frame["error"].notna()]
+    frame = store.read_runs(folder)
+    config = store.read_config(folder)
+    quick = frame["quick"].any()
+    failed = frame[frame["error"].notna()]
     frame.attrs["incomplete"] = bool(quick or len(failed))
     exhibits: list[Any] = []
     runs = Runs(frame, exhibits)

@@ -41,7 +41,8 @@ def execute(draw: Draw) -> list[Row]:
             misfits = Misfits.behind(case) if isinstance(case, Pair) else None
         except Exception as error:
             return [draw.identity(run) | _failure(error) for run in draw.runs]
-        rows, labeller = [], Labeller(case, draw.seed)
+        rows = []
+        labeller = Labeller(case, draw.seed)
         for run in draw.runs:
             try:
                 measures = _measured(run, case, misfits, labeller, draw) if run else _plain(case)
@@ -74,11 +75,13 @@ def _plain(measures: Any, tags: Iterable[str] = ()) -> Row:
 
 def _measured(run: Run, case: Any, misfits: Misfits | None, labeller: Labeller, draw: Draw) -> Row:
     """The run's measures; with several draws of the labelled rows, their means."""
-    rows, function = [], resolve(run.method.call, draw.folder)
+    rows = []
+    function = resolve(run.method.call, draw.folder)
     if run.method.calls_estimate and run.method.label_draws > 1:
         function = _fitting_once()
     for number in range(run.method.label_draws):
-        prepare, times = partial(_prepared, function, run, case, draw.seed, labeller, number), []
+        prepare = partial(_prepared, function, run, case, draw.seed, labeller, number)
+        times = []
         for _ in range(run.method.timings):
             work = prepare()
             start = time.perf_counter()

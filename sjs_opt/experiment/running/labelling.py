@@ -23,7 +23,8 @@ class Labeller:
 
     def columns(self, budget: int, chosen: bool, number: int) -> dict[str, pd.Series]:
         """Draw `number` of `budget` labels: random ones, or those that the default asks for, with each row's chance."""
-        pair, rng = self.pair, np.random.default_rng([self.seed, 4, number])
+        pair = self.pair
+        rng = np.random.default_rng([self.seed, 4, number])
         if pair.weight:
             raise InputError("target_labels needs a target of single rows, not exact laws.")
         labels = pair.labels.astype(object)

@@ -20,7 +20,8 @@ class Misfits:
     """The least Kullback–Leibler divergence, in millinats, of the target's feature law from any 𝓕-SJS of the source."""
 
     def __init__(self, source: Law, target: Law, size: int) -> None:
-        self._source, self._observed = source, target.feature_mass.ravel()
+        self._source = source
+        self._observed = target.feature_mass.ravel()
         self._known: dict[frozenset[str], float] = {}
         self.minimiser = min(combinations(source.features, size), key=self.of)
 
@@ -54,10 +55,12 @@ class Misfits:
         return {"misfit": round(misfit, 6)} | (judged if len(features) <= len(self.minimiser) else {})
 
     def _solve(self, features: list[str]) -> float:
-        mass, cells = self._source.mass, self._source.cell_mass(features)
+        mass = self._source.mass
+        cells = self._source.cell_mass(features)
         numbers = np.arange(cells[..., 0].size).reshape(cells.shape[:-1])
         seen = self._observed > 0
-        cell, observed = np.broadcast_to(numbers, mass.shape[:-1]).ravel()[seen], self._observed[seen]
+        cell = np.broadcast_to(numbers, mass.shape[:-1]).ravel()[seen]
+        observed = self._observed[seen]
         cells = cells.reshape(numbers.size, -1)
         given = mass.reshape(len(seen), -1)[seen] / cells[cell]  # P(x | cell, y)
         rates = solve(Likelihood(given, observed, cell, cells > 0, normalised(cells))).rates

@@ -62,14 +62,16 @@ def run(
         raise InputError("There is nothing to run: `quick`, `methods` and `only` leave no scenario with a method.")
     folder = Path(out) if out is not None else Path("results", study.path.stem + "-quick" * quick)
     store.claim(folder, study.path, quick)
-    journal, fingerprint = Journal(folder / f".journal{'-quick' * quick}.jsonl"), fingerprinter()
+    journal = Journal(folder / f".journal{'-quick' * quick}.jsonl")
+    fingerprint = fingerprinter()
     prints = {_key(draw.identity(run)): fingerprint(draw, run) for draw in planned for run in draw.runs}
     recorded = journal.finished()
     done = {key: recorded[mark] for key, mark in prints.items() if mark in recorded}
     if len(done) == len(prints) and store.holds_finished(folder, study.text):
         journal.clear()  # with nothing to add or finish, the wish can only be to repeat the study
         done = {}
-    resumed, total = len(done), len(prints)
+    resumed = len(done)
+    total = len(prints)
     command = ["sjs-opt", "experiment", "run", str(study.path), "--out", str(folder.resolve())]
     store.write(folder / store.UNFINISHED, shlex.join(command + ["--quick"] * quick))
 

@@ -21,7 +21,8 @@ MOST_TABLES = 50_000
 
 
 def choose_by_baseline(sides: Sides, options: Options) -> Choice:
-    selection, size = options.selection, options.max_shifted
+    selection = options.selection
+    size = options.max_shifted
     features = sorted(sides.features)
     size = max(len(features) - 1, 0) if selection == "all-but-one" else min(1 if size is None else size, len(features))
     tables = comb(len(features), size) ** (2 if selection == "own-tables" else 1)
@@ -32,7 +33,8 @@ def choose_by_baseline(sides: Sides, options: Options) -> Choice:
         )
     sets = [tuple(sorted(chosen)) for chosen in combinations(sides.features, size)]
     if selection == "group-penalty":
-        source, target = sides.source, sides.target
+        source = sides.source
+        target = sides.target
         contributions = feature_contributions(
             source.codes.T, source.posteriors, source.counts, target.codes.T, target.posteriors, target.counts,
             sides.widths, options.solver, PENALTY if options.penalty is None else options.penalty,
@@ -57,7 +59,9 @@ def _own_tables_misfit(sides: Sides, chosen: FeatureSet, sets: list[FeatureSet],
 
 def _weights(sides: Sides, chosen: FeatureSet, further: FeatureSet, options: Options) -> Floats:
     """The source rows' weights by SEES-d, on sub-cells of `further` and the predicted class."""
-    source, target, cells = sides.source, sides.target, sides.cells(chosen)
+    source = sides.source
+    target = sides.target
+    cells = sides.cells(chosen)
     subcells = cut_subcells(source, cells, further, by_prediction=True)
     rates = solve(subcells.problems(subcells.count(target)[0]), options.solver, options.solver_options).rates
     shares = group_sums(cells.assign(target.codes), target.shares, cells.size)
@@ -66,7 +70,8 @@ def _weights(sides: Sides, chosen: FeatureSet, further: FeatureSet, options: Opt
 
 def _misfit(sides: Sides, weights: Floats, features: FeatureSet) -> float:
     """Squared residuals on the table of `features` and the predicted class."""
-    source, target = sides.source, sides.target
+    source = sides.source
+    target = sides.target
     if source.predictions is None or target.predictions is None:
         predictions = sides.posteriors.argmax(axis=1)
     else:

@@ -16,8 +16,10 @@ def log_likelihood(sides: Sides, features: FeatureSet, options: Options) -> floa
 
     The Kullback-Leibler distance of eq. (22a) is a constant less this, so every set is judged on the same rows.
     """
-    source, target, cells = sides.source, sides.target, sides.cells(features)
-    problems = Ratios(cells, calibration_in_cells(source, cells)).problems(target)
+    source = sides.source
+    target = sides.target
+    cells = sides.cells(features)
+    problems = Ratios(cells, calibration_in_cells(sides, cells)).problems(target)
     rates = solve(problems, options.solver, options.solver_options).rates
     within = problems.counts @ np.log(row_sums(problems.ratios * rates[problems.cell])) / target.total
     after = group_sums(cells.assign(target.codes), target.shares, cells.size)
