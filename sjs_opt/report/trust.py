@@ -23,6 +23,8 @@ FIT_LEVEL = 0.05
 MOST_DIFFUSE_PROBABILITY = 0.2
 # The test of fit has power if it would see a share move by this much, four times in five.
 LEAST_SEEN_CHANGE = 0.1
+# So many labels show such a move as often.
+TELLING_LABELS = 200
 UNSEEN = "No check can see outcomes change while the features stay as they were: only labels can."
 KINDS = {
     "none": ("Nothing found", "The target looks like the source."),
@@ -53,7 +55,7 @@ class Tile:
 
 @dataclass(frozen=True)
 class Check:
-    state: str  # "good", "caution" or "bad"
+    state: str  # "good", "untested", "caution" or "bad"
     title: str
     detail: str
 
@@ -78,17 +80,19 @@ def tiles(findings: Findings) -> list[Tile]:
 
 
 def verdict(findings: Findings) -> Check:
-    """How far to trust the whole, in one line."""
+    """How far to trust the whole, in one line. A test without power is not a pass."""
     if any(note.code == "poor-fit" for note in findings.warnings):
         return Check("bad", "Do not rely on these figures.", "The target does not fit this method's assumption.")
     if not findings.priors["identified"].all():
         return Check("bad", "Not identified.", "Go by the ranges: the data do not settle a single figure.")
-    if failed := {in_sentence(check.title): 0 for check in checks(findings) if check.state != "good"}:
-        return Check("caution", "Use with care.", f"Go by the intervals, as {joined(list(failed))}.")
+    found = checks(findings)
+    if failed := _titles(found, "bad", "caution"):
+        return Check("caution", "Use with care.", f"Go by the intervals, as {failed}.")
+    if weak := _titles(found, "untested"):
+        return Check("untested", "The evidence is weak.", f"No check fails, but {weak}. Go by the intervals.")
     labels = findings.diagnostics.target_labels
-    return Check(
-        "good", "The checks pass.", f"The target's {labels:,.0f} labels agree with the rest." if labels else UNSEEN
-    )
+    detail = f"The target's {labels:,.0f} labels agree with the rest." if labels else UNSEEN
+    return Check("good", "The checks pass.", detail)
 
 
 def doubt(findings: Findings) -> str:
@@ -110,6 +114,7 @@ def doubt(findings: Findings) -> str:
 
 
 def checks(findings: Findings) -> list[Check]:
+    """Those that were made. One that could not have failed is left out."""
     shift = findings.shift
     diagnostics = findings.diagnostics
     codes = {note.code for note in findings.warnings}
@@ -117,26 +122,28 @@ def checks(findings: Findings) -> list[Check]:
     found.append(_fit(findings))
     if (share := diagnostics.unsupported_share) > 0.01:
         found.append(Check("bad", "Part of the target is new", f"{share:.0%} of its rows are unlike any source row."))
-    else:
-        detail = "At least 99% of the target is in groups that the source has."
-        found.append(Check("good", "The source covers the target", detail))
+    elif shift.features:
+        detail = f"At least 99% of the target has values of {features_text(findings)} that the source has."
+        found.append(Check("good", "The source has the target's groups", detail))
     if diagnostics.rank_deficient_share > 0.01 or "inseparable-classes" in codes:
         found.append(Check("bad", "Some classes look alike", "The scores and features do not always tell them apart."))
-    else:
+    elif diagnostics.smallest_singular_value is not None:
         found.append(Check("good", "The classes can be told apart", "The scores and features differ enough by class."))
     if diagnostics.ess_fraction is not None:
-        few = "few-effective-rows" in codes
         rows = diagnostics.ess_fraction * diagnostics.source_rows
+        state, amount = ("caution", "Little") if "few-effective-rows" in codes else ("good", "Enough")
         detail = f"Reweighted to resemble the target, its {diagnostics.source_rows:,.0f} rows count as {rows:,.0f}."
-        found.append(
-            Check("caution" if few else "good", f"{'Little' if few else 'Enough'} of the source applies", detail)
-        )
+        found.append(Check(state, f"{amount} of the source applies", detail))
     if findings.method == "covariate":
         found.append(Check("caution", "Class rates are taken as unchanged", "This method does not look for a change."))
     if shift.labels_p_value is not None:
-        state, verb = ("caution", "disagree") if "labels-disagree" in codes else ("good", "agree")
         detail = f"{diagnostics.target_labels:,.0f} labels, against the rest: {p_text(shift.labels_p_value)}."
-        found.append(Check(state, f"The target's labels {verb}", detail))
+        if "labels-disagree" in codes:
+            found.append(Check("caution", "The target's labels disagree", detail))
+        elif diagnostics.target_labels < min(TELLING_LABELS, diagnostics.target_rows):
+            found.append(Check("untested", "The labels are too few to show a modest change", detail))
+        else:
+            found.append(Check("good", "The target's labels agree", detail))
     return found
 
 
@@ -144,6 +151,10 @@ def other_notes(findings: Findings) -> list[str]:
     """The warnings that no check quotes."""
     quoted = {check.detail for check in checks(findings)}
     return [note.message for note in findings.warnings if note.message not in quoted]
+
+
+def _titles(found: list[Check], *states: str) -> str:
+    return joined(list(dict.fromkeys(in_sentence(check.title) for check in found if check.state in states)))
 
 
 def _fit(findings: Findings) -> Check:
@@ -156,10 +167,10 @@ def _fit(findings: Findings) -> Check:
         return Check(state, "Part of the change is unexplained", f"No simple explanation accounts for it all. {test}")
     others = set(findings.distributions["feature"][~findings.distributions["is_score"].astype(bool)])
     if not others - set(shift.features):
-        return Check("caution", "The fit can hardly be tested", f"No other feature is left to test it on. {test}")
+        return Check("untested", "The fit can hardly be tested", f"No other feature is left to test it on. {test}")
     # 2.8 standard errors of a difference between two shares near a half.
     seen = 1.4 * np.sqrt(1 / diagnostics.source_rows + 1 / diagnostics.target_rows)
     if seen > LEAST_SEEN_CHANGE:
         detail = f"With so few rows, a feature's share could move by {min(100 * seen, 100):.0f} points unseen. {test}"
-        return Check("caution", "The test of fit has little power", detail)
+        return Check("untested", "The test of fit has little power", detail)
     return Check("good", "The explanation fits", f"It accounts for the features that were left to test it on. {test}")

@@ -56,6 +56,7 @@ def test_a_fall_in_recall_is_not_hidden_behind_a_steady_accuracy(joint):
         ("shift", {"fit_p_value": 0.03}),
         ("shift", {"diffuse_probability": 0.4}),
         ("shift", {"features": [f"{kind}{number}" for kind in "xz" for number in range(20)]}),
+        ("shift", {"labels_p_value": 0.5}),  # of no more labels than a test without power has
         ("diagnostics", {"target_rows": 150}),
         ("diagnostics", {"source_rows": 150}),
         ("diagnostics", {"unsupported_share": 0.02}),
