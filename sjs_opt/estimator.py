@@ -75,6 +75,7 @@ class ShiftEstimator:
         history: str | PathLike[str] | None = None,
         id: Any = None,
         labels: Any = None,
+        model: str | None = None,
     ) -> Monitoring:
         """An estimate for each period of the target. docs/monitor.md has the details.
 
@@ -84,10 +85,12 @@ class ShiftEstimator:
         - `day_first`: how to read 01/02/2024, if the column's other dates do not settle it.
         - `timezone`: where to move times that have an offset. By default each is taken as it is written.
         - `history`: a file that keeps the periods between runs. Each run then takes only the new rows.
-        - `id`: a column that names each row. `labels`: a table with the id and the label of rows seen before.
+        - `id`: a column that names each row. `labels`: tables of ids and labels, or filled-in sheets.
+        - `model`: the model's name. Under a new name, a retrained model goes on in the same history.
         """
         cut = Cut.of(by, time, every, day_first, timezone)
-        return run_monitor(self._given_source(), target, Request(cut, alerts, bool(realised), history, id, labels))
+        request = Request(cut, alerts, bool(realised), history, id, labels, model)
+        return run_monitor(self._given_source(), target, request)
 
     def _given_source(self) -> Source:
         if self._source is None:

@@ -10,6 +10,7 @@ from sjs_opt.errors import InputError
 
 PERIODS = Parameter(group=Group("Periods and alerts", sort_key=0))
 HISTORY = Parameter(group=Group("History and late labels", sort_key=0))
+CHOICE = Parameter(group=Group("Rows to label", sort_key=0))
 
 
 def monitor(
@@ -27,7 +28,12 @@ def monitor(
     alert: Annotated[list[str] | None, MANY, PERIODS] = None,
     history: Annotated[Path | None, HISTORY] = None,
     id: Annotated[str | None, HISTORY] = None,
-    labels: Annotated[Path | None, HISTORY] = None,
+    model: Annotated[str | None, HISTORY] = None,
+    labels: Annotated[list[Path] | None, MANY, HISTORY] = None,
+    choose: Annotated[int | None, CHOICE] = None,
+    goal: Annotated[str | None, CHOICE] = None,
+    out: Annotated[Path | None, CHOICE] = None,
+    columns: Annotated[list[str] | None, MANY, CHOICE] = None,
     realised: Annotated[bool, Parameter(group=OUTPUT)] = False,
     fail_on: FailOn = "likely",
     json: Annotated[bool, Parameter(group=OUTPUT)] = False,
@@ -61,8 +67,18 @@ def monitor(
         A file that keeps the periods between runs. Give only the new rows; only new or changed periods set the status.
     id
         A column that names each row. It is never a feature.
+    model
+        The model's name. Under a new name, a retrained model goes on in the same history.
     labels
-        A table with the id and the label of rows that this or an earlier run has seen.
+        Filled-in sheets, or tables with the id and the label of rows that this or an earlier run has seen.
+    choose
+        How many rows of the newest period to write to --out for labelling. The history remembers their chances.
+    goal
+        What those labels are for: a metric, or prior:CLASS. Default: the priors and the accuracy together.
+    out
+        The sheet: a new xlsx, CSV or TSV file. Once it is filled in, give it to a later run in --labels.
+    columns
+        The target's columns to show in the sheet. Default: all but the models' scores and predictions.
     realised
         Show what the target's labels give, beside estimates that do not use them.
     json
@@ -73,7 +89,7 @@ def monitor(
         Write a row for each period and quantity, as CSV, TSV or Parquet.
     """
     from sjs_opt.cli.alerts import exit_status
-    from sjs_opt.cli.output import check_distinct, show
+    from sjs_opt.cli.output import check_distinct, show, warn
     from sjs_opt.estimator import ShiftEstimator
     from sjs_opt.inference.source import Source
     from sjs_opt.monitor.cut import Cut
@@ -81,15 +97,29 @@ def monitor(
     from sjs_opt.monitor.run import Request, run_monitor
     from sjs_opt.report import REPORT_FORMATS
     from sjs_opt.tables import TABLE_FORMATS, check_output
+    from sjs_opt.tables.labelling.writing import check_new_sheet
 
     if day_first and month_first:
         raise InputError("--day-first and --month-first contradict each other. Leave one out.")
-    check_distinct([report, table, history])
+    check_distinct([report, table, history, out])
+    inputs = (source, target, *(labels or ()))
     for path, formats in ((report, REPORT_FORMATS), (table, TABLE_FORMATS)):
         if path:
-            check_output(path, (source, target, labels), formats)
+            check_output(path, inputs, formats)
+    if (choose is None) != (out is None) or (out is None and (goal or columns)):
+        raise InputError("To choose rows, give both their number and the sheet, as in --choose 50 --out week.xlsx.")
+    if out and history is None:
+        raise InputError("--choose needs --history, which remembers the rows' chances. Or use `sjs-opt choose`.")
+    if out:
+        check_new_sheet(out, inputs)
 
     def deliver(monitoring: Monitoring) -> None:
+        if out and choose is not None:
+            rows = monitoring.write_sheet(out, choose, goal, columns)
+            next_step = f"Fill in its column {flags.label!r} from the top down, and give it to a later run in --labels."
+            warn(
+                f"Wrote {rows:,} rows to {out}. {next_step}" if rows else "The newest period has no row left to label."
+            )
         if report:
             monitoring.report(report)
         if table:
@@ -98,6 +128,6 @@ def monitor(
 
     options = ShiftEstimator(**flags.options(source)).options
     cut = Cut.of(by, time, every, day_first if day_first or month_first else None, timezone)
-    request = Request(cut, alert, realised, history, id, labels)
+    request = Request(cut, alert, realised, history, id, labels, model)
     monitoring = run_monitor(Source(source, options), target, request, deliver)
     return exit_status(monitoring.fired, monitoring.likely or bool(alert and monitoring.faults), fail_on)

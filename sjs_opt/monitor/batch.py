@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from sjs_opt.arrays import Floats, Ints
-from sjs_opt.errors import InputError
-from sjs_opt.monitor.cut import Place
-from sjs_opt.options import Options
+from sjs_opt.errors import InputError, Note
+from sjs_opt.monitor.cut import Cut, Place
 from sjs_opt.tables import Layout, Records, Table, extract
-from sjs_opt.tables.columns.labels import read_classes
-from sjs_opt.tables.columns.sampling import read_counts, refuse_rows
-from sjs_opt.tables.table import column_name
+from sjs_opt.tables.columns.dates import seconds_of
+from sjs_opt.tables.columns.sampling import read_counts
+from sjs_opt.tables.columns.target_labels import has_label, read_target_labels
+from sjs_opt.tables.labelling.answers import check_column, given_chances
 
 
 @dataclass(frozen=True)
@@ -34,48 +34,67 @@ class Fault:
     rows: float
 
 
-def read_batch(table: Table, layout: Layout, options: Options, with_labels: bool) -> Batch:
+@dataclass(frozen=True)
+class Export:
+    """One file of rows, read and cut."""
+
+    table: Table  # without the rows of any `faults`
+    batch: Batch
+    slices: dict[Place, Ints]
+    faults: dict[Place, Fault]
+    notes: list[Note]
+
+
+def read_export(table: Table, cut: Cut, layout: Layout, with_labels: bool, whole: bool) -> Export:
+    """Unless it must be read `whole`, a period that cannot be read is a fault, and the others are read together."""
+    slices = cut.slices(table)
+    notes = check_column(table, layout) if with_labels and table.find(layout.label) else []
+    try:
+        return Export(table, _read_batch(table, cut, layout, with_labels), slices, {}, notes)
+    except InputError:
+        faults = {} if whole else _faults(table, slices, cut, layout, with_labels)
+        if len(faults) in (0, len(slices)):
+            raise
+    sound = np.sort(np.concatenate([rows for place, rows in slices.items() if place not in faults]))
+    slices = {place: np.searchsorted(sound, rows) for place, rows in slices.items() if place not in faults}
+    table = table.take(sound)
+    return Export(table, _read_batch(table, cut, layout, with_labels), slices, faults, notes)
+
+
+def label_times(table: Table, cut: Cut, layout: Layout) -> Floats:
+    """In seconds since 1970; NaN where none is given."""
+    name = layout.roles["label_time"]
+    if name is None or not table.find(name) or not len(table):
+        return np.full(len(table), np.nan)
+    return seconds_of(replace(cut, column=name).times(table))
+
+
+def _faults(table: Table, slices: dict[Place, Ints], cut: Cut, layout: Layout, with_labels: bool) -> dict[Place, Fault]:
+    counts = read_counts(table, layout.roles["weight"])
+    faults = {}
+    for place, rows in slices.items():
+        try:
+            _read_batch(table.take(rows), cut, layout, with_labels)
+        except InputError as error:
+            faults[place] = Fault(error, float(counts[rows].sum()))
+    return faults
+
+
+def _read_batch(table: Table, cut: Cut, layout: Layout, with_labels: bool) -> Batch:
+    """Labels, their chances and their times may all be still to come."""
     records = extract(table, replace(layout, use_target_labels=False), labelled=False)
-    labels, chances = read_labels(table, layout, with_labels)
+    labels: Ints = np.full(len(table), -1)
+    new_classes = None
+    if with_labels and table.find(layout.label):
+        labels, new_classes = read_target_labels(table.column(layout.label), layout.classes)
+    records = replace(records, labels=labels, new_classes=new_classes)
+    if name := layout.roles["label_chance"]:
+        records = replace(records, chances=given_chances(table, name, has_label(labels, new_classes)))
+    if layout.roles["label_time"]:
+        records = replace(records, times=seconds_of(cut.times(table)), label_times=label_times(table, cut, layout))
     segments = pd.DataFrame(index=pd.RangeIndex(len(table)))
-    for name in map(column_name, options.segments):
+    for name in layout.roles.columns["segments"]:
         values = table.column(name)
         column = values.categories(values.spellings(np.ones(len(table))))
         segments[name] = pd.Categorical.from_codes(column.codes, column.names)
-    return Batch(replace(records, labels=labels, chances=chances), segments)
-
-
-def read_labels(table: Table, layout: Layout, wanted: bool = True) -> tuple[Ints, Floats | None]:
-    """Labels and their chances may both be still to come."""
-    labels: Ints = np.full(len(table), -1)
-    if wanted and table.find(layout.label):
-        labels = read_classes(table.column(layout.label), layout.classes)
-    if (name := layout.roles["label_chance"]) is None:
-        return labels, None
-    chances = table.column(name).numbers() if table.find(name) else np.full(len(table), np.nan)
-    wrong = (chances < 0) | (chances > 1) | ((chances == 0) & (labels >= 0))
-    remedy = "Give each row its chance of having been labelled."
-    refuse_rows(table, wrong, f"The chance {name!r} is not between 0 and 1, or is 0 beside a label,", remedy)
-    return labels, chances
-
-
-def read_periods(
-    table: Table, slices: dict[Place, Ints], layout: Layout, options: Options, with_labels: bool
-) -> dict[Place, Batch | Fault]:
-    """All sound periods are read together, so that a value means the same in each."""
-    faults: dict[Place, Fault] = {}
-    sound = np.ones(len(table), dtype=bool)
-    try:
-        batch = read_batch(table, layout, options, with_labels)
-    except InputError as of_all:
-        counts = read_counts(table, layout.roles["weight"])
-        for place, rows in slices.items():
-            try:
-                read_batch(table.take(rows), layout, options, with_labels)
-            except InputError as error:
-                faults[place], sound[rows] = Fault(error, float(counts[rows].sum())), False
-        if not sound.any():
-            raise of_all from None
-        batch = read_batch(table.take(np.flatnonzero(sound)), layout, options, with_labels)
-    positions = np.cumsum(sound) - 1
-    return {place: faults.get(place) or batch.take(positions[rows]) for place, rows in slices.items()}
+    return Batch(records, segments)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from sjs_opt.arrays import Floats
+from sjs_opt.arrays import Floats, Ints
 from sjs_opt.errors import InputError, Note, SJSError
 from sjs_opt.inference.answer import Answer
 from sjs_opt.inference.description.describe import describe, diagnostics_of, notes_of, shift_of
@@ -64,7 +64,7 @@ class Piece:
         """Labels that are plainly no random sample, as early ones can be, do not cost a period its estimate."""
         records = self.records
         notes: tuple[Note, ...] = ()
-        if self.reference.options.use_target_labels and self.labelled_count:
+        if (self.reference.options.use_target_labels or records.chances is not None) and self.labelled_count:
             if (chances := self.labelled.chances) is not None:
                 # A file of labels need not list the rows that were passed over.
                 records = replace(records, chances=np.nan_to_num(np.asarray(records.chances), nan=chances.min()))
@@ -102,6 +102,11 @@ class Estimator:
             name = self._segments(tuple(columns)).name
             pieces |= {name(piece.key[len(shared) :]): piece for piece in self._split(batch, shared | columns)}
         return pieces
+
+    def segment_rows(self, columns: Table) -> dict[str, Ints]:
+        """The rows of each segment of these columns, by its name."""
+        segments = self._segments(columns.columns)
+        return {segments.name(key): rows for key, rows in segments.split(columns).items()}
 
     def estimate_all(self, jobs: Sequence[tuple[Place, Batch | Fault]]) -> list[Period]:
         # A user's classifier may keep threads of its own, which do not survive a fork.

@@ -49,10 +49,10 @@ def informed(periods: Sequence[Period], estimator: Estimator, batch_of: Callable
     for at, period in enumerate(periods):
         window = list(latest) if _in_stream(period) else []
         learnt_from = ",".join(f"{past[k].made_from}-{_since(past[k], period)}" for k in window)
-        if learnt_from != period.learnt_from:
+        if learnt_from != period.learnt_from and not period.frozen:
             parts = {name: revised(period, name, window) for name in period.parts}
             past[at] = replace(with_parts(period, parts, estimator.subjects), learnt_from=learnt_from)
-        if _in_stream(period) and _teaches(period.whole):
+        if _in_stream(period) and _teaches(period.whole) and not period.frozen:
             latest.append(at)
     return past
 

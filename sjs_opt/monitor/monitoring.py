@@ -1,6 +1,6 @@
 """What the monitor returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,10 +16,13 @@ from sjs_opt.monitor.batch import Batch
 from sjs_opt.monitor.cut import Place
 from sjs_opt.monitor.estimation import Estimator
 from sjs_opt.monitor.history import History
+from sjs_opt.monitor.storage.choosing import Choice, Chooser
 from sjs_opt.report import REPORT_FORMATS
 from sjs_opt.report.text import timeline_text
 from sjs_opt.report.timeline import noun
 from sjs_opt.tables import TABLE_FORMATS, check_output, write_table
+from sjs_opt.tables.labelling.keys import KEY
+from sjs_opt.tables.labelling.writing import check_new_sheet, sheet_of, write_sheet
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,6 +36,7 @@ class Monitoring:
     _paths: tuple[Any, ...]  # never to be written over
     _estimator: Estimator
     _batch_of: Callable[[Place], Batch]
+    _chooser: Chooser | None
 
     @property
     def table(self) -> pd.DataFrame:
@@ -97,8 +101,38 @@ class Monitoring:
             raise InputError(f"There is no {noun(self._history.timeline)} {period!r}. {suggestion(period, periods)}")
         if found.whole is None:
             raise InputError(f"There is no estimate for {found.name}: {found.error}")
+        if found.frozen:
+            raise InputError(
+                f"{found.name} belongs to an earlier model, of which only the figures in `table` are kept."
+            )
         findings = self._estimator.findings(found.place, self._batch_of(found.place))
         return replace(findings, table=self._history.timeline.table.period(found.name))
+
+    def choose_rows(self, budget: int, goal: str | None = None, seed: int | None = None) -> pd.DataFrame:
+        """The most telling rows of the newest period to label, each with its `chance` and its `label_key`.
+
+        The history remembers the draw. Give their labels to a later run in `labels`, with the key or with the id.
+        """
+        choice = self._choice(budget, goal, seed)
+        return choice.rows.assign(chance=[key.chance for key in choice.keys], **{KEY: list(map(str, choice.keys))})
+
+    def write_sheet(
+        self, path: str | Path, budget: int, goal: str | None = None, columns: Iterable[str] | None = None
+    ) -> int:
+        """Write the rows of `choose_rows` to a new xlsx, CSV or TSV file, if there are any, and count them."""
+        check_new_sheet(Path(path), self._paths)
+        choice = self._choice(budget, goal, None)
+        reference = self._estimator.reference
+        if choice.keys:
+            write_sheet(
+                sheet_of(choice.rows, choice.keys, reference.options, columns), reference.layout.classes, Path(path)
+            )
+        return len(choice.keys)
+
+    def _choice(self, budget: int, goal: str | None, seed: int | None) -> Choice:
+        if self._chooser is None:
+            raise InputError("This model has no period with an estimate yet, so there are no rows to choose from.")
+        return self._chooser.choose(budget, goal, seed)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON types. docs/monitor.md describes the format."""
@@ -122,9 +156,9 @@ class Monitoring:
         timeline = self._history.timeline
         if period is not None:
             return write_page(report_page(self.findings(period), str(period)), path)
-        return write_page(
-            monitor_page(timeline, self.findings(timeline.latest.name) if timeline.in_sequence else None), path
-        )
+        frozen = {each.name for each in self._history.periods if each.frozen}
+        in_full = timeline.in_sequence and timeline.latest.name not in frozen
+        return write_page(monitor_page(timeline, self.findings(timeline.latest.name) if in_full else None), path)
 
     def figures(self) -> dict[str, "Figure"]:
         """The page's figures as new matplotlib objects, under names such as "accuracy" and "prior:yes"."""

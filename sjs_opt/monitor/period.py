@@ -76,6 +76,7 @@ class Period:
     made_from: str = ""  # a mark of the rows behind it
     learnt_from: str = ""  # a mark of the earlier periods that informed it
     model: str | None = None  # the name of the model that scored its rows
+    frozen: bool = False  # whether that is another model than this run's, so that its estimates stand as they are
 
     @property
     def name(self) -> str:

@@ -12,16 +12,14 @@ from sjs_opt.errors import InputError
 from sjs_opt.inference.description.describe import alerts_for
 from sjs_opt.inference.findings.rules import Rules
 from sjs_opt.inference.source import Source, paths_of
-from sjs_opt.monitor.batch import Batch, read_periods
 from sjs_opt.monitor.cut import Cut
-from sjs_opt.monitor.estimation import Estimator
 from sjs_opt.monitor.history import History
-from sjs_opt.monitor.learning import informed
 from sjs_opt.monitor.monitoring import Monitoring
-from sjs_opt.monitor.storage.job import Outcome, check_any, record_reported, run_job
+from sjs_opt.monitor.storage.job import Job, record_reported, run_job
 from sjs_opt.monitor.storage.store import history_path
 from sjs_opt.options import Options
 from sjs_opt.tables import Table, check_output, load
+from sjs_opt.tables.labelling.answers import LabelFiles
 from sjs_opt.tables.roles import Roles
 from sjs_opt.tables.table import column_name
 
@@ -36,6 +34,7 @@ class Request:
     history: str | os.PathLike[str] | None = None
     id: Any = None
     labels: Any = None
+    model: Any = None
 
 
 def run_monitor(
@@ -44,27 +43,30 @@ def run_monitor(
     """A period stays new until a run has come through `deliver`, so that no alert is stored but never reported."""
     cut, id = request.cut, None if request.id is None else column_name(request.id)
     path = None if request.history is None else history_path(request.history)
-    inputs = (*source.paths, *paths_of(target), *paths_of(request.labels))
+    label_files = request.labels if isinstance(request.labels, list | tuple) else [request.labels]
+    inputs = (*source.paths, *paths_of(target), *(path for file in label_files for path in paths_of(file)))
     if path:
         check_output(path, inputs, [Path(path).suffix])
-    if request.labels is not None and id is None:
-        raise InputError("`labels` (--labels) are joined to the rows by an id. Name its column in `id` (--id).")
     options = _set_aside(source.options, source.table, cut, id)
-    table = load(target, "target", options, source.table.columns)
-    cut.values(table)
-    if id is not None:
-        table.column(id, "named in id")
-    labels = None if request.labels is None else _load_labels(request.labels, options)
-    if request.realised and path is None and labels is None:
-        table.column(column_name(options.label), "for realised values")
+    labels = LabelFiles.open(request.labels, options, id)
+    table = load(target, "target", options, source.table.columns, filter(None, [id, cut.column]))
+    _check_columns(table, labels, options, request)
     reference = source.reference(_as_planned(table, options), options)
     layout, alerts = reference.layout, alerts_for(request.alerts, reference)
-
-    with_labels = request.realised or options.use_target_labels or labels is not None
-    if path or labels is not None:
-        outcome = run_job(path, source.table, reference, cut, table, id, labels, with_labels)
-    else:
-        outcome = _run_once(Estimator(reference, source.table, cut, with_costs=bool(alerts)), table, with_labels)
+    with_labels = request.realised or options.use_target_labels or bool(labels.all)
+    job = Job(
+        path=path,
+        source=source.table,
+        reference=reference,
+        cut=cut,
+        target=table,
+        id=id,
+        labels=labels,
+        model=_model_name(request.model),
+        with_labels=with_labels,
+        with_costs=bool(path or alerts),
+    )
+    outcome = run_job(job)
     history = History(
         column=cut.column,
         segment_columns=tuple(map(column_name, options.segments)),
@@ -80,11 +82,11 @@ def run_monitor(
         alerts=alerts,
         realised=with_labels or any(period.whole and period.whole.labelled_rows for period in outcome.periods),
         uses_labels=options.use_target_labels,
-        notes=(*outcome.notes, *layout.notes, *(labels.notes if labels is not None else ())),
+        notes=(*outcome.notes, *layout.notes),
         first=outcome.first,
         reported=outcome.reported,
     )
-    monitoring = Monitoring(history, (*inputs, *paths_of(path)), outcome.estimator, outcome.batch_of)
+    monitoring = Monitoring(history, (*inputs, *paths_of(path)), outcome.estimator, outcome.batch_of, outcome.chooser)
     if deliver:
         deliver(monitoring)
     if path:
@@ -92,13 +94,30 @@ def run_monitor(
     return monitoring
 
 
-def _run_once(estimator: Estimator, table: Table, with_labels: bool) -> Outcome:
-    reference = estimator.reference
-    read = read_periods(table, estimator.cut.slices(table), reference.layout, reference.options, with_labels)
-    batch_of = {place: batch for place, batch in read.items() if isinstance(batch, Batch)}.__getitem__
-    periods = estimator.estimate_all(list(read.items()))
-    check_any(periods)
-    return Outcome(estimator, informed(periods, estimator, batch_of), [], batch_of)
+def _check_columns(table: Table, labels: LabelFiles, options: Options, request: Request) -> None:
+    roles = Roles.of(options)
+    request.cut.values(table)
+    if request.id is not None:
+        table.column(column_name(request.id), "named in id")
+    if request.realised and request.history is None and not labels.all:
+        table.column(roles.label, "for realised values")
+    if (label_time := roles["label_time"]) is None:
+        return
+    if request.cut.unit is None:
+        raise InputError(
+            "`label_time` (--label-time) needs the rows' own times. Cut with `time` and `every`, not `by`."
+        )
+    labelled = [each for each in (table, *labels.tables) if each.find(roles.label) and len(each)]
+    if labelled and not any(each.find(label_time) for each in (table, *labels.tables)):
+        raise labelled[-1].lacks(label_time, "named in label_time")
+
+
+def _model_name(given: Any) -> str:
+    if given is None:
+        return ""
+    if not isinstance(given, str | int) or not (name := str(given).strip()):
+        raise InputError(f"`model` (--model) must be a name, such as 'v2', not {given!r}.")
+    return name
 
 
 def _set_aside(options: Options, source: Table, cut: Cut, id: str | None) -> Options:

@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+from sjs_opt.errors import SJSError
+
 T = TypeVar("T")
 JOBS_PER_WORKER = 4  # fewer do not repay starting it
 MOST_WORKERS = 8
@@ -15,7 +17,7 @@ MOST_WORKERS = 8
 def run_all(work: Callable[[Any], T], jobs: Sequence[Any], may_fork: bool) -> list[T]:
     """Workers are forked, since a new interpreter takes longer to start than a hundred periods take to estimate."""
     import multiprocessing
-    from concurrent.futures import ProcessPoolExecutor
+    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
     from threadpoolctl import threadpool_limits
 
@@ -31,6 +33,11 @@ def run_all(work: Callable[[Any], T], jobs: Sequence[Any], may_fork: bool) -> li
                 warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
                 results = pool.map(_run, range(len(jobs)))
             return _collected(results, len(jobs))
+        except BrokenExecutor as error:
+            raise SJSError(
+                "A worker process was killed, most likely for lack of memory. Nothing was stored. Run again with fewer "
+                "workers, by setting LOKY_MAX_CPU_COUNT=1."
+            ) from error
         finally:
             pool.shutdown(cancel_futures=True)
 

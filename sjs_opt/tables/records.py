@@ -45,6 +45,9 @@ class Records:
     rival_scores: Floats | None = None  # (rows, challengers, classes)
     rival_predictions: Ints | None = None  # (rows, challengers)
 
+    def without_labels(self) -> "Records":
+        return replace(self, labels=None, chances=None, new_classes=None, label_times=None)
+
     def take(self, rows: Ints) -> "Records":
         features = {name: column[rows] for name, column in self.features.items()}
         arrays: dict = {

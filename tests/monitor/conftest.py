@@ -39,3 +39,15 @@ def week():
         )
 
     return rows_of
+
+
+@pytest.fixture
+def run(learner, tmp_path):
+    """One run of a weekly job with a history."""
+
+    def once(rows, estimator=learner, **options):
+        return estimator.monitor(
+            rows, **{"time": "day", "every": "week", "id": "id", "history": tmp_path / "history.db", **options}
+        )
+
+    return once

@@ -23,14 +23,6 @@ WEEKLY = {"time": "day", "every": "week"}
 FIXTURE = Path(__file__).parent / "format-1"
 
 
-@pytest.fixture
-def run(learner, tmp_path):
-    def once(rows, estimator=learner, **options):
-        return estimator.monitor(rows, **{**WEEKLY, "id": "id", "history": tmp_path / "history.db", **options})
-
-    return once
-
-
 def blind(rows):
     return rows.drop(columns="y")
 
@@ -182,8 +174,8 @@ def test_other_files_are_not_taken_for_a_history(run, week, tmp_path):
     path.unlink()
     run(week(0))
     with closing(sqlite3.connect(path)) as connection:
-        connection.execute("PRAGMA user_version = 2")
-    with pytest.raises(InputError, match="format 2"):
+        connection.execute("PRAGMA user_version = 3")
+    with pytest.raises(InputError, match="format 3"):
         run(week(1))
 
 
@@ -226,7 +218,7 @@ def test_two_runs_at_once(run, learner, week):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
-@pytest.mark.parametrize("moment", ["monitor.store.Store.set_estimates", "cli.output.show"])
+@pytest.mark.parametrize("moment", ["monitor.storage.store.Store.set_estimates", "cli.output.show"])
 def test_a_killed_run_loses_neither_rows_nor_its_alert(moment, source, week, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for name, rows in {"source": source, "high": week(0, share=0.8), "calm": week(1)}.items():

@@ -1,158 +1,207 @@
-"""Add a file's rows and a file of labels to a history."""
+"""Add a file of rows to a history."""
 
-from dataclasses import replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from sjs_opt.arrays import Ints
-from sjs_opt.errors import InputError, Note, listing
-from sjs_opt.monitor.batch import Batch, read_labels
+from sjs_opt.errors import InputError, Note
+from sjs_opt.monitor.batch import Export
 from sjs_opt.monitor.cut import Cut, Place
 from sjs_opt.monitor.period import mark
-from sjs_opt.monitor.storage import sheets
+from sjs_opt.monitor.storage import labels, rows
+from sjs_opt.monitor.storage.database import damaged
 from sjs_opt.monitor.storage.store import Store
 from sjs_opt.tables import Layout, Table
 from sjs_opt.tables.columns.sampling import refuse_rows
-from sjs_opt.tables.spelling import BLANKS, match
+from sjs_opt.tables.labelling.ids import likely_cause, read_ids
+from sjs_opt.tables.spelling import match
+
+UNDO = "To go back to what it says, give it with one line more or fewer, so that it counts as a new file."
 
 
-def rows_sheet(table: Table, batch: Batch, cut: Cut, id: str | None) -> pd.DataFrame:
-    """All of a file's rows as they will be kept. Without ids, their times help to know them again."""
-    sheet = sheets.to_sheet(batch)
+@dataclass
+class Arrival:
+    """Where the rows of this run's file went."""
+
+    table: Table
+    kept_in: dict[str, pd.Series] = field(default_factory=dict)  # by period: the file's rows, by their positions there
+    earlier_rows: dict[str, int] = field(default_factory=dict)  # by period: how many it had before this run
+    recurring: list[str] = field(default_factory=list)  # the new rows' ids that another period has
+    notes: list[Note] = field(default_factory=list)
+
+
+def keyed_frame(export: Export, cut: Cut, id: str | None) -> pd.DataFrame:
+    """All of a file's rows with their ids. Without ids, their times help to know them again."""
+    table, frame = export.table, rows.to_frame(export.batch)
     if id is None:
-        return sheet.assign(**{sheets.TIME: cut.times(table).as_unit("s").asi8 if cut.unit else 0})
-    ids = _ids(table, id)
+        return frame.assign(**{rows.TIME: cut.times(table).as_unit("s").asi8 if cut.unit else 0})
+    ids = read_ids(table, id)
     refuse_rows(table, pd.isna(ids), f"The id {id!r} is missing", "Give every row one.")
-    for place, rows in cut.slices(table).items():
-        if (again := pd.Index(ids[rows]).duplicated()).any():
-            row = rows[again.argmax()]
+    for place, members in export.slices.items():
+        if (again := pd.Index(ids[members]).duplicated()).any():
+            row = members[again.argmax()]
             raise InputError(
-                f"The id {ids[row]!r} stands twice in {place.name}, again at {table.where(row)}. "
-                "Name a column in `id` (--id) that tells a period's rows apart, or remove the repeats."
+                f"The id {ids[row]!r} stands twice in {place.name}, again at {table.where(row)}. Name a column in "
+                f"`id` (--id) that tells a period's rows apart, or remove the repeats.{likely_cause(ids[row])}"
             )
-    return sheet.assign(**{sheets.ID: ids})
+    return frame.assign(**{rows.ID: ids})
 
 
-def labels_sheet(table: Table, layout: Layout, id: str) -> pd.DataFrame:
-    """id, label, chance. A blank label says nothing."""
-    table.column(layout.label, "the label")
-    ids, (labels, chances) = _ids(table, id), read_labels(table, layout)
-    refuse_rows(table, pd.isna(ids) & (labels >= 0), f"The id {id!r} is missing", "Give every label its row's id.")
-    return pd.DataFrame({"id": ids, "label": labels, "chance": np.nan if chances is None else chances})
+def add_rows(store: Store, export: Export, frame: pd.DataFrame, cut: Cut, layout: Layout, model: str) -> Arrival:
+    slices = in_known_spelling(store, cut, export.slices)
+    new_classes = export.batch.records.new_classes
+    is_new = store.path is None or store.is_new(_rows_mark(frame, slices, export))
+    frame = rows.in_layer(frame, labels.ROWS, layout.classes, new_classes)
+    intake = _Intake(store, model, is_new, Arrival(export.table))
+    for place, members in slices:
+        intake.add(place, frame.take(members).reset_index(drop=True), members)
+    return replace(intake.arrival, notes=_notes(intake, cut))
 
 
-def add_rows(store: Store, cut: Cut, table: Table, sheet: pd.DataFrame) -> list[Note]:
-    slices, periods = _slices(store, cut, table), np.zeros(len(sheet), dtype=int)
-    for number, (_, rows) in enumerate(slices):
-        periods[rows] = number
-    if not store.is_new(_file_mark(sheet.assign(period=periods), [place.name for place, _ in slices])):
-        return [Note("seen-before", f"The rows of {table.name} are in the history already, and were passed over.")]
-    repeats = corrections = doubtful = 0
-    recurring: list[str] = []
-    for place, rows in slices:
-        stored, given = store.rows(place.name), sheet.iloc[rows].reset_index(drop=True)
-        now, corrected = (given, 0) if stored is None else sheets.merged(stored, given)
-        if sheets.differ(stored, now):
-            store.set_rows(place, now)
-        added = now if stored is None else now[len(stored) :]
-        if sheets.ID in added:
-            recurring += store.add_ids(place.name, added[sheets.ID])
-        elif stored is not None:
-            doubtful += added[sheets.TIME].isin(stored[sheets.TIME]).sum()
-        repeats, corrections = repeats + len(given) - len(added), corrections + corrected
+def in_known_spelling(store: Store, cut: Cut, slices: dict[Place, Ints]) -> list[tuple[Place, Ints]]:
+    """A value of `by` keeps the spelling that the history first saw."""
+    known = [] if cut.unit else list(dict.fromkeys(place.name for place in store.places().values()))
+    return [
+        (place if found < 0 else replace(place, name=known[found]), members)
+        for (place, members), found in zip(slices.items(), match([place.name for place in slices], known), strict=True)
+    ]
 
+
+def keep(store: Store, period: str, kept: pd.DataFrame) -> None:
+    store.set_rows(period, kept)
+    if labels.ROUND in kept or labels.numbers(kept, "chance") is not None:
+        store.set_of_periods("left_out", {period: labels.count_left_out(kept)})
+
+
+def file_mark(frame: pd.DataFrame, kind: object) -> str:
+    """The same whatever the order of the rows."""
+    return mark(kind, np.sort(pd.util.hash_pandas_object(frame, index=False).to_numpy()))
+
+
+class _Intake:
+    """A file that the history has had changes nothing, and is only compared."""
+
+    def __init__(self, store: Store, model: str, is_new: bool, arrival: Arrival) -> None:
+        self.store = store
+        self.model = model
+        self.is_new = is_new
+        self.arrival = arrival
+        self.counts: Counter[str] = Counter()
+        self._models = store.of_periods("model")
+        self._names: dict[str, list[str]] = {}
+        for name, place in store.places().items():
+            self._names.setdefault(place.name, []).append(name)
+
+    def add(self, place: Place, given: pd.DataFrame, members: Ints) -> None:
+        names = self._names.get(place.name, [])
+        for name in names:
+            if self._models[name] != self.model:
+                others = ~self._pass_over_frozen(name, given)
+                given, members = given[others].reset_index(drop=True), members[others]
+        if not len(given):
+            return
+        own = next((name for name in names if self._models[name] == self.model), None)
+        positions: Ints = np.arange(len(given))
+        earlier = 0
+        if own is None:
+            self._need_new_file(place.name)
+            own = f"{place.name} ({self.model})" if names else place.name
+            self.store.add_period(own, place, self.model)
+            keep(self.store, own, given)
+        else:
+            earlier, positions = self._merge(own, given)
+        self.arrival.earlier_rows[own] = earlier
+        self.arrival.kept_in[own] = pd.Series(members, positions)
+        if rows.ID in given and (added := positions >= earlier).any():
+            self.arrival.recurring += self.store.add_ids(place, own, given[rows.ID].to_numpy()[added])
+
+    def _merge(self, name: str, given: pd.DataFrame) -> tuple[int, Ints]:
+        """Returns the number of the earlier rows, and the given ones' positions."""
+        stored = self.store.rows(name)
+        positions = rows.positions_in(stored, given)
+        added = positions < 0
+        if added.any():
+            self._need_new_file(name)
+        positions[added] = len(stored) + np.arange(added.sum())
+        now, corrected = rows.merged(stored, given, positions)
+        self.counts.update(repeats=int((~added).sum()), corrected=corrected)
+        if rows.ID not in given:
+            self.counts["doubtful"] += int(given[rows.TIME][added].isin(stored[rows.TIME]).sum())
+        self._count_labels(stored, now, given, positions)
+        if self.is_new and (
+            corrected or not rows.same_labels(stored, now) or "times" in now.columns.difference(stored.columns)
+        ):
+            keep(self.store, name, now)
+        return len(stored), positions
+
+    def _pass_over_frozen(self, name: str, given: pd.DataFrame) -> np.ndarray:
+        """Which rows another model has scored already. Only their labels are taken; without ids, nothing is."""
+        stored = self.store.rows(name)
+        if rows.ID in given:
+            positions = rows.positions_in(stored, given)
+            known = positions >= 0
+            now = labels.written(stored, labels.ROWS, positions[known], rows.label_fields(given[known]))
+            self._count_labels(stored, now, given[known], positions[known])
+            if self.is_new and not rows.same_labels(stored, now):
+                keep(self.store, name, now)
+        else:
+            known = given[rows.TIME].isin(stored[rows.TIME]).to_numpy()
+        self.counts["frozen"] += int(known.sum())
+        return known
+
+    def _count_labels(self, stored: pd.DataFrame, now: pd.DataFrame, given: pd.DataFrame, positions: Ints) -> None:
+        before, after, said = labels.label_texts(stored), labels.label_texts(now), labels.label_texts(given)
+        self.counts["outranked"] += int((pd.notna(said) & (said != after[positions])).sum())
+        self.counts["relabelled"] += int((pd.notna(before) & (before != after[: len(stored)])).sum())
+
+    def _need_new_file(self, period: str) -> None:
+        if not self.is_new:
+            raise damaged(self.store.path, f"it has had {self.arrival.table.name}, but lacks rows of {period}")
+
+
+def _notes(intake: _Intake, cut: Cut) -> list[Note]:
+    counts, recurring = intake.counts, intake.arrival.recurring
+    of_file = f"of the rows of {intake.arrival.table.name}"
+    if not intake.is_new:
+        message = f"The rows of {intake.arrival.table.name} are in the history already, and were passed over."
+        if counts["corrected"] or counts["relabelled"]:
+            message += f" Later files have changed some of them. {UNDO}"
+        return [Note("seen-before", message)]
     notes = []
-    if repeats:
-        message = f"{repeats:,} of the rows of {table.name} were in the history already, and count once."
-        message += f" {corrections:,} of them differ, and replace the earlier ones." * bool(corrections)
+    if counts["repeats"]:
+        message = f"{counts['repeats']:,} {of_file} were in the history already, and count once."
+        if counts["corrected"]:
+            message += f" {counts['corrected']:,} of them differ, and replace the earlier ones."
         notes.append(Note("seen-before", message))
-    if doubtful:
-        message = (
-            f"{doubtful:,} of the rows of {table.name} have the same {cut.column!r} as earlier ones, and count as "
-            "further cases. Only a history with `id` (--id) can tell a corrected row from a new one."
-        )
-        notes.append(Note("rows-added", message))
+    messages = {
+        ("relabelled", "labels-replaced"): "have labels that replace different ones of an earlier file.",
+        ("outranked", "labels-outranked"): "have other labels than `labels` gave them, and those of `labels` count. "
+        "To change one, give it in `labels` (--labels).",
+        ("doubtful", "rows-added"): f"have the same {cut.column!r} as earlier ones, and count as further cases. "
+        "Only a history with `id` (--id) can tell a corrected row from a new one.",
+        ("frozen", "earlier-model"): "were scored by another model before, by their id or else by their "
+        f"{cut.column!r}. They keep that model's scores and figures.",
+    }
+    notes += [
+        Note(code, f"{counts[kind]:,} {of_file} {text}") for (kind, code), text in messages.items() if counts[kind]
+    ]
     if recurring:
         message = (
-            f"{len(recurring):,} of the rows of {table.name} have an id that another period has, such as "
+            f"{len(recurring):,} {of_file} have an id that another period has, such as "
             f"{recurring[0]!r}. They count in each: another {cut.column!r} does not move a row."
         )
         notes.append(Note("ids-recur", message))
     return notes
 
 
-def add_labels(store: Store, cut: Cut, table: Table, sheet: pd.DataFrame) -> list[Note]:
-    """They wait in the store for `join_labels`."""
-    periods = np.full(len(sheet), "", dtype=object)
-    if len(table) and table.find(cut.column) and (not cut.unit or cut.times(table).notna().any()):
-        for place, rows in _slices(store, cut, table):
-            periods[rows] = "" if place.missing else place.name
-    sheet = sheet.assign(period=periods).query("label >= 0").drop_duplicates()
-    if (twice := sheet.duplicated(["id", "period"])).any():
-        row = int(twice.idxmax())
-        raise InputError(
-            f"The id {sheet['id'][row]!r} has two different labels or chances, the second at {table.where(row)}. "
-            f"Keep one, or add the column {cut.column!r} if they belong to different periods."
-        )
-    if len(sheet) and not store.is_new(_file_mark(sheet, "labels")):
-        return [Note("seen-before", f"The history has had {table.name} before, so they were passed over.")]
-    store.add_waiting(sheet)
-    return []
-
-
-def join_labels(store: Store, cut: Cut) -> str | None:
-    """Labels that fit several rows are dropped. Returns what to say of them."""
-    matched, places, ambiguity = store.take_matched(), store.places(), None
-    ambiguous = matched["undated"] & matched.duplicated(["id", "undated"], keep=False)
-    if ambiguous.any():
-        id = matched["id"][ambiguous].iloc[0]
-        periods = listing(matched["period"][ambiguous & (matched["id"] == id)])
-        ambiguity = (
-            f"The label of the id {id!r} may belong to its row in any of {periods}. "
-            f"Add the column {cut.column!r} to the labels, with each row's value."
-        )
-    for name, labels in matched[~ambiguous].groupby("period"):
-        stored = store.rows(name)
-        assert stored is not None
-        if sheets.differ(stored, now := sheets.labelled(stored, labels)):
-            store.set_rows(places[name], now)
-    return ambiguity
-
-
-def waiting_notes(store: Store, cut: Cut, kept: bool) -> list[Note]:
-    fate = "They are kept until their rows arrive." if kept else "They were left out."
-    faults = ("whose id is in no row", f"whose {cut.column!r} is in another period than their id's row")
-    remedies = ("", f" The labels' {cut.column!r} must be the row's; if it is another, drop that column.")
-    return [
-        Note("labels-unmatched", f"Labels {faults[known]}: {count:,}, such as {id!r}. {fate}{remedies[known]}")
-        for known, count, id in store.count_waiting()
-    ]
-
-
-def _ids(table: Table, id: str) -> np.ndarray:
-    """As text, so that 17, 17.0 and "17" are one id; None where it is missing."""
-    values = table.column(id, "named in id")
-    if (
-        values.series.dtype.kind == "f"
-        and (values.series.abs() >= 2.0 ** (np.finfo(values.series.to_numpy().dtype).nmant + 1)).any()
-    ):
-        raise InputError(f"The ids {id!r} of {table.name} have lost digits as decimal numbers. Keep them as text.")
-    texts = pc.replace_substring_regex(values.texts, r"^(-?\d+)[.,]00?$", r"\1")
-    texts = pc.if_else(pc.is_in(texts, pa.array(BLANKS, texts.type)), None, texts)
-    return np.array([*texts.to_pylist(), None], dtype=object)[values.codes]
-
-
-def _slices(store: Store, cut: Cut, table: Table) -> list[tuple[Place, Ints]]:
-    """A value of `by` keeps the spelling that the history first saw."""
-    slices, known = cut.slices(table), [] if cut.unit else list(store.places())
-    return [
-        (place if found < 0 else replace(place, name=known[found]), rows)
-        for (place, rows), found in zip(slices.items(), match([place.name for place in slices], known), strict=True)
-    ]
-
-
-def _file_mark(sheet: pd.DataFrame, kind: object) -> str:
-    return mark(kind, np.sort(pd.util.hash_pandas_object(sheet, index=False).to_numpy()))
+def _rows_mark(frame: pd.DataFrame, slices: list[tuple[Place, Ints]], export: Export) -> str:
+    periods = np.zeros(len(frame), dtype=int)
+    for number, (_, members) in enumerate(slices):
+        periods[members] = number
+    frame = frame.assign(period=periods)
+    if (new := export.batch.records.new_classes) is not None:
+        frame["new_classes"] = pd.Categorical.from_codes(new.codes, new.names)
+    return file_mark(frame, [place.name for place, _ in slices])

@@ -1,25 +1,45 @@
-"""A run that keeps a history: one transaction takes the files in and brings the estimates up to date."""
+"""One run of the monitor: a single transaction takes the files in and brings the estimates up to date."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 from sjs_opt.errors import InputError, Note
 from sjs_opt.inference.reference import Reference
-from sjs_opt.monitor.batch import Batch, read_batch
+from sjs_opt.monitor.batch import Batch, Fault, read_export
 from sjs_opt.monitor.cut import Cut, Place
 from sjs_opt.monitor.estimation import Estimator
 from sjs_opt.monitor.learning import informed
 from sjs_opt.monitor.period import Period, mark
 from sjs_opt.monitor.storage import intake
-from sjs_opt.monitor.storage.settings import check_same, read_alike, settings_of
-from sjs_opt.monitor.storage.sheets import to_batch
-from sjs_opt.monitor.storage.store import Store, opened
+from sjs_opt.monitor.storage.choosing import Chooser
+from sjs_opt.monitor.storage.database import create
+from sjs_opt.monitor.storage.frozen import frozen_periods
+from sjs_opt.monitor.storage.late import LabelIntake
+from sjs_opt.monitor.storage.migration import migrate
+from sjs_opt.monitor.storage.rows import to_batch
+from sjs_opt.monitor.storage.settings import agreed
+from sjs_opt.monitor.storage.store import Shelf, Store, opened
 from sjs_opt.tables import Layout, Table
+from sjs_opt.tables.labelling.answers import LabelFiles
 
 ROWS_AT_ONCE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Job:
+    path: str | None  # without one, the store lasts for this run
+    source: Table
+    reference: Reference
+    cut: Cut
+    target: Table
+    id: str | None
+    labels: LabelFiles
+    model: str  # "" for one without a name
+    with_labels: bool  # whether the target's own are read
+    with_costs: bool  # whether an alert may ask how many labels would settle it
 
 
 @dataclass(frozen=True)
@@ -28,60 +48,42 @@ class Outcome:
     periods: list[Period]
     notes: list[Note]
     batch_of: Callable[[Place], Batch]
-    first: dict[str, Any] = field(default_factory=dict)  # by period and subject: the figures when first seen
-    reported: dict[str, Any] | None = None  # by period: what earlier runs have shown of it
+    chooser: Chooser | None  # None if the model has no period of its own
+    first: dict[str, Any]  # by period and subject: the figures when first seen
+    reported: dict[str, Any] | None  # by period: what earlier runs have shown of it
 
 
-def run_job(
-    path: str | None,
-    source: Table,
-    reference: Reference,
-    cut: Cut,
-    target: Table,
-    id: str | None,
-    labels: Table | None,
-    with_labels: bool,
-) -> Outcome:
-    # All that can be refused is read before the history is touched.
-    cut.slices(target)
-    cut = cut.anchored(target)
-    settings = settings_of(source, reference, cut, id)
-    rows = intake.rows_sheet(target, read_batch(target, reference.layout, reference.options, with_labels), cut, id)
-    late = intake.labels_sheet(labels, reference.layout, id) if labels is not None and id else None
-    with opened(path) as store:
-        if stored := store.settings():
-            check_same(stored, settings, store.name)
-            reference, cut = read_alike(stored, source, reference), replace(cut, origin=stored["origin"])
-            kinds = {spec.name: spec.kind for spec in reference.layout.fields}
-            settings = stored | {"features": kinds}
-        store.settle(settings)
-        notes = intake.add_rows(store, cut, target, rows)
-        if ambiguity := intake.join_labels(store, cut):  # of labels that have waited: no file can put them right
-            notes.append(Note("labels-ambiguous", f"Some early labels were left out. {ambiguity}"))
-        if labels is not None and late is not None:
-            notes += intake.add_labels(store, cut, labels, late)
-            if ambiguity := intake.join_labels(store, cut):
-                raise InputError(ambiguity)
-        notes += intake.waiting_notes(store, cut, kept=path is not None)
-        estimator = Estimator(reference, source, cut, with_costs=True)
-        periods = _up_to_date(store, estimator, mark(version("sjs-opt"), sorted(settings["features"].items())))
-        if path is None:
-            batches = {each.place: _batch(store, reference.layout, each.place) for each in periods}
-            return Outcome(estimator, periods, notes, batches.__getitem__)
-        first, texts = store.of_periods("first"), [subject.text for subject in estimator.subjects]
-        new = {
-            each.name: dict(zip(texts, each.whole.figures.columns.T.tolist(), strict=True))
-            for each in periods
-            if each.whole and each.name not in first
-        }
-        store.set_of_periods("first", new)
-        batch_of = partial(_stored_batch, path, reference.layout)
-        return Outcome(estimator, periods, notes, batch_of, first | new, store.of_periods("reported"))
-
-
-def _stored_batch(path: str, layout: Layout, place: Place) -> Batch:
-    with opened(path, changing=False) as store:
-        return _batch(store, layout, place)
+def run_job(job: Job) -> Outcome:
+    # Rows that nothing will be joined to need no ids, and a period of theirs that cannot be read spoils no other.
+    is_joined = bool(job.path or job.labels.all)
+    id = job.id if is_joined else None
+    export = read_export(job.target, job.cut, job.reference.layout, job.with_labels, whole=is_joined)
+    frame = intake.keyed_frame(export, job.cut, id)
+    notes = [*export.notes, *job.labels.notes(job.reference.layout)]
+    if job.path:
+        create(job.path)
+    with opened(job.path) as store:
+        migrate(store)
+        reference, cut = agreed(store, job.model, job.source, job.reference, job.cut.anchored(job.target), id)
+        if cut.origin != job.cut.anchored(job.target).origin:
+            export = replace(export, slices=cut.slices(job.target))
+        arrival = intake.add_rows(store, export, frame, cut, reference.layout, job.model)
+        notes += arrival.notes
+        notes += LabelIntake(store, arrival, cut, reference.layout, id).add(job.labels)
+        estimator = Estimator(reference, job.source, cut, job.with_costs)
+        periods = _up_to_date(store, estimator, job.model, export.faults)
+        shelf = Shelf(job.path, store.in_memory)
+        own = [each.place for each in periods if each.whole and not each.frozen]
+        newest = [place for place in own if not place.missing] or own
+        return Outcome(
+            estimator=estimator,
+            periods=periods,
+            notes=notes,
+            batch_of=partial(_batch, shelf, reference.layout),
+            chooser=Chooser(shelf, newest[-1].name, reference, arrival, job.id) if newest else None,
+            first=_first_estimates(store, periods, estimator) if job.path else {},
+            reported=store.of_periods("reported") if job.path else None,
+        )
 
 
 def record_reported(path: str, shown: dict[str, Any]) -> None:
@@ -90,18 +92,19 @@ def record_reported(path: str, shown: dict[str, Any]) -> None:
             store.set_of_periods("reported", shown)
 
 
-def check_any(periods: list[Period]) -> None:
-    if not any(period.whole for period in periods):
-        raise InputError(periods[0].error)
-
-
-def _up_to_date(store: Store, estimator: Estimator, reading: str) -> list[Period]:
+def _up_to_date(store: Store, estimator: Estimator, model: str, faults: dict[Place, Fault]) -> list[Period]:
     """Only the periods whose rows have changed are estimated again, and only those that they inform are revised."""
-    batch_of = partial(_batch, store, estimator.reference.layout)
-    reading = mark(reading, estimator.subjects)
-    places, stored = estimator.cut.in_order(store.places().values()), store.estimates(reading)
+    reference = estimator.reference
+    batch_of = partial(_batch, store, reference.layout)
+    kinds = [(spec.name, spec.kind) for spec in reference.layout.fields]
+    uses = [reference.options.use_target_labels, reference.layout.roles["label_time"]]
+    reading = mark(version("sjs-opt"), sorted(kinds), uses, estimator.subjects) if store.path else ""
+    places = _in_order(store.places() | {place.name: place for place in faults}, estimator.cut)
     marks = store.revisions()
-    current = {name: period for name, period in stored.items() if period.made_from == marks[name]}
+    current = frozen_periods(store, model, estimator)
+    current |= {place.name: estimator.estimate((place, fault)) for place, fault in faults.items()}
+    stored = store.estimates(marks.keys() - current.keys(), reading)
+    current |= {name: period for name, period in stored.items() if period.made_from == marks[name]}
     stale = [place for place in places if place.name not in current]
     while stale:
         jobs, size = [], 0
@@ -109,17 +112,36 @@ def _up_to_date(store: Store, estimator: Estimator, reading: str) -> list[Period
             jobs.append((stale[-1], batch_of(stale.pop())))
             size += len(jobs[-1][1].segments)
         for period in estimator.estimate_all(jobs):
-            current[period.name] = replace(period, made_from=marks[period.name])
+            current[period.name] = replace(period, made_from=marks[period.name], model=model or None)
     periods = informed([replace(current[place.name], place=place) for place in places], estimator, batch_of)
-    check_any(periods)
+    if not any(period.whole for period in periods):
+        raise InputError(periods[0].error)
     before = {name: (period.made_from, period.learnt_from) for name, period in stored.items()}
-    store.set_estimates(
-        reading, [each for each in periods if before.get(each.name) != (each.made_from, each.learnt_from)]
-    )
+    changed = [each for each in periods if before.get(each.name) != (each.made_from, each.learnt_from)]
+    store.set_estimates(reading, [each for each in changed if not each.frozen])
     return periods
 
 
-def _batch(store: Store, layout: Layout, place: Place) -> Batch:
-    if (sheet := store.rows(place.name)) is None:
-        raise InputError(f"The rows of {place.name} are no longer in {store.name}. Run the monitor again.")
-    return to_batch(sheet, layout)
+def _in_order(places: dict[str, Place], cut: Cut) -> list[Place]:
+    """Under the names that their rows are kept in. Two models' parts of one period follow each other."""
+    names: dict[str, list[str]] = {}
+    for name, place in places.items():
+        names.setdefault(place.name, []).append(name)
+    ordered = cut.in_order({place.name: place for place in places.values()}.values())
+    return [replace(place, name=name) for place in ordered for name in names[place.name]]
+
+
+def _first_estimates(store: Store, periods: list[Period], estimator: Estimator) -> dict[str, Any]:
+    first = store.of_periods("first")
+    texts = [subject.text for subject in estimator.subjects]
+    new = {
+        each.name: dict(zip(texts, each.whole.figures.columns.T.tolist(), strict=True))
+        for each in periods
+        if each.whole and each.name not in first
+    }
+    store.set_of_periods("first", new)
+    return first | new
+
+
+def _batch(holder: Store | Shelf, layout: Layout, place: Place) -> Batch:
+    return to_batch(holder.rows(place.name), layout)

@@ -1,0 +1,112 @@
+"""The periods of other models than this run's. Their estimates stand, and late labels move only what was realised."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from sjs_opt.arrays import Floats, Ints
+from sjs_opt.inference.estimates import Estimates
+from sjs_opt.inference.findings.subjects import subjects_named
+from sjs_opt.inference.reference import Reference
+from sjs_opt.monitor.estimation import Estimator
+from sjs_opt.monitor.period import Part, Period
+from sjs_opt.monitor.storage import rows
+from sjs_opt.monitor.storage.database import damaged
+from sjs_opt.monitor.storage.settings import plain
+from sjs_opt.monitor.storage.store import Store
+from sjs_opt.rows.rows import Rows
+from sjs_opt.tables import Records, Table
+from sjs_opt.tables.columns.labels import find_positive
+
+VERSION = "frozen"  # no release has it, so a model that comes back into use is estimated again
+
+
+def frozen_periods(store: Store, model: str, estimator: Estimator) -> dict[str, Period]:
+    """By name, with the figures that this run's model has, in their order."""
+    owners = {name: owner for name, owner in store.of_periods("model").items() if owner != model}
+    if not owners:
+        return {}
+    settings, revisions, stored = store.models(), store.revisions(), store.estimates(owners)
+    subjects = [subject.text for subject in estimator.subjects]
+    found = {}
+    for name, owner in owners.items():
+        if (period := stored.get(name)) is None:
+            raise damaged(store.path, f"it lacks the estimate of {name}")
+        if period.made_from != revisions[name]:
+            period = replace(_with_realised(period, store, settings[owner], estimator), made_from=revisions[name])
+            store.set_estimates(VERSION, [period])
+        places = _places(subjects, settings[owner]["subjects"])
+        period = _with_parts(period, {key: _reordered(part, places) for key, part in period.parts.items()})
+        found[name] = replace(period, model=owner or None, frozen=True)
+    return found
+
+
+def _with_realised(period: Period, store: Store, settings: dict[str, Any], estimator: Estimator) -> Period:
+    batch = rows.with_features(store.rows(period.name), {}, settings["classes"], timed=False)
+    members: dict[str | None, Ints] = {None: np.arange(len(batch.segments))}
+    if period.segments:
+        members.update(estimator.segment_rows(Table("the history", batch.segments)).items())
+    parts = dict(period.parts)
+    for name in parts.keys() & members.keys():
+        records = batch.records.take(members[name])
+        labelled_rows = float(records.counts @ (np.asarray(records.labels) >= 0))
+        realised = _realised(records, settings, estimator.reference)
+        parts[name] = replace(parts[name], labelled_rows=labelled_rows, realised=realised)
+    return _with_parts(period, parts)
+
+
+def _realised(records: Records, settings: dict[str, Any], today: Reference) -> Floats | None:
+    """The figures need only the stored scores and labels, and nothing of the earlier model's source."""
+    labelled = records.take(np.flatnonzero((np.asarray(records.labels) >= 0) & (records.counts > 0)))
+    if not len(labelled.counts):
+        return None
+    classes, options = tuple(settings["classes"]), settings["options"]
+    weights = 1.0 if labelled.sampling_weights is None else labelled.sampling_weights
+    chances = 1.0 if labelled.chances is None else labelled.chances
+    scored = Rows(
+        codes=np.zeros((len(labelled.counts), 0), dtype=np.intp),
+        counts=labelled.counts * weights / chances,
+        posteriors=np.full((len(labelled.counts), len(classes)), 1 / len(classes)),
+        labels=labelled.labels,
+        scores=labelled.scores,
+        predictions=labelled.predictions,
+        amounts=labelled.amounts,
+        rival_scores=labelled.rival_scores,
+        rival_predictions=labelled.rival_predictions,
+    )
+    layout = replace(
+        today.layout,
+        classes=classes,
+        positive=find_positive(classes, options.get("positive")),
+        challengers=tuple((name, None) for name in options.get("challengers", ())),  # type: ignore[misc]
+    )
+    same_money = all(options.get(name) == plain(getattr(today.options, name)) for name in ("payoffs", "amount"))
+    money = today.options if same_money else replace(today.options, payoffs=None)
+    judge = Reference.of(today.records, today.encoder, scored, layout, money).judge
+    subjects = [subject.text for subject in subjects_named(classes, judge.scorecard.names)]
+    return _taken(judge.on_source, _places(settings["subjects"], subjects))
+
+
+def _places(wanted: Sequence[str], given: Sequence[str]) -> Ints:
+    places = {text: place for place, text in enumerate(given)}
+    return np.array([places.get(text, -1) for text in wanted])
+
+
+def _taken(values: Floats, places: Ints) -> Floats:
+    return np.where(places < 0, np.nan, values[..., places])
+
+
+def _reordered(part: Part, places: Ints) -> Part:
+    changes: dict[str, Any] = {}
+    for name in (each.name for each in fields(part)):
+        if isinstance(value := getattr(part, name), Estimates):
+            changes[name] = value.take(places)
+        elif isinstance(value, np.ndarray):
+            changes[name] = _taken(value, places)
+    return replace(part, **changes)
+
+
+def _with_parts(period: Period, parts: dict[str | None, Part]) -> Period:
+    return replace(period, whole=parts.get(None), segments={name: parts[name] for name in period.segments})

@@ -1,0 +1,185 @@
+"""A job that chooses its labels, and outlives its model."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from sjs_opt import InputError, ShiftEstimator
+from sjs_opt.cli import main
+
+FIXTURE = Path(__file__).parent / "format-1"
+
+
+def blind(rows):
+    return rows.drop(columns="y")
+
+
+def figure(monitoring, name, column):
+    return monitoring.table.query("name == @name")[column].tolist()
+
+
+@pytest.fixture(scope="module")
+def watcher(source):
+    return ShiftEstimator("y", proba="p").fit(source)
+
+
+def retrained(rows):
+    """Other scores, and a feature more."""
+    return rows.assign(p=rows["p"] ** 2, extra=rows["x"].abs().round())
+
+
+@pytest.fixture(scope="module")
+def second(source):
+    return ShiftEstimator("y", proba="p", threshold=0.3).fit(retrained(source[100:]))
+
+
+@pytest.mark.parametrize("by", ["id", "label_key"])
+def test_chosen_labels_come_back_with_their_chances(by, run, watcher, week):
+    rows = week(0, 2000, drift=0.3)
+    first = run(blind(rows), watcher)
+    chosen = first.choose_rows(300)
+    assert len(chosen) == 300
+    pd.testing.assert_frame_equal(first.choose_rows(300), chosen)
+    answers = chosen.assign(y=rows["y"])
+    later = run(blind(week(1)), watcher, labels=answers[[by, "y"]])
+    assert figure(later, "1", "realised")[0] == pytest.approx(np.average(answers["y"], weights=1 / answers["chance"]))
+    assert (
+        figure(first, "1", "estimate")[0]
+        < figure(later, "1", "lower")[0]
+        < rows["y"].mean()
+        < figure(later, "1", "upper")[0]
+    )
+    assert chosen["chance"].max() > 1.5 * chosen["chance"].min()
+
+
+def test_a_further_round_has_new_rows_and_all_rounds_weigh_up_to_the_period(run, week):
+    rows = week(0, 1000)
+    first = run(blind(rows)).choose_rows(100)
+    second = run(blind(rows), labels=first[:60].assign(y=rows["y"])).choose_rows(100)
+    assert not set(first["id"]) & set(second["id"])
+    monitoring = run(blind(rows), labels=second.assign(y=rows["y"]))
+    records = monitoring._batch_of(monitoring._history.periods[0].place).records
+    assert (records.labels >= 0).sum() == 160
+    assert records.chances.sum() == pytest.approx(160, rel=0.02)
+
+
+def test_labels_may_be_switched_on_but_not_off(run, source, watcher, week):
+    run(week(0), watcher, realised=True)
+    sampler = ShiftEstimator("y", proba="p", use_target_labels=True, label_chance="chance").fit(source)
+    monitoring = run(blind(week(1)), sampler, labels=week(1)[:100][["id", "y"]].assign(chance=0.25))
+    assert figure(monitoring, "1", "estimate")[0] == pytest.approx(week(0)["y"].mean())
+    assert [period["labelled_rows"] for period in monitoring.to_dict()["periods"]] == [400, 100]
+    with pytest.raises(InputError, match="`use_target_labels` was True"):
+        run(week(2), watcher)
+
+
+@pytest.fixture
+def command(source, week, tmp_path, monkeypatch, capsys):
+    """Returns a command's JSON, or its error."""
+    monkeypatch.chdir(tmp_path)
+    source.to_csv("source.csv", index=False)
+    for number in range(2):
+        blind(week(number, 1000)).to_csv(f"{number}.csv", index=False)
+
+    def once(words):
+        name, *rest = words.split()
+        job = "--time day --every week --history h" if name == "monitor" else "--ignore id"
+        status = main([name, "source.csv", *rest, *f"--label y --proba p --json {job}".split()])
+        output, errors = capsys.readouterr()
+        return " ".join(errors.split()) if status else json.loads(output)
+
+    return once
+
+
+@pytest.mark.parametrize(
+    ("writing", "reading"),
+    [
+        ("monitor 0.csv --id id --choose 80", "monitor 1.csv --id id"),
+        ("monitor 0.csv --ignore id --choose 80", "monitor 1.csv --ignore id"),
+        ("choose 0.csv --budget 80", "monitor 0.csv --ignore id"),
+        ("choose 0.csv --budget 80", "monitor 1.csv --id id"),
+    ],
+)
+def test_a_sheet_goes_round_the_loop(writing, reading, command, week):
+    command(f"{writing} --out sheet.xlsx")
+    assert "may hold labels" in command(f"{writing} --out sheet.xlsx")
+    command(reading.replace("1.csv", "0.csv"))
+    assert "sheet-blank" in [note["code"] for note in command(f"{reading} --labels sheet.xlsx")["warnings"]]
+    sheet = pd.read_excel("sheet.xlsx", engine="calamine")
+    assert list(sheet) == ["y", "x", "kind", "day", "id", "label_chance", "label_key"]
+    sheet["y"] = week(0, 1000)["y"][sheet["id"]].to_numpy()
+    sheet.sort_values("x").to_csv("done.csv", index=False, sep=";", decimal=",")
+    period = command(f"{reading} --labels done.csv")["periods"][0]
+    assert period["labelled_rows"] == period["diagnostics"]["target_labels"] == 80
+    assert period["priors"]["1"]["realised"] == pytest.approx(
+        np.average(sheet["y"], weights=1 / sheet["label_chance"]), rel=1e-4
+    )
+
+
+def test_a_sheet_whose_columns_were_sorted_apart_is_refused(command):
+    command("monitor 0.csv --id id --choose 80 --out sheet.csv")
+    sheet = pd.read_csv("sheet.csv").assign(y=np.arange(80) % 2)
+    sheet.sort_values("id").assign(label_key=sheet["label_key"].to_numpy()).to_csv("done.csv", index=False)
+    assert "lines up" in command("monitor 1.csv --id id --labels done.csv")
+
+
+def test_a_retrained_model_keeps_the_earlier_figures_and_their_late_labels(run, watcher, second, week):
+    old = run(blind(week(0)), watcher, model="v1")
+    with pytest.raises(InputError, match="new name"):
+        run(retrained(blind(week(1))), second, model="v1")
+    new = run(retrained(blind(week(1))), second, model="v2", labels=week(0)[["id", "y"]])
+    assert [period["model"] for period in new.to_dict()["periods"]] == ["v1", "v2"]
+    for name in ("1", "accuracy", "roc_auc"):
+        assert figure(new, name, "lower")[0] == figure(old, name, "lower")[0]
+    rows = week(0)
+    assert figure(new, "accuracy", "realised")[0] == pytest.approx(((rows["p"] > 0.5) == rows["y"]).mean())
+    assert figure(new, "roc_auc", "realised")[0] == pytest.approx(roc_auc_score(rows["y"], rows["p"]), abs=1e-3)
+    alone = second.monitor(retrained(blind(week(1))), time="day", every="week", id="id")
+    assert figure(new, "accuracy", "source")[1] == figure(alone, "accuracy", "source")[0]
+    with pytest.raises(InputError, match="--model"):
+        run(retrained(blind(week(2))), second)
+
+
+def test_a_model_may_change_within_a_period(run, watcher, second, week, tmp_path):
+    rows = week(0).sort_values("day")
+    run(blind(rows[:150]), watcher)
+    monitoring = run(retrained(blind(rows[100:])), second, model="v2", labels=rows[["id", "day", "y"]])
+    found = [
+        (each["period"], each["model"], each["rows"], each["labelled_rows"]) for each in monitoring.to_dict()["periods"]
+    ]
+    assert found == [("2024-W01", None, 150, 150), ("2024-W01 (v2)", "v2", 250, 250)]
+    assert "empty-periods" not in {note.code for note in monitoring.warnings}
+    assert monitoring.report(tmp_path / "page.html").exists()
+
+
+def test_a_history_of_format_1_opens_under_a_new_model(tmp_path):
+    path = shutil.copy(FIXTURE / "history.db", tmp_path)
+    with closing(sqlite3.connect(path)) as connection:
+        stored = [json.loads(text) for (text,) in connection.execute("SELECT content FROM estimates ORDER BY period")]
+    source, rows = (pd.read_csv(FIXTURE / f"{name}.csv") for name in ("source", "target"))
+    _, second, third = (part for _, part in rows.groupby(rows["id"] // 10_000))
+    estimator = ShiftEstimator("y", proba="p").fit(retrained(source))
+    options = {"time": "day", "every": "week", "id": "id", "history": path, "model": "v2"}
+    monitoring = estimator.monitor(retrained(blind(third)), labels=second[["id", "y"]], **options)
+    assert figure(monitoring, "1", "estimate")[:2] == [period["whole"]["figures"][1][1] for period in stored]
+    assert [period["labelled_rows"] for period in monitoring.to_dict()["periods"]] == [80, 80, 1]
+    assert figure(monitoring, "1", "realised")[1] == pytest.approx(second["y"].mean())
+
+
+def test_a_history_of_format_1_knows_its_files_and_keeps_its_late_labels(tmp_path):
+    options = {"time": "day", "every": "week", "id": "id", "history": shutil.copy(FIXTURE / "history.db", tmp_path)}
+    rows = pd.read_csv(FIXTURE / "target.csv")
+    first, second, third = (part for _, part in rows.groupby(rows["id"] // 10_000))
+    estimator = ShiftEstimator("y", proba="p", use_target_labels=True).fit(FIXTURE / "source.csv")
+    again = estimator.monitor(blind(second), labels=pd.concat([first, third[:1]])[["id", "y"]], **options)
+    assert sum("passed over" in note.message for note in again.warnings) == 2
+    assert figure(estimator.monitor(first.assign(y=0), **options), "1", "realised")[0] == pytest.approx(
+        first["y"].mean()
+    )
