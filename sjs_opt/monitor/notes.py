@@ -15,7 +15,7 @@ def period_notes(
     dated = [period.place for period in periods if period.place.start]
     if dated and (last := periods[-1]).place.missing:
         notes.append(Note("no-date", f"Rows without a date ({last.rows:,.0f}) form the period {last.name}."))
-    if gaps := [place.name for before, place in pairwise(dated) if place.number != (before.number or 0) + 1]:
+    if gaps := [place.name for before, place in pairwise(dated) if (place.number or 0) > (before.number or 0) + 1]:
         notes.append(Note("empty-periods", f"There are periods without any row just before {listing(gaps)}."))
     wholes = {period.name: period.whole for period in periods if period.whole}
     if uses_labels and not any(part.labelled_rows for part in wholes.values()):

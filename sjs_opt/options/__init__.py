@@ -1,70 +1,42 @@
-"""Every option of an estimate, frozen and checked once."""
+"""Every option of an estimate, frozen and checked once. The types are read only then, so that `--help` is quick."""
+
+from __future__ import annotations
 
 import reprlib
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, replace
 from functools import cache
-from itertools import pairwise
-from math import isfinite
-from numbers import Integral
-from typing import Annotated, Any, Literal, get_args
-
-from pydantic import AfterValidator, BeforeValidator, Field, StrictFloat, StrictInt, TypeAdapter, ValidationError
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_type_hints
 
 from sjs_opt.errors import InputError, suggestion
 from sjs_opt.options.declaring import Role, Topic, option
 from sjs_opt.options.limits import MAX_CELLS
+
+if TYPE_CHECKING:
+    from pydantic import AfterValidator, BeforeValidator, Field
+
+    from sjs_opt.options.kinds import (
+        BinCount,
+        Count,
+        Edges,
+        Level,
+        Name,
+        Names,
+        Positive,
+        Proba,
+        Score,
+        Text,
+        Whole,
+        as_list,
+        valid_classifier,
+        valid_shifted,
+    )
 
 Selection = Literal["evidence", "likelihood", "own-tables", "common-table", "group-penalty", "all-but-one"]
 Distance = Literal["squares", "absolute", "hellinger", "kl"]
 Part = Literal["recalibration", "shrinkage", "averaging", "diffuse", "residuals"]
 SELECTIONS, DISTANCES, PARTS = map(get_args, (Selection, Distance, Part))
 SOLVERS = ("auto", "newton", "clarabel", "ecos", "scs")
-
-
-def _listed(value: Any) -> Any:
-    """One name stands for a list of one. A set is sorted, so that its order is the same in every run."""
-    items = [] if value is None else value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
-    items = sorted(items, key=str) if isinstance(value, set | frozenset) else list(items)
-    if not all(isinstance(item, Hashable) and not callable(item) for item in items):
-        raise ValueError
-    return tuple(dict.fromkeys(items))
-
-
-def _shifted(value: Any) -> Any:
-    if value is None:
-        raise ValueError
-    return value if isinstance(value, Mapping) or (isinstance(value, str) and value == "auto") else _listed(value)
-
-
-def _edges(edges: tuple[float, ...]) -> tuple[float, ...]:
-    """The outer bins are open anyway."""
-    if not all(low < high for low, high in pairwise(edges)) or not (finite := tuple(filter(isfinite, edges))):
-        raise ValueError
-    return finite
-
-
-def _single(column: Hashable) -> Hashable:
-    """Several columns need their classes, so that none can go to the wrong one."""
-    if isinstance(column, tuple):
-        raise ValueError
-    return column
-
-
-def _classifier(model: Any) -> Any:
-    if isinstance(model, type) or not all(hasattr(model, name) for name in ("fit", "predict", "get_params")):
-        raise ValueError
-    return model
-
-
-# The last annotation of an option finishes the sentence "It must be ...".
-Name = Annotated[Hashable, "one name"]
-Names = Annotated[tuple[Any, ...], BeforeValidator(_listed), "a list of names"]
-Whole = Annotated[StrictInt, BeforeValidator(lambda n: int(n) if isinstance(n, Integral) and n is not bool(n) else n)]
-Count = Annotated[Whole, Field(ge=0)]
-BinCount = Annotated[Whole, Field(ge=2, le=MAX_CELLS)]
-Proba = dict[Any, Any] | Annotated[Hashable, AfterValidator(_single)]
-Text = Annotated[str | None, "text"]
 
 
 @dataclass(frozen=True)
@@ -109,7 +81,7 @@ class Options:
         role=Role("neither"),
     )
 
-    threshold: Annotated[Annotated[StrictFloat, Field(ge=0, le=1)] | None, "a score between 0 and 1"] = option(
+    threshold: Annotated[Score | None, "a score between 0 and 1"] = option(
         Topic.FIGURES, "With two classes, predict the positive one from this score up.", takes=float
     )
     payoffs: Annotated[dict[tuple[Any, Any], Any] | None, "{(class, predicted class): number}"] = option(
@@ -136,7 +108,7 @@ class Options:
 
     shifted: Annotated[
         Literal["auto"] | dict[Any, Callable[[Any], Any]] | tuple[Any, ...],
-        BeforeValidator(_shifted),
+        BeforeValidator(valid_shifted),
         '"auto", a list of columns ([] for label shift), or {name: function of the table}',
     ] = option(
         Topic.SHIFT,
@@ -153,7 +125,7 @@ class Options:
         Topic.SHIFT, "The most features to choose. Default: 3.", takes=int
     )
     bins: Annotated[
-        BinCount | dict[Any, BinCount | Annotated[tuple[StrictFloat, ...], AfterValidator(_edges)]] | None,
+        BinCount | dict[Any, BinCount | Edges] | None,
         f"a whole number of at least 2, up to the limit of {MAX_CELLS:,}; or {{column: such a number, or edges in "
         "rising order with at least one finite edge}",
     ] = option(
@@ -181,7 +153,7 @@ class Options:
         "What sees-d and confusion minimise: squares (default), absolute, hellinger or kl.",
         default="squares",
     )
-    penalty: Annotated[Annotated[StrictFloat, Field(gt=0, allow_inf_nan=False)] | None, "a positive number"] = option(
+    penalty: Annotated[Positive | None, "a positive number"] = option(
         Topic.SHIFT, "The size of the penalty in --selection group-penalty.", takes=float
     )
     basis: Annotated[
@@ -193,16 +165,17 @@ class Options:
     subcells: Names = option(
         Topic.METHOD, "The features that cut SEES-d's sub-cells, with the predicted class.", default=(), takes=list
     )
-    without: Annotated[tuple[Part, ...], BeforeValidator(_listed), PARTS] = option(
+    without: Annotated[tuple[Part, ...], BeforeValidator(as_list), PARTS] = option(
         Topic.METHOD,
         "Parts to switch off: recalibration, shrinkage, averaging, diffuse, residuals.",
         default=(),
         takes=list,
     )
     classifier: Annotated[
-        Annotated[Any, AfterValidator(_classifier)] | None, "a scikit-learn classifier, such as LogisticRegression()"
+        Annotated[Any, AfterValidator(valid_classifier)] | None,
+        "a scikit-learn classifier, such as LogisticRegression()",
     ] = None
-    level: Annotated[StrictFloat, Field(gt=0, lt=1), "between 0 and 1, such as 0.95"] = option(
+    level: Annotated[Level, "between 0 and 1, such as 0.95"] = option(
         Topic.METHOD, "The intervals' level. Default: 0.95.", default=0.95, takes=float
     )
     seed: Annotated[Count, "a whole number of at least 0"] = option(
@@ -224,8 +197,22 @@ class Options:
 
 
 @cache
-def _adapter() -> TypeAdapter[Options]:
-    return TypeAdapter(Options)
+def _types() -> dict[str, Any]:
+    from sjs_opt.options import kinds
+
+    return get_type_hints(Options, globals() | vars(kinds), include_extras=True)
+
+
+def _checked(name: str, value: Any) -> Any:
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        return TypeAdapter(_types()[name]).validate_python(value)
+    except ValidationError as error:
+        wrong = error.errors()[0]["input"]
+        if isinstance(wanted := _types()[name].__metadata__[-1], tuple):
+            raise InputError(f"`{name}` has no choice {wrong!r}. {suggestion(wrong, wanted)}") from None
+        raise InputError(f"`{name}` must be {wanted}, not {reprlib.repr(value)}.") from None
 
 
 def parse_options(label: Any, given: Mapping[str, Any]) -> Options:
@@ -237,14 +224,7 @@ def parse_options(label: Any, given: Mapping[str, Any]) -> Options:
     if label is None:
         raise InputError("Name the source's label column with `label`.")
     values = {"label": label, **given}
-    try:
-        options = _adapter().validate_python(values)
-    except ValidationError as error:
-        name, wrong = str(error.errors()[0]["loc"][0]), error.errors()[0]["input"]
-        if isinstance(wanted := known[name].__metadata__[-1], tuple):
-            raise InputError(f"`{name}` has no choice {wrong!r}. {suggestion(wrong, wanted)}") from None
-        raise InputError(f"`{name}` must be {wanted}, not {reprlib.repr(values[name])}.") from None
-    options = _with_basis_shifted(options)
+    options = Options(**{name: _checked(name, values[name]) for name in known if name in values})
     _check_together(options)
     return options
 

@@ -112,7 +112,7 @@ def test_a_sheet_goes_round_the_loop(writing, reading, command, week):
     assert "may hold labels" in command(f"{writing} --out sheet.xlsx")
     command(reading.replace("1.csv", "0.csv"))
     assert "sheet-blank" in [note["code"] for note in command(f"{reading} --labels sheet.xlsx")["warnings"]]
-    sheet = pd.read_excel("sheet.xlsx", engine="calamine")
+    sheet = pd.read_excel("sheet.xlsx", engine="openpyxl")
     assert list(sheet) == ["y", "x", "kind", "day", "id", "label_chance", "label_key"]
     sheet["y"] = week(0, 1000)["y"][sheet["id"]].to_numpy()
     sheet.sort_values("x").to_csv("done.csv", index=False, sep=";", decimal=",")
