@@ -13,6 +13,7 @@ from sjs_opt.inference.findings.alerts import FIRED, LIKELY, UNDECIDED, Alert, f
 from sjs_opt.inference.findings.subjects import Subject
 from sjs_opt.inference.findings.table import Block, EstimateTable, plain
 from sjs_opt.inference.findings.timeline import Circumstances, Timeline
+from sjs_opt.monitor.cut import Place
 from sjs_opt.monitor.notes import period_notes
 from sjs_opt.monitor.period import Part, Period, mark
 
@@ -148,7 +149,8 @@ class History:
 
     @cached_property
     def _states(self) -> pd.DataFrame:
-        states = judge(self.alerts, self._table, self.about["level"])
+        steps = [_step(period.place) for period in self.periods]
+        states = judge(self.alerts, self._table, self.about["level"], steps)
         alerts = {alert.text: alert for alert in self.alerts}
         needed = [self._labels_needed(alerts[row.alert], row) for row in states.itertuples()]
         return states.assign(labels_needed=np.array(needed, dtype=float))
@@ -205,6 +207,12 @@ class History:
 
 def _block(period: Period, segment: str | None, part: Part) -> Block:
     return Block(part.figures, part.rows, period.name, segment, part.realised)
+
+
+def _step(place: Place) -> int | str | None:
+    if place.missing:
+        return None
+    return place.name if place.number is None else place.number
 
 
 def _circumstances(period: Period) -> Circumstances:

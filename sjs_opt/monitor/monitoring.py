@@ -27,6 +27,8 @@ from sjs_opt.tables.labelling.writing import check_new_sheet, sheet_of, write_sh
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+ALERT_COLUMNS = ["period", "alert", "state", "estimate", "lower", "upper", "labels_needed", "probability", "threshold"]
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Monitoring:
@@ -56,19 +58,9 @@ class Monitoring:
     @property
     def alerts(self) -> pd.DataFrame:
         """Per alert and period: period, alert, state, estimate, lower, upper, labels_needed, probability, threshold."""
-        columns = [
-            "period",
-            "alert",
-            "state",
-            "estimate",
-            "lower",
-            "upper",
-            "labels_needed",
-            "probability",
-            "threshold",
-        ]
+        states = self._history.timeline.states
         of_segments = any(alert.of_segments for alert in self._history.alerts)
-        return self._history.timeline.states[[*columns, "segment"] if of_segments else columns].copy()
+        return states[[*ALERT_COLUMNS, "segment"] if of_segments else ALERT_COLUMNS].copy()
 
     @property
     def fired(self) -> bool:

@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -96,11 +95,14 @@ def test_the_page_leads_with_now_and_folds_old_firings_away(estimator, week, tmp
     assert "fired in 2024-W01" not in re.sub(r"(?s)<details.*?</details>", "", past)
 
 
-def test_a_change_of_model_is_marked(estimator, week):
-    monitoring = estimator.monitor(pd.concat([week(0), week(1), week(2)]), **WEEKLY)
-    history = monitoring._history
-    periods = tuple(replace(each, model=name) for each, name in zip(history.periods, ["v1", "v1", "v2"], strict=True))
-    retrained = replace(monitoring, _history=replace(history, periods=periods))
-    (mark,) = retrained.figures()["accuracy"].axes[0].texts
+def test_a_change_of_model_is_marked_and_its_week_counts_once_in_a_run(estimator, source, week, tmp_path):
+    options = {**WEEKLY, "history": tmp_path / "history", "alerts": "prior>0.5 for 3"}
+    weeks = [week(k, share=0.9) for k in range(3)]
+    first = estimator.monitor(pd.concat([weeks[0], weeks[1][:200]]), **options, model="v1")
+    assert not first.figures()["accuracy"].axes[0].texts
+    retrained = ShiftEstimator("y", proba="p").fit(source.assign(p=source["p"] ** 1.5))
+    rows = pd.concat([weeks[1][200:], weeks[2], week(3, share=0.9).assign(day=None)])
+    monitoring = retrained.monitor(rows.assign(p=rows["p"] ** 1.5), **options, model="v2")
+    assert monitoring.alerts["state"].tolist() == ["clear", "clear", "clear", "fired", "clear"]
+    (mark,) = monitoring.figures()["accuracy"].axes[0].texts
     assert (mark.get_text(), mark.xy[0]) == ("v2", 1.5)
-    assert not monitoring.figures()["accuracy"].axes[0].texts

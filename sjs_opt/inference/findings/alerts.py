@@ -1,7 +1,7 @@
 """The one judge of alerts, for a single estimate and for every period of a monitor."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,15 +81,20 @@ class Alert:
         return found.iloc[np.lexsort([np.asarray(key, dtype=float) for key in keys])]
 
 
-def judge(alerts: Sequence[Alert], table: EstimateTable, level: float) -> pd.DataFrame:
-    """A row for each alert and period, with the `STATE_COLUMNS`. An alert on segments gives its worst one."""
+def judge(
+    alerts: Sequence[Alert], table: EstimateTable, level: float, steps: Sequence[Hashable | None] | None = None
+) -> pd.DataFrame:
+    """A row for each alert and period, with the `STATE_COLUMNS`. An alert on segments gives its worst one.
+
+    `steps` name each period's place in a run. Two models' parts of one week share a step, and undated rows have None.
+    """
     periods = pd.Index([block.period for block in table.wholes.blocks], name="period")
     found = []
     for alert in alerts:
         worst = alert.gravest_first(table, level).drop_duplicates("period")
         states = worst.set_index("period").reindex(periods).reset_index()
         states = states.assign(alert=alert.text, state=states["state"].astype(object).fillna(UNDECIDED))
-        found.append(_running(states, alert.periods) if alert.periods > 1 else states)
+        found.append(_running(states, alert.periods, steps or list(periods)) if alert.periods > 1 else states)
     return pd.concat(found, ignore_index=True) if found else pd.DataFrame(columns=STATE_COLUMNS)
 
 
@@ -97,10 +102,21 @@ def faults_among(notes: Iterable[Note]) -> list[Note]:
     return [note for note in notes if note.code in FAULTS]
 
 
-def _running(states: pd.DataFrame, periods: int) -> pd.DataFrame:
-    """Each period takes the mildest verdict of the last few. Before there are so many, nothing can be breached."""
-    mildest = states["state"].map(GRAVITY).astype(int).rolling(periods).min().fillna(GRAVITY[CLEAR])
-    # A period without a figure may be in breach, so the others set the probability, unless they leave it over a half.
-    least = states["probability"].fillna(1.0).rolling(periods).min().fillna(0.0)
-    unknown = (mildest == GRAVITY[UNDECIDED]) & (least > 0.5)
-    return states.assign(state=np.array(list(GRAVITY))[mildest.astype(int)], probability=least.mask(unknown))
+def _running(states: pd.DataFrame, length: int, steps: Sequence[Hashable | None]) -> pd.DataFrame:
+    """Each period takes the mildest verdict of the last few steps. Before there are so many, nothing is breached."""
+    gravity = states["state"].map(GRAVITY).to_numpy(int)
+    # A period without a figure may be in breach, so the others set the probability.
+    probabilities = states["probability"].fillna(1.0).to_numpy(float)
+    mildest = np.full(len(states), GRAVITY[CLEAR])
+    least = np.zeros(len(states))
+    latest: dict[Hashable, int] = {}
+    for place, step in enumerate(steps):
+        if step is None:
+            continue
+        latest[step] = place
+        if len(latest) >= length:
+            run = list(latest.values())[-length:]
+            mildest[place] = gravity[run].min()
+            least[place] = probabilities[run].min()
+    least[(mildest == GRAVITY[UNDECIDED]) & (least > 0.5)] = np.nan
+    return states.assign(state=np.array(list(GRAVITY))[mildest], probability=least)
