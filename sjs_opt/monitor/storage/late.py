@@ -116,7 +116,7 @@ class LabelIntake:
     def _join(self, placed: pd.DataFrame) -> None:
         """A period that gets the same labels as last time is not read, so that a cumulative file costs little."""
         last = self.store.of_periods("last_labels")
-        hashes = pd.util.hash_pandas_object(placed, index=False).to_numpy()
+        hashes = pd.util.hash_pandas_object(placed.drop(columns="kept_in"), index=False, categorize=False).to_numpy()
         for name, lines in placed.groupby("kept_in").indices.items():
             if (now := str(hashes[lines].sum())) != last.get(name):
                 self._join_period(name, placed.iloc[lines])

@@ -125,9 +125,11 @@ def same_labels(before: pd.DataFrame, after: pd.DataFrame) -> bool:
 
 def _feature(column: pd.Series, spec: Field) -> Column:
     if spec.kind != "category":
-        return column.to_numpy(float)
-    if column.dtype == "category" and (names := tuple(column.array.categories)) == spec.known:
-        return Categories(column.array.codes, names)
+        return np.asarray(column.array, float)
+    if isinstance(stored := column.array, pd.Categorical):
+        names = tuple(stored.categories.tolist())
+        if names[: len(spec.known)] == spec.known:  # as they were read, so they need no matching
+            return Categories(stored.codes, names)
     return spec.read(Table("the history", column.to_frame(spec.name)).column(spec.name))
 
 

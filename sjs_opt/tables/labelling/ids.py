@@ -23,6 +23,10 @@ Search = Callable[[str], Sequence[str]]
 
 def read_ids(table: Table, id: str) -> np.ndarray:
     """As text, so that 17, 17.0 and "17" are one id; None where it is missing."""
+    return table.once(("ids", id), lambda: _read_ids(table, id))
+
+
+def _read_ids(table: Table, id: str) -> np.ndarray:
     values = table.column(id, "named in id")
     if values.series.dtype.kind == "f":
         exact_below = 2.0 ** (np.finfo(values.series.to_numpy().dtype).nmant + 1)
@@ -30,7 +34,7 @@ def read_ids(table: Table, id: str) -> np.ndarray:
             raise InputError(f"The ids {id!r} of {table.name} have lost digits as decimal numbers. {_REMEDY}")
     texts = pc.replace_substring_regex(values.texts, r"^(-?\d+)[.,]00?$", r"\1")
     texts = pc.if_else(pc.is_in(texts, pa.array(BLANKS, texts.type)), None, texts)
-    return np.array([*texts.to_pylist(), None], dtype=object)[values.codes]
+    return np.append(texts.to_numpy(zero_copy_only=False), [None])[values.codes]
 
 
 def refuse_damaged(table: Table, id: str, search: Search) -> None:
