@@ -190,7 +190,9 @@ def test_ids_that_a_spreadsheet_turned_into_others_are_refused(ids, spoilt, mess
     assert share(run(path, labels=tmp_path / "labels.csv")) == pytest.approx([rows["y"].mean()])
 
 
-@pytest.mark.parametrize(("id", "cause"), [("1.23457E+11", "exponent form"), ("17", "'000017', so its leading")])
+@pytest.mark.parametrize(
+    ("id", "cause"), [("1.23457E+11", "exponent form"), ("1,017", "thousands"), ("17", "'000017', so its leading")]
+)
 def test_the_note_says_why_an_id_matches_nothing(id, cause, run, week):
     rows = week(0).assign(id=[f"{k:06}" for k in range(400)]).drop(columns="y")
     assert cause in notes(run(rows, labels=pd.DataFrame({"id": [id], "y": 1})))["labels-unmatched"]

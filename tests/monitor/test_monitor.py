@@ -129,12 +129,14 @@ def test_alert_rates():
 
 def test_the_flights_example():
     script = runpy.run_path(str(BENCHMARKS / "flights.py"))
-    names = script["run_example"](end="2013-04-22")
-    blind, informed = script["compare"](names, "accuracy").values()
-    target = names["target"]
-    right = (target["p_late"] > 0.5) == (target["late"] == "yes")
-    by_week = right.groupby(target["date"].dt.to_period("W")).mean()
-    np.testing.assert_allclose(blind["realised"], by_week[1:])
-    np.testing.assert_allclose(names["job"].table.query("name == 'accuracy'")["estimate"][:2], by_week[:2])
-    assert (informed["estimate"] != blind["estimate"]).all()
-    assert "| Accuracy | Labels a week late |" in script["results"](names)
+    names = script["run_example"](retraining="2013-04-15", end="2013-04-29")
+    periods = names["job"].to_dict()["periods"]
+    assert [(each["model"], each["labelled_rows"]) for each in periods] == [
+        ("v1", 50),
+        ("v1", 50),
+        ("v2", 50),
+        ("v2", 0),
+    ]
+    table = script["compare"](names)
+    assert table.query("name == 'accuracy' and week == 2")["estimate"].nunique() == 4
+    assert "| Accuracy | 50 chosen in this week too |" in script["results"](table)

@@ -1,5 +1,6 @@
 """Ids as text, and what a spreadsheet does to them."""
 
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ from sjs_opt.tables.table import Table
 
 SHEET_DIGITS = 15
 SUSPECT_IDS = 5  # fewer ids in a text file may look damaged by chance
-_EXPONENT = r"^\d([.,]\d+)?[eE]\+\d+$"
+_EXPONENT = r"^\d([.,]\d+[eE]\+?|[eE]\+)\d+$"
 _REMEDY = "Keep the ids as text: in a spreadsheet, format their column as text before they are typed or imported."
 
 # The rows' ids that match a pattern with *, ? and [...].
@@ -68,6 +69,8 @@ def likely_cause(unmatched: str, search: Search | None = None) -> str:
         return f" An id in exponent form has lost digits in a spreadsheet. {_REMEDY}"
     if unmatched.isdecimal() and len(unmatched) > SHEET_DIGITS and not unmatched[SHEET_DIGITS:].strip("0"):
         return f" A spreadsheet keeps only {SHEET_DIGITS} digits of a number. {_REMEDY}"
+    if re.fullmatch(r"\d{1,3}([,. '\s]\d{3})+", unmatched):
+        return f" It seems to be written as a number, with marks between the thousands. {_REMEDY}"
     if search and unmatched.replace(".", "", 1).isdecimal():
         alike = [*search(f"0*{unmatched}"), *(search(f"{unmatched}0*") if "." in unmatched else ())]
         if twins := [each for each in alike if _as_number(each) == unmatched]:
