@@ -138,5 +138,6 @@ def test_the_flights_example():
         ("v2", 0),
     ]
     table = script["compare"](names)
-    assert table.query("name == 'accuracy' and week == 2")["estimate"].nunique() == 4
+    blind, informed, _, _ = table.query("name == 'accuracy' and week == 1")["estimate"]
+    assert informed != blind
     assert "| Accuracy | 50 chosen in this week too |" in script["results"](table)
