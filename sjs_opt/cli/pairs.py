@@ -111,7 +111,8 @@ def _once(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
 
 def _nested(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     """KEY:INNER becomes a dictionary under KEY."""
-    plain, inside = [], dict[str, dict[str, Any]]()
+    plain = []
+    inside = dict[str, dict[str, Any]]()
     for key, value in _once(pairs).items():
         outer, colon, inner = key.partition(":")
         if colon and key != value:

@@ -17,7 +17,8 @@ from sjs_opt.tables.spelling import natural
 from sjs_opt.tables.table import Values, column_name
 
 MAX_PERIODS = 1_000
-NO_DATE, NO_VALUE = "(no date)", "(missing)"
+NO_DATE = "(no date)"
+NO_VALUE = "(missing)"
 # pandas' frequency, and how a period is named.
 UNITS = {
     "hour": ("h", "{0:%Y-%m-%d %H}:00"),
@@ -108,14 +109,16 @@ class Cut:
         return {place: rows[place.name] for place in places}
 
     def _by_calendar(self, table: Table, unit: str) -> dict[Place, Ints]:
-        times, (frequency, pattern) = self.times(table), UNITS[unit]
+        times = self.times(table)
+        (frequency, pattern) = UNITS[unit]
         dated = np.flatnonzero(times.notna())
         if not len(dated):
             raise InputError(f"Column {self.column!r} of {table.name} has no dates. Name another in `time`.")
         first = pd.Period(ordinal=self.anchored(table).origin, freq=frequency)
         numbers = (times[dated].to_period(frequency).asi8 - first.ordinal) // self.length
         self._check_count(len(np.unique(numbers)))
-        members, slices = pd.Series(numbers).groupby(numbers).indices, {}
+        members = pd.Series(numbers).groupby(numbers).indices
+        slices = {}
         for number in sorted(map(int, members)):
             ends = [(first + (number * self.length + step)).start_time for step in (0, self.length - 1)]
             name = " to ".join(dict.fromkeys(map(pattern.format, ends)))

@@ -41,7 +41,8 @@ def run_monitor(
     source: Source, target: Any, request: Request, deliver: Callable[[Monitoring], None] | None = None
 ) -> Monitoring:
     """A period stays new until a run has come through `deliver`, so that no alert is stored but never reported."""
-    cut, id = request.cut, None if request.id is None else column_name(request.id)
+    cut = request.cut
+    id = None if request.id is None else column_name(request.id)
     path = None if request.history is None else history_path(request.history)
     label_files = request.labels if isinstance(request.labels, list | tuple) else [request.labels]
     inputs = (*source.paths, *paths_of(target), *(path for file in label_files for path in paths_of(file)))
@@ -52,7 +53,8 @@ def run_monitor(
     table = load(target, "target", options, source.table.columns, filter(None, [id, cut.column]))
     _check_columns(table, labels, options, request)
     reference = source.reference(_as_planned(table, options), options)
-    layout, alerts = reference.layout, alerts_for(request.alerts, reference)
+    layout = reference.layout
+    alerts = alerts_for(request.alerts, reference)
     with_labels = request.realised or options.use_target_labels or bool(labels.all)
     job = Job(
         path=path,
@@ -122,7 +124,8 @@ def _model_name(given: Any) -> str:
 
 def _set_aside(options: Options, source: Table, cut: Cut, id: str | None) -> Options:
     """The column that cuts the target is no feature, as it would tell each period from the source; nor is the id."""
-    roles, names = Roles.of(options), []
+    roles = Roles.of(options)
+    names = []
     taken = [*roles.special(), *((name, "shifted or subcells") for name in roles.required)]
     taken += [(name, "segments") for name in roles.columns["segments"]]
     for given, purpose in ((cut.column, "cut the target"), (id, "be the id")):

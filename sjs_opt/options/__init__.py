@@ -239,7 +239,8 @@ def _with_basis_shifted(options: Options) -> Options:
 
 
 def _check_together(options: Options) -> None:
-    named, fixed = options.method != "auto", options.fixed_features is not None
+    named = options.method != "auto"
+    fixed = options.fixed_features is not None
     conflicts = {
         "`proba` gives the scores, so no `classifier` is fitted": options.proba is not None
         and options.classifier is not None,

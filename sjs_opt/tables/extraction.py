@@ -30,9 +30,13 @@ def extract(table: Table, layout: Layout, labelled: bool, counted: bool = True) 
         rows = labelled_rows(
             table, layout.label, (layout.roles["weight"], layout.roles["sampling_weight"]), layout.classes
         )
-        table, positions, labels, counts = rows.table, rows.positions, rows.labels, rows.counts
+        table = rows.table
+        positions = rows.positions
+        labels = rows.labels
+        counts = rows.counts
     else:
-        positions, counts = np.arange(len(table)), read_counts(table, layout.roles["weight"] if counted else None)
+        positions = np.arange(len(table))
+        counts = read_counts(table, layout.roles["weight"] if counted else None)
         if counted and layout.use_target_labels:
             labels, new_classes = read_target_labels(_label_column(table, layout), layout.classes)
             if name := layout.roles["label_chance"]:

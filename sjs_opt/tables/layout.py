@@ -158,7 +158,9 @@ def _fields(
     def screen(name: str) -> tuple[Field | screening.Reason, list[Note]]:
         if name not in roles.required and (reason := _unfit(rows, name, roles)):
             return reason, []
-        values, other, remarks = rows.table.column(name), None if target is None else target.column(name), list[Note]()
+        values = rows.table.column(name)
+        other = None if target is None else target.column(name)
+        remarks = list[Note]()
         if other and name not in roles.required and (reason := screening.unfit_in_target(values, other, target_counts)):
             return reason, []
         spec = settle(name, values, other, rows.counts, remarks)
@@ -210,7 +212,8 @@ def _inputs(rows: Labelled, target: Table | None, roles: Roles) -> tuple[Field, 
             and name not in (roles.label, roles["weight"])
             and _shared(rows.table, target, name)
         ):
-            spec, values = Field(name, "given"), rows.table.column(name)
+            spec = Field(name, "given")
+            values = rows.table.column(name)
             # A feature that cannot be typed has raised its error by now. Any other column may stay as it is.
             with suppress(InputError):
                 free = (
@@ -226,7 +229,8 @@ def _inputs(rows: Labelled, target: Table | None, roles: Roles) -> tuple[Field, 
 
 def _absent_classes(rows: Labelled, scores: ScoreColumns) -> Note:
     names = listing(repr(name) for name, _ in scores.absent)
-    given, size = read_all(rows.table, scores), len(scores.columns)
+    given = read_all(rows.table, scores)
+    size = len(scores.columns)
     share = np.average(given[:, size:].max(axis=1) > given[:, :size].max(axis=1), weights=rows.counts)
     if share > MOST_ABSENT:
         raise InputError(

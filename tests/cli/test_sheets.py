@@ -274,3 +274,15 @@ def test_our_own_sheet_comes_back_whatever_its_label_and_ids(tmp_path, capsys):
     capsys.readouterr()
     assert main(["estimate", *flags, "--labels", str(sheet)]) == 0
     assert json.loads(capsys.readouterr().out)["diagnostics"]["target_labels"] == 40
+
+
+def test_sheets_of_format_1_open(run, folder):
+    """Two rounds that release 0.2.0 wrote, filled in and put into one file."""
+    path = Path(__file__).parent / "format-1" / "two-rounds.csv"
+    sheet = pd.read_csv(path, index_col="id")
+    # Both rounds are whole, so a row's chance is its first one times the second round's factor.
+    factor = float(sheet["label_key"].str.extract(r"x([\d.]+)-").iloc[-1, 0])
+    chances = sheet["label_key"].str.extract(r"-p([\d.]+)-")[0].astype(float) * factor
+    target = table(1, 1500, 0.25).assign(y=sheet["y"], chance=chances)
+    result = sjs_opt.estimate(folder / "source.csv", target, **OPTIONS, use_target_labels=True, label_chance="chance")
+    assert prior(run("estimate", "--labels", str(path))) == pytest.approx(prior(result.to_dict()), abs=1e-6)

@@ -40,7 +40,8 @@ class Chooser:
         with self.shelf.opened(changing=True) as store:
             kept = store.rows(self.period)
             if not _awaits_labels(kept, budget):
-                before, kept = kept, self._with_round(kept, budget, goal, seed)
+                before = kept
+                kept = self._with_round(kept, budget, goal, seed)
                 if kept is before:
                     return Choice(self.arrival.table.frame[:0], [])
                 store.set_rows(self.period, kept, revised=False)  # a round counts only once it has labels
@@ -69,7 +70,8 @@ class Chooser:
         return labels.with_round(kept, draw.chosen, draw.reach) if len(draw.chosen) else kept
 
     def _keys(self, kept: pd.DataFrame) -> list[Key]:
-        rounds, reaches = labels.rounds_of(kept), labels.reaches(kept)
+        rounds = labels.rounds_of(kept)
+        reaches = labels.reaches(kept)
         chosen = np.flatnonzero(rounds == len(reaches) - 1)
         run = f"{zlib.crc32(self.period.encode()) % 16**6:06x}"
         round_ = Round(int((rounds < len(reaches) - 1).sum()), len(chosen), 1.0, run)

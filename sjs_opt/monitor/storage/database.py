@@ -34,19 +34,24 @@ _RESTORE = "Restore it from a copy, with any file beside it that ends in -journa
 @contextmanager
 def transaction(path: str | None, changing: bool) -> Iterator[sqlite3.Connection]:
     """All that is done in it is kept, or none of it. Without a path, the database is in memory."""
+    address = f"{Path(path).as_uri()}?mode=rw" if path else ":memory:"
+    with _explained(path), closing(sqlite3.connect(address, TRY_SECONDS, isolation_level=None, uri=True)) as connection:
+        if path is None:
+            _make_tables(connection)
+        # Nothing reaches the file before the commit, so until then a copy of it is whole even without its journal.
+        _in_turn(connection, "PRAGMA cache_spill = OFF", path)
+        _in_turn(connection, "BEGIN IMMEDIATE" if changing else "BEGIN", path)
+        _in_turn(connection, "SELECT count(*) FROM sqlite_master", path)
+        if path:
+            _check(connection, path)
+        yield connection
+        _in_turn(connection, "COMMIT", path)
+
+
+@contextmanager
+def _explained(path: str | None) -> Iterator[None]:
     try:
-        address = f"{Path(path).as_uri()}?mode=rw" if path else ":memory:"
-        with closing(sqlite3.connect(address, TRY_SECONDS, isolation_level=None, uri=True)) as connection:
-            if path is None:
-                _make_tables(connection)
-            # Nothing reaches the file before the commit, so until then a copy of it is whole even without its journal.
-            _in_turn(connection, "PRAGMA cache_spill = OFF", path)
-            _in_turn(connection, "BEGIN IMMEDIATE" if changing else "BEGIN", path)
-            _in_turn(connection, "SELECT count(*) FROM sqlite_master", path)
-            if path:
-                _check(connection, path)
-            yield connection
-            _in_turn(connection, "COMMIT", path)
+        yield
     except sqlite3.Error as error:
         remedies = {
             "SQLITE_NOTADB": "Give a new path, or that of a history",
@@ -72,7 +77,7 @@ def create(path: str) -> None:
         return
     temporary = real.with_name(f".{uuid.uuid4().hex}")
     try:
-        with closing(sqlite3.connect(temporary, isolation_level=None)) as connection:
+        with _explained(path), closing(sqlite3.connect(temporary, isolation_level=None)) as connection:
             connection.execute("BEGIN")
             _make_tables(connection)
             connection.execute("COMMIT")

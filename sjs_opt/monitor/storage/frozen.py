@@ -28,7 +28,9 @@ def frozen_periods(store: Store, model: str, estimator: Estimator) -> dict[str, 
     owners = {name: owner for name, owner in store.of_periods("model").items() if owner != model}
     if not owners:
         return {}
-    settings, revisions, stored = store.models(), store.revisions(), store.estimates(owners)
+    settings = store.models()
+    revisions = store.revisions()
+    stored = store.estimates(owners)
     subjects = [subject.text for subject in estimator.subjects]
     found = {}
     for name, owner in owners.items():
@@ -62,7 +64,8 @@ def _realised(records: Records, settings: dict[str, Any], today: Reference) -> F
     labelled = records.take(np.flatnonzero((np.asarray(records.labels) >= 0) & (records.counts > 0)))
     if not len(labelled.counts):
         return None
-    classes, options = tuple(settings["classes"]), settings["options"]
+    classes = tuple(settings["classes"])
+    options = settings["options"]
     weights = 1.0 if labelled.sampling_weights is None else labelled.sampling_weights
     chances = 1.0 if labelled.chances is None else labelled.chances
     scored = Rows(

@@ -35,7 +35,8 @@ class Arrival:
 
 def keyed_frame(export: Export, cut: Cut, id: str | None) -> pd.DataFrame:
     """All of a file's rows with their ids. Without ids, their times help to know them again."""
-    table, frame = export.table, rows.to_frame(export.batch)
+    table = export.table
+    frame = rows.to_frame(export.batch)
     if id is None:
         return frame.assign(**{rows.TIME: cut.times(table).as_unit("s").asi8 if cut.unit else 0})
     ids = read_ids(table, id)
@@ -100,7 +101,8 @@ class _Intake:
         for name in names:
             if self._models[name] != self.model:
                 others = ~self._pass_over_frozen(name, given)
-                given, members = given[others].reset_index(drop=True), members[others]
+                given = given[others].reset_index(drop=True)
+                members = members[others]
         if not len(given):
             return
         own = next((name for name in names if self._models[name] == self.model), None)
@@ -153,7 +155,9 @@ class _Intake:
         return known
 
     def _count_labels(self, stored: pd.DataFrame, now: pd.DataFrame, given: pd.DataFrame, positions: Ints) -> None:
-        before, after, said = labels.label_texts(stored), labels.label_texts(now), labels.label_texts(given)
+        before = labels.label_texts(stored)
+        after = labels.label_texts(now)
+        said = labels.label_texts(given)
         self.counts["outranked"] += int((pd.notna(said) & (said != after[positions])).sum())
         self.counts["relabelled"] += int((pd.notna(before) & (before != after[: len(stored)])).sum())
 
@@ -163,7 +167,8 @@ class _Intake:
 
 
 def _notes(intake: _Intake, cut: Cut) -> list[Note]:
-    counts, recurring = intake.counts, intake.arrival.recurring
+    counts = intake.counts
+    recurring = intake.arrival.recurring
     of_file = f"of the rows of {intake.arrival.table.name}"
     if not intake.is_new:
         message = f"The rows of {intake.arrival.table.name} are in the history already, and were passed over."

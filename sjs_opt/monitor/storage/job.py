@@ -107,7 +107,8 @@ def _up_to_date(store: Store, estimator: Estimator, model: str, faults: dict[Pla
     current |= {name: period for name, period in stored.items() if period.made_from == marks[name]}
     stale = [place for place in places if place.name not in current]
     while stale:
-        jobs, size = [], 0
+        jobs = []
+        size = 0
         while stale and size < ROWS_AT_ONCE:
             jobs.append((stale[-1], batch_of(stale.pop())))
             size += len(jobs[-1][1].segments)

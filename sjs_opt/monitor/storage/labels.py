@@ -23,7 +23,8 @@ from sjs_opt.tables.spelling import match
 LAYERS = ROWS, LATE, TENTATIVE = "rows", "late", "tentative"
 FIELDS = ["label", "chance", "time"]
 # The round in which the history chose each row, and every row's chance of having been chosen up to each round.
-ROUND, REACH = "draw:round", "draw:reach:"
+ROUND = "draw:round"
+REACH = "draw:reach:"
 
 
 def is_about_labels(column: str) -> bool:

@@ -169,7 +169,8 @@ class LabelIntake:
                 fault = f"whose {column} is in another period than their id's row"
                 remedy = f" The labels' {column} must be the row's; if it is another, drop that column."
             else:
-                fault, remedy = "whose id is in no row", likely_cause(id, self.store.search_ids)
+                fault = "whose id is in no row"
+                remedy = likely_cause(id, self.store.search_ids)
             notes.append(Note("labels-unmatched", f"Labels {fault}: {count:,}, such as {id!r}. {fate}{remedy}"))
         return notes
 

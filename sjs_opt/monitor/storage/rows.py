@@ -14,8 +14,11 @@ from sjs_opt.monitor.storage import labels
 from sjs_opt.tables import Categories, Column, Layout, Records, Table
 from sjs_opt.tables.columns.fields import Field
 
-ID, TIME, CLUSTERS = "id", "time", "clusters"
-_FEATURE, _SEGMENT = "feature:", "segment:"
+ID = "id"
+TIME = "time"
+CLUSTERS = "clusters"
+_FEATURE = "feature:"
+_SEGMENT = "segment:"
 _LAYERED = {"labels": "label", "chances": "chance", "label_times": "time"}
 _OPTIONAL = {CLUSTERS, "times"}  # these do not make a row another one
 COINCIDENCE = 1e-3
@@ -39,7 +42,8 @@ def to_frame(batch: Batch) -> pd.DataFrame:
 
 def in_layer(frame: pd.DataFrame, layer: str, classes: Sequence[str], new: Categories | None = None) -> pd.DataFrame:
     """A frame as it is kept: with its labels by name, and in a layer with their chances and times."""
-    codes, names = frame["labels"].to_numpy(), list(classes)
+    codes = frame["labels"].to_numpy()
+    names = list(classes)
     if new is not None:
         codes = np.where(new.codes < 0, codes, len(classes) + new.codes)
         names += new.names
@@ -166,8 +170,10 @@ def _twins(stored: np.ndarray, given: np.ndarray, times: np.ndarray) -> np.ndarr
     def keys(contents: np.ndarray) -> pd.MultiIndex:
         return pd.MultiIndex.from_arrays([contents, pd.Series(contents).groupby(contents).cumcount()])
 
-    twin, (when, moments) = keys(stored).get_indexer(keys(given)), pd.factorize(times)
-    before, now = when[: len(stored)], when[len(stored) :]
+    twin = keys(stored).get_indexer(keys(given))
+    (when, moments) = pd.factorize(times)
+    before = when[: len(stored)]
+    now = when[len(stored) :]
     earlier, later, shared = (np.bincount(at, minlength=len(moments)) for at in (before, now, now[twin >= 0]))
     possible = np.minimum(earlier, later)
     # A further case equals some other about as often as the cases of one file do (Good, 1953).

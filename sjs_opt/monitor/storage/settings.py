@@ -77,7 +77,8 @@ def _check_options(
     def shown(value: Any) -> str:
         return "not set" if value is None else repr(value)
 
-    before, after = stored["options"], now["options"]
+    before = stored["options"]
+    after = now["options"]
     if changed := [name for name in names if before.get(name) != after.get(name)]:
         changes = (f"`{name}` was {shown(before.get(name))} and is now {shown(after.get(name))}" for name in changed)
         raise InputError(f"The options differ from those of {history}: {'; '.join(changes)}. {remedy}")
@@ -102,7 +103,8 @@ def _check_same(stored: dict[str, Any], now: dict[str, Any], history: str) -> No
 
 def _read_alike(stored: dict[str, Any], source: Table, reference: Reference) -> Reference:
     """A feature that some earlier file made a category stays one, as it would in one table of all files."""
-    layout, records = reference.layout, reference.records
+    layout = reference.layout
+    records = reference.records
     specs = tuple(
         replace(spec, kind="category", known=_spellings(records.features[spec.name], records.counts))
         if spec.kind == "number" and stored["features"][spec.name] == "category"

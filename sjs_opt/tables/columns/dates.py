@@ -134,7 +134,8 @@ def _spread(texts: pd.Series) -> pd.Series:
     compact = texts.str.match(_COMPACT).to_numpy(bool)
     numbers = texts.str.fullmatch(r"\d{10,14}").to_numpy(bool)
     if (compact & numbers).sum() <= numbers.sum() / 2:
-        compact, numbers = compact & ~numbers, np.zeros_like(numbers)
+        compact = compact & ~numbers
+        numbers = np.zeros_like(numbers)
     # The "T" also keeps a faulty one among them from passing as an epoch number.
     spread = texts.mask(numbers, texts + "T")
     spread[compact] = texts[compact].str.replace(_COMPACT, r"\1\2\3T\4\5", regex=True).str.pad(15, "right", "0")
@@ -153,8 +154,10 @@ def _year_first(texts: pd.Series, values: Values, day_first: bool | None) -> pd.
     parts = texts[texts.str.match(r"(?:[A-Za-z]+,? +)?\d\d?[./-]")].str.extract(_YEAR_LAST).dropna()
     if parts.empty:
         return texts
-    first, second = parts[0].astype(int), parts[1].astype(int)
-    days, months = parts.index[first > 12], parts.index[second > 12]
+    first = parts[0].astype(int)
+    second = parts[1].astype(int)
+    days = parts.index[first > 12]
+    months = parts.index[second > 12]
     if day_first is None and len(days) and len(months):
         raise InputError(
             f"The day comes first in {_example(values, days[0])}, but second in {_example(values, months[0])}. "

@@ -56,7 +56,8 @@ def find_cluster(ids: list[str], source: Table, target: Table | None, roles: Rol
 
 def refuse_survey_weights(rows: Labelled, target: Table, fields: Sequence[Field], roles: Roles) -> None:
     """Where a count is large or an expected one, its pattern of values recurs in another class or table."""
-    tables, counts = (rows.table, target), (rows.counts, read_counts(target, roles["weight"]))
+    tables = (rows.table, target)
+    counts = (rows.counts, read_counts(target, roles["weight"]))
     # The first piece of a sorted target need share nothing with the source.
     heavy = [table for table, part in zip(tables, counts, strict=True) if not table.partial and _must_recur(part)]
     if not heavy:
@@ -83,7 +84,8 @@ def refuse_survey_weights(rows: Labelled, target: Table, fields: Sequence[Field]
 
 def _must_recur(counts: Floats) -> bool:
     """Whether the counts are mostly large, or fractions so uneven that taking them at their word would matter."""
-    large, mean = counts[counts >= MANY], counts.sum() / np.count_nonzero(counts)
+    large = counts[counts >= MANY]
+    mean = counts.sum() / np.count_nonzero(counts)
     if len(large) >= FEWEST_ROWS and large.sum() > counts.sum() / 2:
         return True
     fractions = np.count_nonzero(np.abs(counts - counts.round()) > 1e-6)

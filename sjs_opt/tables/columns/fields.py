@@ -77,7 +77,8 @@ def _odd_letters(target: Values | None, known: tuple[str, ...]) -> list[Note]:
 
 def _words_among_numbers(source: Values, wordy: list[Values], notes: list[Note]) -> tuple[str, ...] | None:
     """The few words that count as missing in a column of many numbers, or None if the column holds categories."""
-    first, name = wordy[0], source.name
+    first = wordy[0]
+    name = source.name
     place = int(np.argmax(first.strays))
     example = f"{first.texts[place].as_py()[:60]!r} at {first.where(place)}"
     words = first.texts.filter(first.strays)

@@ -26,7 +26,8 @@ class Labelled:
 
 def source_counts(table: Table, weight: str | None, sampling_weight: str | None) -> Floats:
     """The counts, with zero for the rows whose sampling weight is zero."""
-    counts, weights = read_counts(table, weight), read_sampling_weights(table, sampling_weight)
+    counts = read_counts(table, weight)
+    weights = read_sampling_weights(table, sampling_weight)
     return counts if weights is None else counts * (weights > 0)
 
 

@@ -156,7 +156,8 @@ def check_not_swapped(
 
 def _auc(score: Floats, positive: np.ndarray, counts: Floats) -> float:
     _, rank = np.unique(score, return_inverse=True)
-    ones, zeros = np.bincount(rank, counts * positive), np.bincount(rank, counts * ~positive)
+    ones = np.bincount(rank, counts * positive)
+    zeros = np.bincount(rank, counts * ~positive)
     return float(ones @ (np.cumsum(zeros) - zeros / 2) / (ones.sum() * zeros.sum()))
 
 
@@ -164,7 +165,8 @@ def _probabilities(table: Table, name: str) -> Floats:
     values = table.column(name, "a probability")
     refuse_lists(values)
     numbers = values.numbers() if values.truths is None else values.truths
-    low, high = numbers.min(initial=0), numbers.max(initial=0)
+    low = numbers.min(initial=0)
+    high = numbers.max(initial=0)
     if not np.isfinite([low, high]).all():
         fault = f"The probability {name!r} is missing or infinite"
         refuse_rows(table, ~np.isfinite(numbers), fault, "Score those rows or remove them.")

@@ -56,7 +56,8 @@ def unfit(values: Values, counts: Floats) -> Reason | None:
         return None
     totals = values.totals(counts)
     filled = ~numerals.gaps(values.texts)
-    texts, totals = values.texts.filter(filled), totals[filled]
+    texts = values.texts.filter(filled)
+    totals = totals[filled]
     if values.has_numerals and numerals.matches(texts, r"\d").any():
         timed = dates.are_dates(texts)
         if len(texts) > 48:  # fewer times of day are slots
@@ -65,7 +66,8 @@ def unfit(values: Values, counts: Floats) -> Reason | None:
             return TIME
         if _numerals(texts[:100], 3) and _numerals(texts, min(3, len(texts) // 10)):
             return _unfit_numbers(values.floats, counts, words)
-    distinct, rows = len(totals), totals.sum()
+    distinct = len(totals)
+    rows = totals.sum()
     if distinct < 5:
         return None
     spaces = np.average(pc.count_substring(texts, " ").to_numpy(), weights=totals)
@@ -110,7 +112,8 @@ def copies_label(column: Column, labels: Ints, counts: Floats) -> bool:
     for rows in (slice(500), slice(None)):  # most columns fail in the first rows
         values = column.codes[rows] if isinstance(column, Categories) else column[rows]
         present = values >= 0 if isinstance(column, Categories) else ~np.isnan(values)
-        seen, among = values[present], labels[rows][present]
+        seen = values[present]
+        among = labels[rows][present]
         of_class = np.full(classes, np.nan)
         of_class[among] = seen
         if (of_class[among] != seen).any():
@@ -140,10 +143,12 @@ def _named_id(words: str, distinct: int, rows: float) -> bool:
 
 
 def _unfit_numbers(numbers: Floats, counts: Floats, words: str) -> Reason | None:
-    low, high = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+    low = np.fmin.reduce(numbers)
+    high = np.fmax.reduce(numbers)
     if not np.isfinite([low, high]).all():
         return None
-    measured, timed = _MEASURE_NAME.search(words), _TIME_NAME.search(words)
+    measured = _MEASURE_NAME.search(words)
+    timed = _TIME_NAME.search(words)
     for unit in (1, 1e3, 1e6, 1e9):  # since 1970, in seconds to nanoseconds
         possible = 3e8 * unit < low and high < 4e9 * unit
         recent = 9e8 * unit < low < high < min(2.5e9 * unit, 1.4 * low)

@@ -84,8 +84,10 @@ def _is_slip(name: str, classes: Sequence[str]) -> bool:
 def _one_letter_apart(first: str, second: str) -> bool:
     """Whether a letter was added, dropped or changed, or two were swapped. Another digit makes another class."""
     while first and second and first[0] == second[0]:
-        first, second = first[1:], second[1:]
+        first = first[1:]
+        second = second[1:]
     while first and second and first[-1] == second[-1]:
-        first, second = first[:-1], second[:-1]
+        first = first[:-1]
+        second = second[:-1]
     one_edit = max(len(first), len(second)) <= 1 or (len(first) == 2 and first == second[::-1])
     return one_edit and not (first + second).isdigit()

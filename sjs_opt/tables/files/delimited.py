@@ -123,7 +123,8 @@ def _tight(data: bytes, delimiter: str) -> bytes:
 
 def _rows(body: bytes, delimiter: str, width: int, skipped: int, name: str) -> tuple[pa.Table, Ints]:
     """Every row from the header on, and the line on which each starts."""
-    quoted, wrong = b'"' in body, None
+    quoted = b'"' in body
+    wrong = None
     if quoted:
         body += b"\r\n\r\n"  # an empty last row, unless a quote that never closes takes it in
     try:

@@ -40,7 +40,8 @@ def is_parquet(path: Path) -> bool:
 def parquet_files(path: Path) -> Files | None:
     """The files of a folder or glob, in natural order. None for one file."""
     if path.is_dir():
-        root, matched = path, [path]
+        root = path
+        matched = [path]
     elif not path.exists() and glob.has_magic(str(path)):
         root = next(parent for parent in path.parents if not glob.has_magic(str(parent)))
         matched = [Path(name) for name in glob.glob(str(path), recursive=True)]
@@ -102,7 +103,8 @@ def _refuse_uncommitted(files: set[Path]) -> None:
         commits = b"".join(commit.read_bytes() for commit in folder.glob("_committed_*"))
         removed = b"".join(re.findall(rb'"removed" *: *\[[^\]]*', commits))
         for file in sorted(folder.glob("*-tid-*")):
-            name, job = os.fsencode(file.name), file.name.split("-tid-")[1].split("-")[0]
+            name = os.fsencode(file.name)
+            job = file.name.split("-tid-")[1].split("-")[0]
             if file in files and (name in removed or (name not in commits and (folder / f"_started_{job}").exists())):
                 raise InputError(
                     f"{str(file)!r} is left over from a Databricks job that is unfinished or was overwritten. Run "

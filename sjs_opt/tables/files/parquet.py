@@ -38,7 +38,8 @@ def open_parquet(path: Path, name: str) -> Iterator[Any]:
 
 
 def read_parquet(files: Files, name: str) -> Table:
-    frames, columns = [], {}
+    frames = []
+    columns = {}
     for path, folders in files.items():
         with open_parquet(path, name if len(files) == 1 else f"{str(path)!r} in {name}") as file:
             frames.append(parquet_frame(file, file.read(), folders))

@@ -42,7 +42,8 @@ class Span:
     in_target: int
 
     def tables(self) -> Iterator[Table]:
-        done, name = 0, f"the target {str(self.path)!r}"
+        done = 0
+        name = f"the target {str(self.path)!r}"
         with open_parquet(self.path, name) as file:
             for batch in file.iter_batches(self.size, self.groups, use_threads=False):
                 frame = parquet_frame(file, pa.Table.from_batches([batch]), self.folders, self.in_file + done)
@@ -129,10 +130,13 @@ def open_partitions(data: Any, options: Options) -> Partitions | None:
 
 def _spans(files: Files) -> tuple[list[Span], dict[str, str]]:
     """The tasks, and the columns that only some files have."""
-    spans, columns, in_target = [], {}, 0
+    spans = []
+    columns = {}
+    in_target = 0
     for path, folders in files.items():
         with open_parquet(path, f"the target {str(path)!r}") as file:
-            metadata, columns[path] = file.metadata, column_names(file, folders)
+            metadata = file.metadata
+            columns[path] = column_names(file, folders)
         groups = [metadata.row_group(place) for place in range(metadata.num_row_groups)]
         by_bytes = PIECE_BYTES * metadata.num_rows // (1 + sum(group.total_byte_size for group in groups))
         size = max(1, min(PIECE_ROWS, PIECE_VALUES // max(1, metadata.num_columns), by_bytes))

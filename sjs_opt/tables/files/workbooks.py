@@ -40,7 +40,8 @@ def read_sheet(path: Path, name: str, options: Options, expected: set[str]) -> T
             f"The sheets {title!r} and {rivals[0]!r} of {name} both have the columns. Choose one with sheet= (--sheet)."
         )
     start = find_header(tops[title], expected, name)
-    header, rows = tops[title][start], sheets[title].to_python(skip_empty_area=False)
+    header = tops[title][start]
+    rows = sheets[title].to_python(skip_empty_area=False)
     if not open_document:
         _unmerge(rows, sheets[title].merged_cell_ranges, start)
     elif any("" in row for row in rows[start + 1 :]) and _spans_rows(path):

@@ -36,7 +36,8 @@ def check_together(sheet: Table, lines: Ints, rows: pd.DataFrame, label: str) ->
 
 def check_fair(keys: list[Key], done: Bools, rows: pd.DataFrame, label: str) -> None:
     """A sheet that was sorted or filtered and then left unfinished is no random sample."""
-    size, places = keys[0].round.size, np.array([key.place for key in keys])[done]
+    size = keys[0].round.size
+    places = np.array([key.place for key in keys])[done]
     if min(size, np.ptp(places) + 1) * (1 - FEW_OPEN) <= len(places):  # nearly a whole stretch of the random order
         return
     remedy = f"Label the rest too, or sort the whole sheet by {KEY} and fill it in from the top, without gaps."
@@ -64,7 +65,8 @@ def _p_value(column: pd.Series, done: Bools) -> float:
     numbers = pd.to_numeric(texts.str.replace(",", "."), errors="coerce")
     ranks = (numbers if numbers.notna().mean() > 0.5 else texts).rank(pct=True).fillna(-1)
     groups = pd.factorize(texts if texts.nunique() <= 10 else np.ceil(4 * ranks))[0]
-    sizes, share = np.bincount(groups), done.mean()
+    sizes = np.bincount(groups)
+    share = done.mean()
     if len(sizes) < 2 or share == 1:
         return 1.0
     excess = np.bincount(groups, done) - share * sizes

@@ -15,7 +15,8 @@ from sjs_opt.tables.values import Values
 
 KEY = "label_key"  # its column
 CHANCE = "label_chance"  # the column beside it, for people to read
-_WHOLE, _REAL = r"(\d{1,15})", r"(\d{1,6}(?:\.\d+)?(?:e[+-]\d\d)?)"
+_WHOLE = r"(\d{1,15})"
+_REAL = r"(\d{1,6}(?:\.\d+)?(?:e[+-]\d\d)?)"
 _KEY = re.compile(rf"n{_WHOLE}of{_WHOLE}-row{_WHOLE}-p{_REAL}(?:-after{_WHOLE}x{_REAL})?-(\w{{6}})(\w{{8}})")
 
 
@@ -29,7 +30,8 @@ class Key:
 
     def __str__(self) -> str:
         before, size, factor, run = astuple(self.round)
-        place, later = str(self.place).zfill(len(str(size))), f"-after{before}x{factor:.6g}" if before else ""
+        place = str(self.place).zfill(len(str(size)))
+        later = f"-after{before}x{factor:.6g}" if before else ""
         return f"n{place}of{size}-row{self.row + 1}-p{self.chance:.6g}{later}-{run}{self.check}"
 
     @staticmethod

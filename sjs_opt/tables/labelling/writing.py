@@ -18,7 +18,8 @@ from sjs_opt.tables.roles import MODELS, Roles
 from sjs_opt.tables.spelling import column_key, text_of
 
 SHEET_FORMATS = (".xlsx", ".csv", ".tsv")
-XLSX_ROWS, XLSX_COLUMNS = 1_048_575, 16_384
+XLSX_ROWS = 1_048_575
+XLSX_COLUMNS = 16_384
 
 
 def shown_columns(target: Table, options: Options, wanted: Iterable[str] | None) -> list[int]:
@@ -78,7 +79,8 @@ def _workbook(sheet: pd.DataFrame, classes: Sequence[str]) -> bytes:
     file = io.BytesIO()
     with Workbook(file, {"in_memory": True}) as book:
         book.set_properties({"created": datetime(2000, 1, 1)})  # the same rows give the same bytes
-        rows, choices = book.add_worksheet("Rows"), book.add_worksheet("Classes")
+        rows = book.add_worksheet("Rows")
+        choices = book.add_worksheet("Classes")
         bold = book.add_format({"bold": True})
         for column, (name, values) in enumerate(sheet.items()):
             rows.write_string(0, column, text_of(name), bold)
