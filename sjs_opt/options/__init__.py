@@ -225,6 +225,7 @@ def parse_options(label: Any, given: Mapping[str, Any]) -> Options:
         raise InputError("Name the source's label column with `label`.")
     values = {"label": label, **given}
     options = Options(**{name: _checked(name, values[name]) for name in known if name in values})
+    options = _with_basis_shifted(options)
     _check_together(options)
     return options
 

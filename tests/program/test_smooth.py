@@ -169,3 +169,9 @@ def test_a_bad_basis_names_its_cause(options, message):
     source, target, _ = tables(400)
     with pytest.raises(InputError, match=message):
         sjs_opt.estimate(source, target[:200], **ROLES | options)
+
+
+def test_a_feature_with_a_basis_counts_as_shifted_even_where_nothing_moved():
+    source, _, _ = tables()
+    program = sjs_opt.formulate(source, source.drop(columns="y"), basis={"x": 5}, **ROLES)
+    assert program.solve().shift.features == ["x"]
