@@ -52,7 +52,10 @@ class Loop:
             options = replace(options, ignore=(*options.ignore, table.find(id) or id))
         ids = [id] if files.tables else []
         rows = open_partitions(target, options) or load(target, "target", options, table.columns, ids)
-        return Loop(table, rows, target, options, files, id)
+        loop = Loop(table, rows, target, options, files, id)
+        if id is not None:
+            loop.head.column(id, "named in --id")
+        return loop
 
     @cached_property
     def head(self) -> Table:

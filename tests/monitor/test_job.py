@@ -183,3 +183,15 @@ def test_a_history_of_format_1_knows_its_files_and_keeps_its_late_labels(tmp_pat
     assert figure(estimator.monitor(first.assign(y=0), **options), "1", "realised")[0] == pytest.approx(
         first["y"].mean()
     )
+
+
+def test_chargebacks_that_hit_chosen_rows_are_no_sample(run, watcher, week):
+    rows = week(0, 1000)
+    first = run(blind(rows), watcher)
+    chosen = first.choose_rows(200)
+    early = run(blind(rows), watcher, labels=rows.query("y == 1")[["id", "y"]])
+    assert figure(early, "1", "estimate") == figure(first, "1", "estimate")
+    half = chosen[:100].assign(y=rows["y"])
+    later = run(blind(rows), watcher, labels=half)
+    assert later.to_dict()["periods"][0]["labelled_rows"] == 100
+    assert figure(later, "1", "realised") == pytest.approx([np.average(half["y"], weights=1 / half["chance"])])

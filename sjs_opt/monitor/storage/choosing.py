@@ -104,4 +104,4 @@ def _awaits_labels(kept: pd.DataFrame, size: int) -> bool:
     last = labels.rounds_of(kept) == len(reaches) - 1
     labelled = labels.label_codes(kept, ())[0] >= 0
     of_all_rows = kept[f"{labels.REACH}{len(reaches) - 1}"].notna().all()
-    return bool(of_all_rows and last.sum() == size and not labelled[last].any())
+    return bool(of_all_rows and last.sum() == size and not labels.answered(kept, labelled)[last].any())

@@ -25,6 +25,7 @@ FIELDS = ["label", "chance", "time"]
 # The round in which the history chose each row, and every row's chance of having been chosen up to each round.
 ROUND = "draw:round"
 REACH = "draw:reach:"
+RETURNED = "draw:returned"  # whether the row's label came with its key
 
 
 def is_about_labels(column: str) -> bool:
@@ -99,6 +100,25 @@ def reaches(rows: pd.DataFrame) -> list[Floats]:
     return [np.nan_to_num(rows[f"{REACH}{number}"].to_numpy(float)) for number in range(rounds)]
 
 
+def with_keys_returned(rows: pd.DataFrame, positions: Ints) -> pd.DataFrame:
+    return _with_values(rows, RETURNED, positions, 1) if len(positions) else rows
+
+
+def answered(rows: pd.DataFrame, labelled: Bools) -> Bools:
+    """The chosen rows that got their label because they were chosen.
+
+    If other rows have labels too, then labels such as chargebacks arrive by themselves, and favour one class. A chosen
+    row then counts only if it came back on a sheet, or nearly all of its round has labels.
+    """
+    rounds = rounds_of(rows)
+    done = labelled & ~np.isnan(rounds)
+    if not done.any() or (done == labelled).all():
+        return done
+    full = [number for number in np.unique(rounds[done]) if labelled[rounds == number].mean() >= 1 - FEW_OPEN]
+    returned = rows[RETURNED].notna().to_numpy() if RETURNED in rows else False
+    return done & (np.isin(rounds, full) | returned)
+
+
 def sample_of(rows: pd.DataFrame, labelled: Bools) -> tuple[Bools, Floats | None]:
     """The labels that estimates may rest on, and the rows' chances of having one; None if all had the same.
 
@@ -107,12 +127,11 @@ def sample_of(rows: pd.DataFrame, labelled: Bools) -> tuple[Bools, Floats | None
     """
     chances = numbers(rows, "chance")
     drawn = None if chances is None else ~np.isnan(chances)
-    rounds = rounds_of(rows)
-    if not np.isnan(rounds[labelled]).all():
+    if (done := answered(rows, labelled)).any():
+        rounds = rounds_of(rows)
         by_round = reaches(rows)
-        shares_done = [labelled[rounds == number].mean() for number in range(len(by_round))]
-        drawn = ~np.isnan(rounds)
-        chances = label_chances(by_round, shares_done)
+        drawn = done
+        chances = label_chances(by_round, [done[rounds == number].mean() for number in range(len(by_round))])
     if chances is None or drawn is None:
         return labelled, None
     others = len(rows) - np.nansum(chances)

@@ -124,10 +124,12 @@ class LabelIntake:
 
     def _join_period(self, name: str, given: pd.DataFrame) -> None:
         stored = self.store.rows(name)
+        by_key = given["position"][(given["position"] >= 0) & given["chance"].isna()].to_numpy(np.intp)
         given = _one_each(given.assign(position=self._positions(stored, given)), stored, name)
         positions = given["position"].to_numpy()
         is_earlier = positions < self.arrival.earlier_rows.get(name, len(stored))
         now, tentative = labels.with_late(stored, positions, given, (given["period"] == "").to_numpy() & is_earlier)
+        now = labels.with_keys_returned(now, by_key)
         before = labels.label_texts(stored)[positions]
         if replaced := int((pd.notna(before) & (before != given["label"].to_numpy(object))).sum()):
             self.counts["replaced"] += replaced

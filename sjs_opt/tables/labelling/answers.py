@@ -33,8 +33,8 @@ class LabelFiles:
         files = LabelFiles([each for each in found if each.find(KEY)], [each for each in found if not each.find(KEY)])
         if files.tables and id is None:
             raise InputError(
-                f"There is no column {KEY!r} in {files.tables[0].name}, as a sheet of chosen rows has. Other labels "
-                "are joined to the rows by an id: name its column in `id` (--id)."
+                f"There is no column {KEY!r} in {files.tables[0].name}, as a sheet of chosen rows has. `estimate` "
+                "and `monitor` can join other labels to the rows by an id: name its column in `id` (--id)."
             )
         return files
 
