@@ -1,13 +1,13 @@
 """Priors and metrics under each explanation of the target, with what is uncertain about them."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, Ints, entries, group_sums, ratio, row_sums, scaled
+from sjs_opt.arrays import Bools, Floats, Ints, entries, group_sums, ratio, row_sums, scaled
 from sjs_opt.inference.design import spread_of
 from sjs_opt.inference.mixture import Mixture
 from sjs_opt.inference.quantities import Quantity, Scorecard
@@ -103,10 +103,32 @@ def assess(judge: Judge, target: Target, fit: Fit) -> Assessment:
         for k, explanation in enumerate(fit.explanations)
     ]
     mixture = Mixture.of([account.mixture.weighed(account.explanation.probability) for account in accounts])
-    if [account.explanation.share for account in accounts] == [1]:
-        return Assessment(accounts, accounts[0].expected, accounts[0].sums, accounts[0].values, mixture)
-    expected, sums = (fit.shares @ np.array([getattr(one, part) for one in accounts]) for part in ("expected", "sums"))
-    return Assessment(accounts, expected, sums, judge.scorecard.evaluate(sums, target.size), mixture)
+    expected = fit.shares @ np.array([account.expected for account in accounts])
+    sums = fit.shares @ np.array([account.sums for account in accounts])
+    values = accounts[0].values if fit.shares.tolist() == [1] else judge.scorecard.evaluate(sums, target.size)
+    if fit.confounded:
+        correction = np.nan_to_num(values - _uncorrected(judge.scorecard, target, fit))
+        mixture = replace(mixture, variances=mixture.variances + fit.confounded * correction**2)
+    if (flattered := of_challengers(judge.scorecard, fit.diagnosis.changed_challengers)).any():
+        # The source's residuals would carry such a challenger's lead over. The interval spans both readings.
+        change = np.where(flattered, judge.scorecard.evaluate(expected, target.size) - values, 0)
+        values = values + change
+        mixture = Mixture.of([mixture, replace(mixture, means=mixture.means + change)]).weighed(1 / 2)
+    return Assessment(accounts, expected, sums, values, mixture)
+
+
+def of_challengers(scorecard: Scorecard, challengers: Sequence[Hashable]) -> Bools:
+    """Which of the priors and quantities compare one of these challengers."""
+    changed = [("comparison", str(name)) for name in challengers]
+    compared = [isinstance(name, tuple) and name[:2] in changed for name in scorecard.names]
+    return np.array([False] * scorecard.classes + compared)
+
+
+def _uncorrected(scorecard: Scorecard, target: Target, fit: Fit) -> Floats:
+    """The figures if the source's posteriors still held, on the target's sample."""
+    rows, reading = target.sample, fit.explanations[0].correction.reading
+    mass = scaled(reading(rows) if reading else rows.posteriors, rows.shares)
+    return scorecard.evaluate(scorecard.add(scorecard.read(rows), mass), target.size)
 
 
 def residual_mass(source: Rows, weights: Floats) -> Floats:

@@ -1,12 +1,13 @@
 """What the data cannot tell, and what that does to the intervals."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from sjs_opt.arrays import Bools, Floats, group_sums, ratio
 from sjs_opt.errors import InputError, Note, listing
-from sjs_opt.inference.assessment import Account, Assessment, Judge
+from sjs_opt.inference.assessment import Account, Assessment, Judge, of_challengers
 from sjs_opt.inference.cell_rates import CellRates
 from sjs_opt.inference.unknown import MOST_UNKNOWN_SHARE
 from sjs_opt.methods.fit import Fit
@@ -29,6 +30,7 @@ class Caveats:
     rivals: list[int] = field(default_factory=list)  # explanations whose intervals are spanned in full
     rival_weights: Floats | None = None  # (source rows,) those of a covariate shift that fits as well
     inseparable: Bools | None = None  # (classes,)
+    changed_challengers: tuple[Hashable, ...] = ()
     notes: list[Note] = field(default_factory=list)
 
     @property
@@ -39,7 +41,7 @@ class Caveats:
         self, judge: Judge, accounts: list[Account], lower: Floats, upper: Floats, level: float
     ) -> tuple[Floats, Floats, Bools]:
         """The intervals of any quantities, and whether each is identified."""
-        identified = np.full(len(lower), self.identified)
+        identified = self.identified & ~of_challengers(judge.scorecard, self.changed_challengers)
         if self.void:
             return judge.scorecard.limits[0], judge.scorecard.limits[1], identified
         for low, high in (accounts[rival].mixture.interval(level) for rival in self.rivals):
@@ -81,6 +83,7 @@ def find_caveats(
     if labelled:
         return caveats
     caveats.undefined, caveats.void = bool(reasons), bool(fit.voids)
+    caveats.changed_challengers = fit.diagnosis.changed_challengers
     if kind != "diffuse":
         _rival_sets(caveats, sides, assessment.accounts, names, level)
     if fit.diagnosis.choice.log_odds and kind == "label":

@@ -1,7 +1,9 @@
 """A fitted source, and the way from any target to its answer."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from sjs_opt.arrays.blas import one_blas_thread
 from sjs_opt.inference.answer import Answer, answer
@@ -33,6 +35,7 @@ class Reference:
     rows: Rows
     model: Model
     judge: Judge  # of all that every result holds
+    kept: dict[Hashable, Any] = field(init=False, default_factory=dict, compare=False)  # work on the source alone
 
     @staticmethod
     def fit(records: Records, layout: Layout, options: Options) -> "Reference":
@@ -72,7 +75,7 @@ class Reference:
 
     def beside(self, target: Target) -> Sides:
         changes = method_named(self.options.method).changes(self.rows.classes)
-        return Sides(self.rows, self.records, target.sample, self.encoder, changes)
+        return Sides(self.rows, self.records, target.sample, self.encoder, changes, self.options.without, self.kept)
 
     def answer(self, target: Target) -> Answer:
         sides = self.beside(target)

@@ -26,12 +26,14 @@ class Correction:
     new_codes: tuple[tuple[int, int], ...] = ()  # (feature, code): rows with such a value are reported as unsupported
     reading: Callable[[Rows], Floats] | None = None  # source posteriors to use in place of the rows' own
     blur: Floats | float = 0.0  # (classes,) the part of every posterior that is the same for all rows
+    index: Callable[[Rows], Ints] | None = None  # each row's line of `factors`, where they are finer than the cells
 
     def posteriors(self, rows: Rows) -> Floats:
         posteriors = rows.posteriors if self.reading is None else self.reading(rows)
         if np.any(self.blur):
             posteriors = (1 - np.sum(self.blur)) * posteriors + self.blur
-        return corrected(posteriors, self.factors[self.cells.assign(rows.codes)])
+        index = self.cells.assign(rows.codes) if self.index is None else self.index(rows)
+        return corrected(posteriors, self.factors.take(index, axis=0))
 
     def unsupported(self, codes: Ints) -> Bools:
         lacking = self.cells.assign(codes) == self.cells.unseen

@@ -1,6 +1,6 @@
 """What every method returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,7 +25,9 @@ class Diagnosis:
     faults: tuple[Note, ...] = ()  # columns that do not mean in the target what they meant in the source
     broken: tuple[int, ...] = ()  # the features among them; the rest of the diagnosis does without these
     scores_changed: bool = False  # whether it does without the scores too
-    suspicions: tuple[Note, ...] = ()  # features that may be broken, and were taken as they are
+    suspicions: tuple[Note, ...] = ()  # columns that may be broken, and were taken as they are
+    missed_drift: float = 1.0  # the largest that the test of fit could have passed, as a total variation
+    changed_challengers: tuple[Hashable, ...] = ()  # those whose scores no longer follow the features
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ class Fit:
     voids: tuple[Note, ...] = ()  # reasons why any value is possible
     doubts: tuple[Note, ...] = ()  # reasons why the answer is not identified, which the explanations span
     notes: tuple[Note, ...] = ()
+    # The variance that a drift's confounding adds to a figure, over its squared distance from the uncorrected scores'.
+    confounded: float = 0.0
 
     @property
     def shares(self) -> Floats:

@@ -34,7 +34,26 @@ if TYPE_CHECKING:
 
 Selection = Literal["evidence", "likelihood", "own-tables", "common-table", "group-penalty", "all-but-one"]
 Distance = Literal["squares", "absolute", "hellinger", "kl"]
-Part = Literal["recalibration", "shrinkage", "averaging", "diffuse", "residuals"]
+Part = Literal[
+    "recalibration",
+    "feature-test",
+    "score-test",
+    "signal-test",
+    "support-test",
+    "averaging",
+    "shrinkage",
+    "smoothing",
+    "fading",
+    "residuals",
+    "allowance",
+    "diffuse",
+    "labels-under-drift",
+    "joint-under-drift",
+    "hidden-input",
+    "attenuation",
+    "flattening",
+    "sensitivity",
+]
 SELECTIONS, DISTANCES, PARTS = map(get_args, (Selection, Distance, Part))
 SOLVERS = ("auto", "newton", "clarabel", "ecos", "scs")
 

@@ -8,12 +8,12 @@ from scipy import sparse, special
 
 from sjs_opt.arrays import Floats, Ints, bin_of, group_sums, normalised, ratio
 from sjs_opt.arrays.blas import one_blas_thread
-from sjs_opt.rows.columns import OneHot, batches, one_hot
 from sjs_opt.rows.levels import Levels
-from sjs_opt.rows.logistic import LEAST_LOGIT, Logistic, Position, Round
-from sjs_opt.rows.matrix import Coded, Design
-from sjs_opt.rows.packing import Pack
-from sjs_opt.rows.ridge import Hierarchy
+from sjs_opt.rows.regression.columns import OneHot, batches, one_hot
+from sjs_opt.rows.regression.logistic import LEAST_LOGIT, Logistic, Position, Round
+from sjs_opt.rows.regression.matrix import Coded, Design
+from sjs_opt.rows.regression.packing import Pack
+from sjs_opt.rows.regression.ridge import Hierarchy
 
 # The curve from a score's logit to the calibrated logit is linear between these.
 KNOTS = np.array([-20, -7, -4.5, -3, -2, -1, 0, 1, 2, 3, 4.5, 7, 20])

@@ -1,17 +1,18 @@
 """A source and a target side by side, with the work that several steps share done once."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from sjs_opt.arrays import Floats, Ints, ratio
 from sjs_opt.rows.cells import Cells, FeatureSet, cut
-from sjs_opt.rows.columns import one_hot
 from sjs_opt.rows.encoder import Encoder
-from sjs_opt.rows.matrix import Coded
 from sjs_opt.rows.reading import Reading, learn_reading
+from sjs_opt.rows.regression.columns import one_hot
+from sjs_opt.rows.regression.matrix import Coded
 from sjs_opt.rows.rows import Rows
 from sjs_opt.tables import Records
 
@@ -21,11 +22,26 @@ T = TypeVar("T")
 class Sides:
     """`target` may be a sample; its counts add up to the number of rows that it is worth.
 
-    `changes` (classes, directions) spans the ways in which the method lets a cell's weights move.
+    `changes` (classes, directions) spans the ways in which the method lets a cell's weights move. `off` names the
+    parts of the default method that are switched off. `kept_for_source` is shared by all targets of one source.
     """
 
-    def __init__(self, source: Rows, records: Records, target: Rows, encoder: Encoder, changes: Floats) -> None:
-        self.source, self.records, self.target, self.encoder, self.changes = source, records, target, encoder, changes
+    def __init__(
+        self,
+        source: Rows,
+        records: Records,
+        target: Rows,
+        encoder: Encoder,
+        changes: Floats,
+        off: Collection[str] = (),
+        kept_for_source: dict[Hashable, Any] | None = None,
+    ) -> None:
+        self.source = source
+        self.records = records
+        self.target = target
+        self.encoder = encoder
+        self.changes = changes
+        self.off = off
         self.levels = levels = encoder.levels
         self.min_rows = encoder.min_rows
         self.codes = np.asfortranarray(np.concatenate([source.codes, target.codes]))
@@ -37,20 +53,28 @@ class Sides:
         self.features = sorted(range(len(levels)), key=lambda feature: levels[feature].name)
         self.reading: Reading | None = None  # what gave the posteriors, if not the encoder
         self._kept: dict[Hashable, Any] = {}
+        self._kept_for_source = {} if kept_for_source is None else kept_for_source
 
     def once(self, what: Hashable, work: Callable[[], T]) -> T:
         if what not in self._kept:
             self._kept[what] = work()
         return self._kept[what]
 
+    def once_per_source(self, what: Hashable, work: Callable[[], T]) -> T:
+        """For work that does not read the target."""
+        if what not in self._kept_for_source:
+            self._kept_for_source[what] = work()
+        return self._kept_for_source[what]
+
     def without(self, broken: tuple[int, ...], scores: bool) -> "Sides":
         """The same tables, with these features and perhaps the scores neither compared nor read for the posteriors."""
 
         def reread() -> Sides:
             features = [feature for feature in self.features if feature not in broken]
-            reading, source = learn_reading(self.source, self.levels, features, not scores)
+            learn = partial(learn_reading, self.source, self.levels, features, not scores)
+            reading, source = self.once_per_source(("reading", broken, scores), learn)
             target = replace(self.target, posteriors=reading(self.target))
-            sides = Sides(source, self.records, target, self.encoder, self.changes)
+            sides = Sides(source, self.records, target, self.encoder, self.changes, self.off)
             sides.features, sides.reading = features, reading
             return sides
 

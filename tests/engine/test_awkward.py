@@ -122,7 +122,7 @@ def test_a_target_of_one_row_has_wide_intervals(pair):
 
 
 def test_a_small_source_has_wider_intervals_that_cover(pair):
-    small, large = estimate(pair, pair.source[:100]), run(pair)
+    small, large = estimate(pair, pair.source[:100], shifted=["x2"]), run(pair, shifted=["x2"])
     assert covers(small.priors.iloc[0], pair.priors[small.priors.index[0]])
     assert np.ptp(numbers(small)[0, 2:]) > 2.5 * np.ptp(numbers(large)[0, 2:])
 

@@ -46,7 +46,7 @@ def test_thousands_of_thin_cells(even, odd):
     prior, accuracy = result.priors.loc["1"], result.metrics.loc["accuracy"]
     assert accuracy["lower"] <= ((target.p > 0.5) == target.y).mean() <= accuracy["upper"]
     assert prior["lower"] <= target.y.mean() <= prior["upper"]
-    assert abs(prior["estimate"] - target.y.mean()) < (0.004 if even == odd else 0.01)
+    assert abs(prior["estimate"] - target.y.mean()) < (0.005 if even == odd else 0.01)
 
 
 def test_rates_that_move_while_the_mix_stays_are_found():

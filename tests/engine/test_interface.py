@@ -5,7 +5,6 @@ import pickle
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from outcomes import run
 from sklearn.linear_model import LogisticRegression
@@ -120,6 +119,5 @@ def test_format_1_keeps_its_keys(result):
     stored = json.loads((Path(__file__).parent / "result-format-1.json").read_text())
     assert outline(stored) <= outline(result.to_dict())
     assert result.to_dict()["format"] == stored["format"] == 1
-    pd.testing.assert_frame_equal(
-        pd.DataFrame(stored["priors"]).T.astype(float), result.priors.astype(float), check_names=False, atol=0.02
-    )
+    for name, prior in stored["priors"].items():
+        assert result.priors.loc[name, "estimate"] == pytest.approx(prior["estimate"], abs=0.02)

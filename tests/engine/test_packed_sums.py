@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sjs_opt.methods.auto.children import Terms, children_of
-from sjs_opt.rows.matrix import Coded, Design
-from sjs_opt.rows.ridge import posterior
+from sjs_opt.methods.auto.search.children import Terms, children_of
+from sjs_opt.rows.regression.matrix import Coded, Design
+from sjs_opt.rows.regression.ridge import posterior
 
 SIZES = [2, 7, 3, 40, 1, 5, 2]
 

@@ -86,7 +86,7 @@ def test_features_that_only_follow_an_unseen_input_do_not_set_the_interval():
         seen = {name: 0.4 * hidden + rng.normal(size=6000) for name in "abc"}
         return pd.DataFrame({**seen, "y": 1 * (rng.random(6000) < expit(hidden)), "p": expit(hidden)})
 
-    source, target = table(0.0), table(0.4)
+    source, target = table(0.0), table(0.6)
     result = sjs_opt.estimate(source, target.drop(columns="y"), "y", proba="p")
     assert covers(result.priors.loc["1"], target.y.mean())
 

@@ -12,13 +12,12 @@ from sklearn.metrics import log_loss
 import sjs_opt
 from sjs_opt import simulate
 from sjs_opt.inference.source import Source
-from sjs_opt.methods.auto import credit
-from sjs_opt.methods.auto.credit import label_shift
-from sjs_opt.methods.auto.drift import drift_of
-from sjs_opt.methods.auto.fit_test import check_fit
+from sjs_opt.methods.auto.checks.fit_test import check_fit
+from sjs_opt.methods.auto.diffuse.drift import drift_of
+from sjs_opt.methods.auto.diffuse.label_shift import _confounding, label_shift
 from sjs_opt.methods.auto.margins import margins_of
-from sjs_opt.methods.auto.moments import Sizes, compare, integrate
-from sjs_opt.methods.auto.search import choose_by_evidence
+from sjs_opt.methods.auto.search.climb import choose_by_evidence
+from sjs_opt.methods.auto.sparse.moments import Sizes, compare, integrate
 from sjs_opt.options import parse_options
 
 LAW = {"exact": True, "numeric": 0, "levels": [2, 3, 3, 2, 2, 2], "source_rows": 10**8, "target_rows": 10**8}
@@ -93,14 +92,12 @@ def test_what_could_mimic_a_label_shift_takes_its_credit(mimicry, credited):
     )
 
 
-@pytest.mark.parametrize(("size", "misfit", "credited"), [(0.2, 0.0, 2.0), (2.0, 0.0, 0.0), (0.2, 0.05, 0.0)])
-def test_a_large_drift_or_stray_scores_take_the_credit_from_the_labels(size, misfit, credited, monkeypatch):
-    sides, information = sides_of(simulate.synthetic("none", **SMALL)), 500 * np.array([[1.0, -1.0], [-1.0, 1.0]])
+@pytest.mark.parametrize(("size", "credited"), [(0.2, 2.0), (2.0, 0.0)])
+def test_a_large_drift_that_cannot_be_tested_takes_the_credit_from_the_labels(size, credited):
+    sides = sides_of(simulate.synthetic("none", **SMALL))
+    information = 500 * np.array([[1.0, -1.0], [-1.0, 1.0]])
     untested = replace(drift_of(sides, ()), size=size, misfit=np.zeros(2))
-    scores = np.array([misfit / (1 / sides.source.total + 1 / sides.target.total), 0])
-    fit = replace(check_fit(sides, ()), scores=scores, beside_scores=np.array([1e6, 0]))
-    monkeypatch.setattr(credit, "check_fit", lambda *_: fit)
-    shift = label_shift(information @ [-1.0, 1.0], information, *credit._mimicry(sides, untested))
+    shift = label_shift(information @ [-1.0, 1.0], information, *_confounding(sides, untested))
     assert np.diff(shift.estimate)[0] == pytest.approx(credited, abs=0.02)
 
 

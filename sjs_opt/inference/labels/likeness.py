@@ -6,8 +6,8 @@ import numpy as np
 
 from sjs_opt.arrays import Floats, group_sums, ratio, row_sums
 from sjs_opt.methods.fit import Corrector
-from sjs_opt.rows.columns import OneHot, batches, one_hot
 from sjs_opt.rows.levels import Levels
+from sjs_opt.rows.regression.columns import OneHot, batches, one_hot
 from sjs_opt.rows.rows import Rows
 from sjs_opt.rows.sides import Sides
 

@@ -1,8 +1,9 @@
 """The default method: every explanation of the target that the data allow, each by its probability.
 
-diagnosis   sets aside what broke (broken), chooses features (search), and tests their fit (fit_test)
-sparse      explains the target by those features' cells (moments, pilot, hierarchy)
-diffuse     explains it by a drift of all features, on top of a sparse shift (drift, credit, margins)
+diagnosis   sets aside what broke (checks), chooses features (search), and names the kind of shift
+sparse      explains the target by a shift of those features and the label
+diffuse     explains it by a drift of all features, on top of a sparse shift
+allowance   widens either for the failure of its assumption
 rescored    spans what the scores may mean, where they changed on their own
 adjustment  makes rates, weights and posteriors agree with the estimate
 tuning      holds the constants
@@ -12,12 +13,12 @@ from dataclasses import replace
 from functools import partial
 
 from sjs_opt.arrays.blas import one_blas_thread
+from sjs_opt.methods.auto import allowance
 from sjs_opt.methods.auto.adjustment import adjust
-from sjs_opt.methods.auto.diagnosis import contenders
-from sjs_opt.methods.auto.diffuse import explain_diffuse
-from sjs_opt.methods.auto.hierarchy import faded
+from sjs_opt.methods.auto.averaging import contenders, faded
+from sjs_opt.methods.auto.diffuse.explanation import explain_diffuse
 from sjs_opt.methods.auto.rescored import explain_rescored
-from sjs_opt.methods.auto.sparse import explain_sparse
+from sjs_opt.methods.auto.sparse.explanation import explain_sparse
 from sjs_opt.methods.fit import Diagnosis, Fit
 from sjs_opt.options import Options
 from sjs_opt.rows.sides import Sides
@@ -27,13 +28,17 @@ from sjs_opt.rows.target import Target
 @one_blas_thread()
 def fit(sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) -> Fit:
     trusted = sides.without(diagnosis.broken, diagnosis.scores_changed)
-    best, diffuse = diagnosis.choice.best, _diffuse_share(diagnosis, options)
+    best = diagnosis.choice.best
+    diffuse = _diffuse_share(diagnosis, options)
+    # Whoever names the features has stated the assumption, until its test rejects it.
+    doubted = options.fixed_features is None and "allowance" not in options.without
 
-    sets = {best: 1.0} if diffuse == 1 else contenders(diagnosis.choice, options)
-    explanations = [
-        explain_sparse(trusted, target, features, options).weighed(probability * (1 - diffuse))
-        for features, probability in sets.items()
-    ]
+    explanations = []
+    for features, probability in ({best: 1.0} if diffuse == 1 else contenders(trusted, diagnosis.choice)).items():
+        sparse = explain_sparse(trusted, target, features, options)
+        if doubted and diffuse < 1:
+            sparse = allowance.with_unseen_changes(sparse, allowance.missed_drift(trusted, best), sparse.weights)
+        explanations.append(sparse.weighed(probability * (1 - diffuse)))
     if diffuse > 0:
         explanations += [part.weighed(diffuse) for part in explain_diffuse(trusted, target.size, best)]
     if "residuals" in options.without:
@@ -42,6 +47,7 @@ def fit(sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) ->
         explanations = explain_rescored(sides.without(diagnosis.broken, False), trusted, explanations)
 
     faults = diagnosis.faults
+    in_doubt = ("allowance" not in options.without) * max(doubted, diffuse)
     return Fit(
         diagnosis,
         trusted.cells(best),
@@ -50,9 +56,12 @@ def fit(sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) ->
         voids=tuple(note for note in faults if note.code == "outcome-feature"),
         doubts=tuple(note for note in faults if note.code == "scores-changed"),
         notes=(*(note for note in faults if note.code == "broken-feature"), *diagnosis.suspicions),
+        confounded=in_doubt * allowance.confounded_share(trusted, best) / 2,
     )
 
 
 def _diffuse_share(diagnosis: Diagnosis, options: Options) -> float:
+    if "diffuse" in options.without:
+        return 0.0
     share = faded(diagnosis.diffuse_probability)
-    return 0.0 if "diffuse" in options.without else float(round(share)) if "averaging" in options.without else share
+    return float(round(share)) if "averaging" in options.without else share

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from sjs_opt.arrays import Floats, Ints, group_sums, ratio
-from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.rows.sides import Sides
 
 
@@ -54,32 +53,6 @@ def margins_of(sides: Sides) -> Margins:
         return Margins(sides, feature, scale, (after - before) * scale, by_labels * scale[:, None])
 
     return sides.once("margins", measure)
-
-
-def guessed_from_features(sides: Sides, features: list[int], values: Floats) -> Floats:
-    """For both tables' rows, the sum over `features` of the level's mean of `values` in the source, at variance one.
-
-    A source row is left out of its own levels, or thin levels would learn the source by heart. All guesses are
-    zero where they follow the values by no more than chance.
-    """
-    source = sides.source
-    centred = values[: len(source)] - source.shares @ values[: len(source)]
-    terms = [source.counts, *(column * source.counts for column in centred.T)]
-    guesses, shares_of_itself = np.zeros(values.shape, order="F"), np.zeros(len(source))
-    for feature in features:
-        codes = sides.codes[:, feature].astype(np.intp)
-        rows, *sums = (group_sums(codes[: len(source)], term, sides.widths[feature]) for term in terms)
-        rows += TUNING.cell_rows
-        for guess, of_levels in zip(guesses.T, sums, strict=True):
-            guess += (of_levels / rows).take(codes)
-        shares_of_itself += (1 / rows).take(codes[: len(source)])
-    on_source = guesses[: len(source)]
-    on_source -= centred * (shares_of_itself * source.counts / source.actual)[:, None]
-    spread, of_values, shared = (
-        (source.shares @ part).sum() for part in (on_source**2, centred**2, on_source * centred)
-    )
-    by_chance = sum(sides.widths) / source.total * spread * of_values
-    return guesses / np.sqrt(spread) if shared > 2 * np.sqrt(by_chance) + 1e-12 else 0 * guesses
 
 
 def _shares(sides: Sides, rows: slice, masses: Floats) -> Floats:

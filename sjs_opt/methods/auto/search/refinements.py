@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, Ints
-from sjs_opt.methods.auto.children import Children, Terms, children_of
-from sjs_opt.methods.auto.hierarchy import share_keeping
-from sjs_opt.methods.auto.pilot import pilot_of
+from sjs_opt.arrays import Floats, Ints, ratio
+from sjs_opt.methods.auto.search.children import Children, Terms, children_of
+from sjs_opt.methods.auto.sparse.pilot import open_changes, pilot_of
 from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.rows.cells import FeatureSet
 from sjs_opt.rows.sides import Sides
@@ -50,7 +49,7 @@ class Refinements:
         # Each pilot is as large as the tables, and those of larger sets are seldom used again.
         pilot = pilot_of(sides, features, keep=len(features) < 2)
         scores, roots = pilot.comparison.relative()
-        basis = _directions(roots, sides.changes)
+        basis = _directions(roots, open_changes(sides))
         self.sides, self.rank, self.together = sides, basis.shape[1], basis.sum(axis=0)
         self.upper = np.triu_indices(self.rank)
         values, roots = np.empty((self.rank + len(self.upper[0]), len(roots))), basis.T @ roots.T
@@ -59,7 +58,7 @@ class Refinements:
             np.multiply(roots[first], roots[second], out=product)
         self.terms = Terms(pilot.cell, pilot.cells.size, sides.codes.T, values, self.rank)
         self.shapes = [self.together.reshape(1, -1, 1, 1), np.eye(self.rank)[:, :, None, None]][: self.rank]
-        self.parent_effect = TUNING.free_size * self.shapes[-1]
+        self.parent_effect = TUNING.free_scale * self.shapes[-1]
         self.baseline = self._unpack(self.terms.by_parent()).absorbing(self.parent_effect).evidence.sum()
 
     def log_bayes_factors(self, additions: Sequence[FeatureSet]) -> list[float]:
@@ -115,8 +114,8 @@ class Refinements:
         """The directions of a change in a cell's share, its rates, or both, each in several sizes."""
         shapes = self.shapes
         if self.rank > 1:
-            shapes = [*shapes, share_keeping(self.together, information[:, :, 0].T).T[:, :, None]]
-        return [np.ascontiguousarray(shape) * np.array(TUNING.effect_sizes)[:, None] for shape in shapes]
+            shapes = [*shapes, _share_keeping(self.together, information[:, :, 0].T).T[:, :, None]]
+        return [np.ascontiguousarray(shape) * np.array(TUNING.effect_scales)[:, None] for shape in shapes]
 
     def _runs(self, candidates: list[Children]) -> tuple[Ints, Ints]:
         """Where each parent's cells start, and where each candidate's parents do."""
@@ -140,3 +139,13 @@ def _directions(roots: Floats, changes: Floats) -> Floats:
     apart = np.eye(classes) - 1 / classes
     _, vectors = np.linalg.eigh(apart @ (roots.T @ roots) @ apart - together @ together.T)
     return np.hstack([together, vectors[:, 1:][:, 1 - MOST_DIRECTIONS :]])
+
+
+def _share_keeping(growth: Floats, information: Floats) -> Floats:
+    """(cells, k, k): takes from a change of weights as much of `growth` (k,) as leaves the cell's share as it was.
+
+    The class rates come from the information, since those of the labels would share a thin cell's noise.
+    """
+    rates = information @ growth
+    rates = ratio(rates, (rates @ growth)[:, None])
+    return np.eye(len(growth)) - growth[:, None] * rates[:, None, :]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sjs_opt.arrays import Floats, Ints, blocks
-from sjs_opt.rows.matrix import Design
-from sjs_opt.rows.ridge import Hierarchy, learn_variances, posterior
+from sjs_opt.rows.regression.matrix import Design
+from sjs_opt.rows.regression.ridge import Hierarchy, learn_variances, posterior
 
 LEAST_LOGIT = -700.0  # below it, the odds against overflow
 

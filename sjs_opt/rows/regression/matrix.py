@@ -9,7 +9,7 @@ from scipy import sparse
 
 from sjs_opt.arrays import Floats, Ints, blocks, group_products
 from sjs_opt.arrays.threads import cached
-from sjs_opt.rows.packing import Pack, add_by_code, pack, pair_codes
+from sjs_opt.rows.regression.packing import Pack, add_by_code, pack, pair_codes
 
 
 @dataclass(frozen=True)

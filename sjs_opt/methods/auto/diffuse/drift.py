@@ -11,15 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from sjs_opt.arrays import Floats, Ints, row_sums
-from sjs_opt.methods.auto.fit_test import chi_squared, common_scores, directions
+from sjs_opt.methods.auto.checks.fit_test import chi_squared, common_scores, directions
 from sjs_opt.methods.auto.margins import margins_of
-from sjs_opt.methods.auto.moments import integrate
-from sjs_opt.methods.auto.tuning import TUNING
+from sjs_opt.methods.auto.sparse.moments import integrate
 from sjs_opt.rows.cells import Cells, FeatureSet
-from sjs_opt.rows.columns import batches, one_hot
-from sjs_opt.rows.logistic import Logistic, Round
-from sjs_opt.rows.matrix import Design
-from sjs_opt.rows.ridge import Hierarchy, posterior
+from sjs_opt.rows.regression.columns import batches, one_hot
+from sjs_opt.rows.regression.logistic import Logistic, Round
+from sjs_opt.rows.regression.matrix import Design
+from sjs_opt.rows.regression.ridge import Hierarchy, posterior
 from sjs_opt.rows.sides import Sides
 
 ROUNDS = 4
@@ -41,7 +40,7 @@ class Labels:
     @property
     def loadings(self) -> Floats:
         """(cells, 1 + cells), or (cells, 1) without features."""
-        apart = TUNING.rate_size * np.eye(self.cells.size)
+        apart = np.eye(self.cells.size) / 2
         return np.column_stack([np.ones(self.cells.size), *(apart if self.cells.features else ())])
 
     def table(self, coefficients: Floats) -> Floats:
@@ -84,7 +83,7 @@ class Drift:
 
     def evidence_for(self, finer: Labels) -> float:
         """The log Bayes factor for a b that differs between these cells."""
-        members = TUNING.rate_size * (finer.cell == np.arange(finer.cells.size)[:, None])
+        members = (finer.cell == np.arange(finer.cells.size)[:, None]) / 2
         cell, label = np.indices(finer.cells.source_rows.shape).reshape(2, -1)
         tilted = self.model.design.dense[1 : 1 + finer.cells.source_rows.shape[1]]  # the posteriors under the fitted b
         score, information = self.model.left_out(self.fit, np.vstack([members, tilted]), cell, len(members) + label)
@@ -136,7 +135,7 @@ def _fit_drift(sides: Sides, labels: Labels) -> Drift:
         fit,
         log_ratio=fit.position.logits - sizes,
         size=float(np.sqrt(shares @ (drift - shares @ drift) ** 2)),
-        misfit=_interactions(model, fit, effects, common_scores(sides)[1].T[source.classes == 2 :]),
+        misfit=_interactions(model, fit, effects, common_scores(source, sides.posteriors)[1].T[source.classes == 2 :]),
         score=fit.score[of_b] - carried @ fit.score[rest],
         information=fit.information[of_b, of_b] - carried @ fit.information[rest, of_b],
     )

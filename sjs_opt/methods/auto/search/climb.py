@@ -11,7 +11,7 @@ from math import comb, log, prod
 import numpy as np
 
 from sjs_opt.arrays import Ints
-from sjs_opt.methods.auto.refinements import MOST_DIRECTIONS, Refinements
+from sjs_opt.methods.auto.search.refinements import MOST_DIRECTIONS, Refinements
 from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.methods.selection.choice import Choice
 from sjs_opt.rows.cells import FeatureSet, most_cells, renumber
@@ -20,7 +20,6 @@ from sjs_opt.rows.sides import Sides
 DEFAULT_MOST_FEATURES = 3
 # All sets of several features are screened while sets times directions squared stay below this.
 EXHAUSTIVE_BUDGET = 1000
-MOST_RIVALS = 3
 
 
 def choose_by_evidence(sides: Sides, most: int | None) -> Choice:
@@ -36,17 +35,18 @@ class _Search:
         self._refinements: tuple[FeatureSet, Refinements] | None = None
 
     def run(self) -> Choice:
+        """Climb from no feature, and again from the screening's leader, since some sets show in no single feature."""
         screened = self._screen()
         best = self._climb(())
-        for _ in range(3):
-            scores = self._scores(best, screened)
-            leader = max(scores, key=scores.__getitem__)
-            if scores[leader] <= scores[best] + 1e-6 or (climbed := self._climb(leader)) == best:
-                break
-            best = climbed
-        else:
-            scores = self._scores(best, screened)
-        return Choice(best, {features: min(score, scores[best]) for features, score in scores.items()}, self.cost)
+        top = self._path_score(best)
+        leader = max(screened, key=screened.__getitem__)
+        if screened[leader] > top + 1e-6 and (lead := self._lead(leader, best)) > 1e-6:
+            best = self._climb(leader)
+            top += lead + self._lead(best, leader)
+        # Scores from different starting weights do not compare, so only the neighbours of the best can be near it.
+        scores = {features: min(score, top - 2 * self.cost) for features, score in screened.items()}
+        scores |= {features: top + min(gain, 0) for features, gain in self._neighbours(best).items()}
+        return Choice(best, scores | {best: top}, self.cost)
 
     def _screen(self) -> dict[FeatureSet, float]:
         """All single features, and larger sets as far as that is cheap: they may shift with no trace in a margin."""
@@ -79,27 +79,13 @@ class _Search:
             moves.update({features: gain - steps[current] for features, gain in steps.items()})
         return moves
 
-    def _scores(self, best: FeatureSet, screened: dict[FeatureSet, float]) -> dict[FeatureSet, float]:
-        """Every set tried. Those near the best are measured against it again, on the union of the two."""
-        top = self._path_score(best)
-        scores = {**screened, **{features: top + gain for features, gain in self._neighbours(best).items()}, best: top}
-        near = [
-            features
-            for features in sorted(scores, key=scores.__getitem__, reverse=True)
-            if scores[features] > 0.85 * top - 4 and not _nested(features, best)
-        ]
-        for rival in near[:MOST_RIVALS]:
-            if self._fits(rival):
-                union = tuple(sorted({*best, *rival}))
-                scores[rival] = top + self._gains(best, [union])[union] - self._gains(rival, [union])[union]
-        for features in near[MOST_RIVALS:]:
-            scores[features] = min(scores[features], *(scores[rival] for rival in near[:MOST_RIVALS]))
-        for features in [
-            features for features in screened if len(features) > len(best) + 1 and _nested(features, best)
-        ]:
-            if scores[features] > top - 4:
-                scores[features] = top + self._gains(best, [features])[features]
-        return scores
+    def _lead(self, one: FeatureSet, other: FeatureSet) -> float:
+        """The log odds of one set against another, through their union."""
+        union = tuple(sorted({*one, *other}))
+        if not self._fits(one):
+            return -np.inf
+        of_one, of_other = (0.0 if part == union else self._gains(part, [union])[union] for part in (one, other))
+        return of_other - of_one
 
     def _path_score(self, features: FeatureSet) -> float:
         """Against no feature, along the steps already taken."""
@@ -121,10 +107,7 @@ class _Search:
             added = [tuple(feature for feature in features if feature not in parent) for features in missing]
             for features, factor in zip(missing, self._refinements[1].log_bayes_factors(added), strict=True):
                 known[features] = float(factor) if factor < 0 or self._fits(features) else min(float(factor), 0.0)
-        slack = TUNING.binning_slack * sum(
-            max(self.evidence[()].get((feature,), 0), 0) for feature in parent if self.sides.levels[feature].binned
-        )
-        return {features: known[features] - self.cost * (len(features) - len(parent)) - slack for features in supersets}
+        return {features: known[features] - self.cost * (len(features) - len(parent)) for features in supersets}
 
     def _fits(self, features: FeatureSet) -> bool:
         """Whether the set's cells are within the limit, so that it could be fitted."""
@@ -135,7 +118,3 @@ class _Search:
         for feature in features:
             _, cell = renumber(cell * self.sides.widths[feature] + source.codes[:, feature])
         return bool((np.bincount(cell, source.counts) >= self.sides.min_rows).sum() < limit)
-
-
-def _nested(one: FeatureSet, other: FeatureSet) -> bool:
-    return set(one) <= set(other) or set(other) <= set(one)

@@ -7,7 +7,7 @@ import numpy as np
 
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.rows.levels import Levels
-from sjs_opt.rows.matrix import Coded
+from sjs_opt.rows.regression.matrix import Coded
 
 # Joint models hold dense matrices of this order, so their cost must not grow with the table's width.
 MOST_COLUMNS = 320

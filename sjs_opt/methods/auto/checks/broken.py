@@ -30,7 +30,7 @@ class Fault:
 
 def broken_features(sides: Sides, target: Target, kept: tuple[int, ...]) -> dict[int, Fault]:
     """`kept` are the features that the user vouches for."""
-    if sides.target.total < FEWEST_ROWS:
+    if sides.target.total < FEWEST_ROWS or "feature-test" in sides.off:
         return {}
     found = {}
     for feature in sides.features:
@@ -48,7 +48,7 @@ def broken_features(sides: Sides, target: Target, kept: tuple[int, ...]) -> dict
 def _fault(sides: Sides, target: Target, feature: int, before: Floats, after: Floats) -> Fault | None:
     """`before` and `after` are the shares of the feature's levels, the last being that of all new values."""
     levels, one_level = sides.levels[feature], after.max() > NEARLY_ALL
-    if np.abs(after - before).sum() / 2 <= TUNING.suspect_share / (4 if one_level else 1):
+    if np.abs(after - before).sum() / 2 <= (TUNING.stuck_share if one_level else TUNING.suspect_share):
         return None
     missing = levels.level_of[-2]
     has_blanks = missing < levels.size or target.new_values[feature] == {MISSING}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sjs_opt.arrays import CACHED_ROWS, Floats, Ints, blocks, group_products, group_sums, row_sums, times
+from sjs_opt.arrays import CACHED_ROWS, Floats, Ints, blocks, row_sums, times
 from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.rows.rows import Rows
 
@@ -37,9 +37,6 @@ class Comparison:
     scores: Floats  # (rows, classes) they add up to the score
     roots: Floats  # (rows, classes) their outer products add up to the information
     weights: Floats  # (rows, classes)
-
-    def by_cell(self, cell: Ints, size: int) -> tuple[Floats, Floats]:
-        return group_sums(cell, self.scores, size), group_products(cell, self.roots, self.roots, size)
 
     def relative(self) -> tuple[Floats, Floats]:
         """Scores and roots for relative changes of the weights."""
@@ -92,9 +89,6 @@ class Integrated:
     information: Floats  # (..., classes, classes) for the mean
     log_evidence: Floats  # (...,) at mean zero, against no effect
     damping: Floats  # (..., classes, classes) inverse of identity + information · covariance
-
-    def __getitem__(self, place: int) -> "Integrated":
-        return Integrated(self.score[place], self.information[place], self.log_evidence[place], self.damping[place])
 
 
 def integrate(score: Floats, information: Floats, covariance: Floats) -> Integrated:

@@ -2,19 +2,20 @@
 
 The target is a label shift b of the source, or a joint shift b(cell, y), and then a drift. Its posteriors are
 
-    Q(y | x)  in proportion to  b_y u_y ((1 - blur) p_y(x) + blur s_y),
+    Q(y | x)  in proportion to  b_y u_y ((1 - e) p_y(x) + e s_y),
 
-where s are the source's priors. The further the drift takes the target from the source, the more p is blurred, and
-the more of the move that p predicts for the priors is taken back by u. docs/method.md has the reasons.
+where s are the source's priors. The further the drift takes the target from the source, the more p is flattened by e,
+and the more of the move that p predicts for the priors is taken back by u. docs/method.md has the reasons.
 """
 
 from functools import partial
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, group_sums, normalised, ratio, row_sums
-from sjs_opt.methods.auto.credit import LabelShift, credited
-from sjs_opt.methods.auto.drift import Drift, Labels
+from sjs_opt.arrays import Floats, group_sums, ratio, row_sums, scaled
+from sjs_opt.methods.auto import allowance
+from sjs_opt.methods.auto.diffuse.drift import Drift, Labels
+from sjs_opt.methods.auto.diffuse.label_shift import LabelShift, credited
 from sjs_opt.methods.auto.margins import margins_of
 from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.methods.explanation import Correction, Explanation, Spread, sampling_terms
@@ -58,40 +59,39 @@ def _explain(sides: Sides, target_size: float, moved: FeatureSet, drift: Drift, 
     predicted = target.shares @ corrected(target.posteriors, of_target)
     move = predicted - shifted_priors
     suspicion = np.abs(move).sum() / 2 * distance * margins_of(sides).unexplained()
-    trust = 1 / (1 + (suspicion / TUNING.credible_move) ** 2)
-
-    severity = distance**3 / (distance**2 + TUNING.onset**2)
+    believed = 1.0 if "attenuation" in sides.off else 1 / (1 + (suspicion / TUNING.credible_move) ** 2)
 
     whole = sides.cells(())
     blind, inseparable = blind_cells(source, whole, posterior_singular_values(source, whole))
     blind = np.full(cells.size, blind[0])
     new_codes = tuple((feature, sides.levels[feature].size) for feature in moved)
     masses = support * source.at_label(weights) + 1 - support
-    spread = partial(_spread, source, target_size, masses, of_source, shifted_priors, drift.labels, shift)
+    spread = partial(_spread, source, target_size, masses, of_source, drift.labels, shift)
 
-    def explanation(priors: Floats, blur: float, probability: float, share: float = 0.0) -> Explanation:
-        blurred = corrected((1 - blur) * target.posteriors + blur * source_priors, of_target)
-        tilt = matching_factors(blurred, target.counts, np.zeros(len(target), dtype=np.intp), priors[None] + 1e-12)
+    def explanation(priors: Floats, flat: float, probability: float, share: float = 0.0) -> Explanation:
+        flattened = corrected((1 - flat) * target.posteriors + flat * source_priors, of_target)
+        tilt = matching_factors(flattened, target.counts, np.zeros(len(target), dtype=np.intp), priors[None] + 1e-12)
         return Explanation(
-            Correction(cells, table * tilt, blind, new_codes, sides.reading, blur * source_priors),
+            Correction(cells, table * tilt, blind, new_codes, sides.reading, flat * source_priors),
             weights,
-            partial(spread, severity * share),
-            residual_share=trust * support,
+            spread,
+            residual_share=believed * support,
             inseparable=inseparable,
             probability=probability,
             share=share,
             source=source,
         )
 
+    aside = TUNING.side_probability * ("sensitivity" not in sides.off)
+    flattening = TUNING.flattening * distance**2 * ("flattening" not in sides.off)
+    estimate = explanation(shifted_priors + believed * move, flattening, 1 - 2 * aside, share=1.0)
+    if "allowance" not in sides.off:
+        estimate = allowance.with_unseen_changes(estimate, distance, support * weights + (1 - support) * of_source)
     # The labels may have gone twice as far as the scores show, or the scores may have misled. These two are unseen
     # changes themselves, so only the estimate gets an allowance for such.
     further = target.shares @ corrected(target.posteriors, of_target * ratio(predicted, shifted_priors, 1.0))
-    aside = TUNING.side_probability
-    return [
-        explanation(further, 0.0, aside),
-        explanation(shifted_priors, np.sqrt(severity), aside),
-        explanation(shifted_priors + trust * move, TUNING.blur * distance**2, 1 - 2 * aside, share=1.0),
-    ]
+    misled = explanation(shifted_priors, np.sqrt(allowance.severity(distance)), aside)
+    return [explanation(further, 0.0, aside), misled, estimate]
 
 
 def _distance(source: Rows, target: Rows, log_ratio: Floats) -> float:
@@ -111,26 +111,14 @@ def _spread(
     target_size: float,
     weights: Floats,
     factors: Floats,
-    priors: Floats,
     labels: Labels,
     shift: LabelShift,
-    severity: float,
     residuals: Floats,
 ) -> Spread:
-    """Sampling noise, the doubt about b, and changes of P(y | x) that leave no trace in x."""
+    """Sampling noise, and the doubt about b."""
     assert source.held_out is not None
-    mass, surprise = source.shares * weights, source.indicators - corrected(source.held_out, factors)
-    scatter, gradients = (surprise.T * mass) @ surprise, (surprise.T * mass) @ residuals  # the latter in log b
+    surprises = source.indicators - corrected(source.held_out, factors)
     noise = sampling_terms(source, weights, target_size) @ residuals**2
-
-    # The priors scatter as under a Dirichlet law, but rare ones further. Each quantity follows by its regression.
-    slopes = np.linalg.lstsq(scatter, gradients, rcond=1e-9)[0]
-    room = np.minimum(np.sqrt(priors), 4 * priors)
-    by_priors = room @ (slopes - normalised(room) @ slopes) ** 2
-    # A regression that explains little, as that of a ranking metric, does not hold over so long a way.
-    variances = mass @ residuals**2
-    explained = ratio((slopes * gradients).sum(axis=0), variances)
-    unseen = TUNING.unseen_priors**2 * by_priors * explained + TUNING.unseen_other**2 * variances
-    of_b = labels.columns(surprise * mass[:, None]) @ residuals
-    assumed = (of_b * (shift.covariances @ of_b)).sum(axis=1) + severity * unseen
-    return Spread(shift.probabilities, shift.offsets @ of_b, noise + assumed, noise[None], assumed)
+    gradients = labels.columns(scaled(surprises, source.shares * weights)) @ residuals
+    assumed = (gradients * (shift.covariances @ gradients)).sum(axis=1)
+    return Spread(shift.probabilities, shift.offsets @ gradients, noise + assumed, noise[None], assumed)

@@ -1,0 +1,70 @@
+"""The allowance for a failed assumption, which serves every verdict. It has two terms.
+
+Changes of P(y | x) that leave no trace in x grow, on real tables, with the drift of the features. Under a diffuse
+verdict that drift is measured. Under a sparse one it is the largest that the test of fit could have missed.
+And a drift can fake part of what we correct the scores by. Both terms shrink as the tables exclude more.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from sjs_opt.arrays import Floats, normalised, ratio
+from sjs_opt.methods.auto.checks.fit_test import check_fit
+from sjs_opt.methods.auto.sparse.pilot import pilot_of
+from sjs_opt.methods.auto.tuning import TUNING
+from sjs_opt.methods.explanation import Explanation, Spread
+from sjs_opt.rows.cells import FeatureSet
+from sjs_opt.rows.rows import Rows
+from sjs_opt.rows.sides import Sides
+from sjs_opt.rows.tilt import corrected
+
+
+def missed_drift(sides: Sides, features: FeatureSet) -> float:
+    """The largest drift that the test of fit could have missed, as the total variation of a log-normal ratio."""
+    test = check_fit(sides, features)
+    return float(special.erf(np.sqrt(test.noncentrality_bound / test.precision / 2) / 2))
+
+
+def confounded_share(sides: Sides, features: FeatureSet) -> float:
+    """How much of the fitted change in class rates such a drift could have faked, by their chi-squared statistics."""
+    missed = check_fit(sides, features).noncentrality_bound
+    return float(missed / (missed + pilot_of(sides, features).rates_statistic))
+
+
+def severity(distance: float) -> float:
+    """The variance of unseen changes under a drift of this total variation, relative to that of disjoint tables."""
+    return distance / (1 + (TUNING.onset / max(distance, 1e-12)) ** 2)
+
+
+def with_unseen_changes(explanation: Explanation, distance: float, weights: Floats) -> Explanation:
+    """`weights` (source rows, classes) carry the source to the law around which the changes scatter."""
+    assert explanation.source is not None
+    return replace(explanation, spread=partial(_widened, explanation.spread, explanation.source, weights, distance))
+
+
+def _widened(
+    spread: Callable[[Floats], Spread], source: Rows, weights: Floats, distance: float, residuals: Floats
+) -> Spread:
+    assert source.held_out is not None
+    mass = source.shares * source.at_label(weights)
+    surprises = source.indicators - corrected(source.held_out, weights)
+    weighted = surprises.T * mass
+    gradients = weighted @ residuals
+
+    # The priors scatter as under a Dirichlet law, but rare ones further. Each quantity follows by its regression.
+    slopes = np.linalg.lstsq(weighted @ surprises, gradients, rcond=1e-9)[0]
+    priors = normalised(mass @ source.indicators)
+    room = np.minimum(np.sqrt(priors), TUNING.rare_change * priors)
+    by_priors = room @ (slopes - normalised(room) @ slopes) ** 2
+    # A regression that explains little, as that of a ranking metric, does not hold over so long a way.
+    variances = mass @ residuals**2
+    explained = ratio((slopes * gradients).sum(axis=0), variances)
+    unseen = TUNING.unseen_priors**2 * by_priors * explained + TUNING.unseen_other**2 * variances * (1 - explained)
+    unseen *= severity(distance)
+
+    found = spread(residuals)
+    return replace(found, variances=found.variances + unseen, assumed=found.assumed + unseen)

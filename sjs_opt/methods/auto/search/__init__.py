@@ -1,0 +1,1 @@
+"""The choice of the shifted features, by score tests turned into Bayes factors."""

@@ -1,0 +1,140 @@
+"""The default method for one set of features: the efficient moment equations, under the hierarchical prior."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from sjs_opt.arrays import Bools, Floats, group_sums, normalised, scaled, times
+from sjs_opt.methods.auto.sparse.fine_cells import FineCells
+from sjs_opt.methods.auto.sparse.hierarchy import UNCHANGED, Posterior, Quadratic, grid, posterior
+from sjs_opt.methods.auto.sparse.moments import Sizes, compare
+from sjs_opt.methods.auto.sparse.pilot import Pilot, pilot_of
+from sjs_opt.methods.auto.tuning import TUNING
+from sjs_opt.methods.explanation import Correction, Explanation, Spread, sampling_terms
+from sjs_opt.methods.identification import blind_cells, posterior_singular_values
+from sjs_opt.methods.open_rates import OpenRates
+from sjs_opt.options import Options
+from sjs_opt.rows.cells import FeatureSet
+from sjs_opt.rows.reading import Reading
+from sjs_opt.rows.rows import Rows
+from sjs_opt.rows.sides import Sides
+from sjs_opt.rows.target import Target
+from sjs_opt.solvers import Solution, solve
+from sjs_opt.solvers.quadratic import as_least_squares
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that the target says about one set's weights."""
+
+    pilot: Pilot
+    posterior: Posterior
+    singular_values: Floats  # (cells,)
+    blind: Bools  # (cells,) that fail the rank condition
+    inseparable: Bools  # (classes,)
+
+
+def evidence_of(sides: Sides, target: Target, features: FeatureSet) -> Evidence:
+    return sides.once(("evidence", features), lambda: _gather_evidence(sides, target, features))
+
+
+def _gather_evidence(sides: Sides, target: Target, features: FeatureSet) -> Evidence:
+    source, pilot = sides.source, pilot_of(sides, features)
+    singular_values = posterior_singular_values(source, pilot.cells)
+    blind, inseparable = blind_cells(source, pilot.cells, singular_values)
+    # Where no cell shows its class rates, they stay as they were, and the identified set gives the interval.
+    mixed = (pilot.cells.source_rows > 0).sum(axis=1) > 1
+    no_signal = blind[mixed].all() and "signal-test" not in sides.off
+    prior = {UNCHANGED: 1.0} if no_signal else grid(bool(features), sides.off)
+    if features:
+        # A thin cell's pilot weights follow its noise. Equations taken there are biased, all in one direction.
+        pilot = pilot.moved_to(sides, posterior(pilot.quadratic(), prior, pilot.weights).weights)
+    data = _on_all_rows(sides, target, pilot) if target.sampled else pilot.quadratic()
+    fit = posterior(data, prior, pilot.weights)
+    return Evidence(pilot, fit, singular_values, blind, inseparable)
+
+
+def _on_all_rows(sides: Sides, target: Target, pilot: Pilot) -> Quadratic:
+    """The pilot saw a sample of the target. This takes one pass over the whole of it."""
+    source, fine = sides.source, pilot.fine
+    sizes = Sizes(source.total, target.size)
+    unseen = np.flatnonzero(pilot.cell == pilot.cells.unseen)
+    comparison = compare(source, sides.target, pilot.comparison.weights, sizes, unseen)
+    (score,) = target.total(partial(_target_side, sides.reading, fine, pilot.weights, sizes))
+    score = score + group_sums(pilot.fine_cell[: len(source)], comparison.scores[: len(source)], fine.size)
+    fine.by_cell(score)[fine.cells.unseen] = 0
+    return replace(pilot, comparison=comparison).quadratic(score)
+
+
+def explain_sparse(sides: Sides, target: Target, features: FeatureSet, options: Options) -> Explanation:
+    source, evidence = sides.source, evidence_of(sides, target, features)
+    fine = evidence.pilot.fine
+    weights, solution = _last_step(evidence, options)
+    table = weights.reshape(fine.size, -1)
+    correction = Correction(fine.cells, table, evidence.blind, reading=sides.reading, index=fine.assign)
+    return Explanation(
+        correction,
+        table.take(evidence.pilot.fine_cell[: len(source)], axis=0),
+        partial(_spread, source, target.size, evidence, weights),
+        solution,
+        residual_share=1.0,
+        inseparable=evidence.inseparable,
+        singular_values=evidence.singular_values,
+        features=features,
+        source=source,
+        open_rates=OpenRates.of(sides, correction, options.level),
+    )
+
+
+def _last_step(evidence: Evidence, options: Options) -> tuple[Floats, Solution]:
+    """The equations are linear in the weights, so Newton's last step is taken in those and not in their logs.
+
+    Each cell's class rates are the nearest to that step on the simplex, in the chi-squared distance.
+    """
+    fit, masses = evidence.posterior, evidence.pilot.masses
+    linear = np.tensordot(fit.probabilities, np.exp(fit.log_weights - fit.last_step) * (1 + fit.last_step), 1)
+    weights = fit.weights
+    before = (masses * weights).sum(axis=1)
+    wanted = (masses * linear).sum(axis=1)
+    share = np.maximum(wanted, before / 2).sum(axis=1, keepdims=True)
+    rates = normalised(before)
+    curvature = np.eye(rates.shape[1]) / np.maximum(rates, 1e-6)[:, None]
+    problems = as_least_squares(curvature, times(curvature, wanted / share), rates > 0, rates)
+    solution = solve(problems, options.solver, options.solver_options)
+    # A solver's tolerance must not erase a rare class, nor make one common.
+    return weights * (solution.rates * share / before).clip(1 / 2, 2)[:, None], solution
+
+
+def _target_side(reading: Reading | None, fine: FineCells, weights: Floats, sizes: Sizes, rows: Rows) -> list[Floats]:
+    index = fine.assign(rows)
+    instruments = sizes.instruments(
+        reading(rows) if reading else rows.posteriors, weights.reshape(fine.size, -1)[index]
+    )
+    return [group_sums(index, instruments * rows.counts[:, None], fine.size) / sizes.target]
+
+
+def _spread(source: Rows, target_size: float, evidence: Evidence, estimate: Floats, residuals: Floats) -> Spread:
+    """The posterior of the weights carried to each quantity, plus the noise of both tables' labels."""
+    fit, fine = evidence.posterior, evidence.pilot.fine
+    index = evidence.pilot.fine_cell[: len(source)]
+    assert source.labels is not None
+    place = index * source.classes + source.labels
+    known = ~evidence.blind.take(fine.cells.source_cell)
+    gradients = group_sums(place, scaled(residuals, source.shares * known), estimate.size).reshape(*estimate.shape, -1)
+    terms = sampling_terms(source, estimate.take(place), target_size) * known
+    noise = group_sums(fine.cells.source_cell, scaled(residuals**2, terms), fine.cells.size)
+
+    # An interval never assumes that the rates stayed, or it would miss a change that the data show dimly.
+    points = np.flatnonzero(fit.rates_move == fit.rates_move.any())
+    probabilities = special.softmax(fit.log_evidence[points])
+    offsets, variances, by_cell = [], [], noise.copy()
+    for point, probability in zip(points.tolist(), probabilities, strict=True):
+        mode = np.exp(fit.log_weights[point])
+        moved = np.einsum("cfy,cfyq->cq", mode - estimate, gradients)
+        summed, apart = fit.variances(point, gradients * (TUNING.laplace_inflation * mode)[..., None])
+        offsets.append(moved.sum(axis=0))
+        variances.append(summed + noise.sum(axis=0))
+        by_cell += probability * (moved**2 + apart)
+    return Spread(probabilities, np.array(offsets), np.array(variances), by_cell)

@@ -1,0 +1,1 @@
+"""Linear and logistic ridge regression on the features' levels, from sums by level."""
