@@ -5,6 +5,7 @@ import zoneinfo
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sjs_opt.arrays import Bools, Floats
 from sjs_opt.errors import InputError
@@ -58,6 +59,8 @@ _EPOCH_DIGITS = {"s": r"\d{9,10}(?:\.\d+)?", "ms": r"\d{12,13}", "us": r"\d{15,1
 
 def are_dates(texts: pa.Array) -> Bools:
     """Which texts spell a day, a week, a month or a quarter, beyond doubt. `read_times` reads them all."""
+    if (pc.max(pc.binary_length(texts)).as_py() or 0) < len("1/2024"):  # this spares compiling the long pattern
+        return np.zeros(len(texts), dtype=bool)
     return numerals.matches(texts, "(?i)" + "|".join([_DAY, _COMPACT_DAY, f"{_COMPACT[:-1]}Z?$", *_SPANS]))
 
 
