@@ -15,7 +15,7 @@ import pandas as pd
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import InputError, Note
 from sjs_opt.inference.answer import Answer
-from sjs_opt.inference.description.describe import describe, target_rows
+from sjs_opt.inference.description.describe import describe
 from sjs_opt.inference.estimates import COLUMNS, Estimates
 from sjs_opt.inference.expectation import expectation
 from sjs_opt.inference.findings.findings import Diagnostics, Findings, Shift
@@ -26,7 +26,6 @@ from sjs_opt.inference.labels.planning import label_costs, places_of
 from sjs_opt.inference.money import value
 from sjs_opt.inference.quantities import breakdown
 from sjs_opt.inference.reference import MOST_LISTED_CLASSES
-from sjs_opt.inference.segments import segment_answers
 from sjs_opt.inference.source import Origin
 from sjs_opt.inference.threshold import Threshold, best_threshold
 from sjs_opt.methods.fit import Corrector
@@ -52,8 +51,14 @@ class Result:
     @staticmethod
     def of(origin: Origin, answer: Answer) -> "Result":
         reference = origin.reference
-        segments, notes = segment_answers(origin)
-        blocks = [Block(each.answer.estimates, target_rows(each.answer), segment=each.name) for each in segments]
+        blocks: list[Block] = []
+        notes: tuple[Note, ...] = ()
+        if segmentation := reference.segmentation:
+            found = reference.segments(answer, reference.figures_by_segment(segmentation.counterparts.values()))
+            blocks = [
+                Block(each, rows, segment=name) for name, each, rows in zip(segmentation.names, *found, strict=True)
+            ]
+            notes = tuple(segmentation.notes)
         if reference.options.use_target_labels and answer.update is None:
             notes = (*notes, Note("no-labels", "No row of the target has a label, so the estimate uses none."))
         return Result(describe(reference, answer, (*notes, *reference.layout.notes), blocks), answer, origin)
@@ -70,7 +75,11 @@ class Result:
     def _confusion(self) -> pd.DataFrame:
         table = self._with_figures(self._described.table, breakdown.confusion_by_column)
         confusion = table.indexed("confusion")
-        return confusion.reindex(list(product(table.classes, repeat=2))) if len(confusion) else confusion
+        return (
+            confusion.reindex(list(product(self._origin.reference.layout.classes, repeat=2)))
+            if len(confusion)
+            else confusion
+        )
 
     def _with_figures(self, table: EstimateTable, quantities_of: Callable) -> EstimateTable:
         reference = self._origin.reference

@@ -11,7 +11,7 @@ from sjs_opt.inference.estimates import Estimates
 from sjs_opt.inference.labels.sample import label_sample
 from sjs_opt.inference.quantities import breakdown
 from sjs_opt.inference.source import Origin
-from sjs_opt.tables import Partitions, extract
+from sjs_opt.tables import Partitions, Records, extract
 from sjs_opt.tables.table import column_name
 
 
@@ -32,8 +32,10 @@ def _with_amounts(origin: Origin, answer: Answer, amount: str) -> Answer:
     layout = replace(origin.reference.layout, roles=origin.reference.layout.roles.naming("amount", amount))
     reference = replace(origin.reference, layout=layout)
     data = origin.target if isinstance(origin.target, Partitions) else extract(origin.target, layout, labelled=False)
+    if isinstance(data, Records) and isinstance(origin.target_data, Records):
+        data = replace(data, segments=origin.target_data.segments)
     target, sides, update = reference.target(data), copy(answer.sides), answer.update
     sides.source = replace(sides.source, amounts=extract(origin.source, layout, labelled=True).amounts)
     if update:
-        update = replace(update, sample=label_sample(sides, target, answer.fit.corrector))
+        update = replace(update, model=update.model.on(label_sample(sides, target)))
     return replace(answer, sides=sides, target=target, update=update)

@@ -1,16 +1,25 @@
 """A fitted source, and the way from any target to its answer."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from sjs_opt.arrays import Floats
 from sjs_opt.arrays.blas import one_blas_thread
 from sjs_opt.inference.answer import Answer, answer
 from sjs_opt.inference.assessment import Judge
 from sjs_opt.inference.design import as_independent, design_of, design_of_partitions
-from sjs_opt.inference.quantities import Quantity, breakdown
+from sjs_opt.inference.estimates import Estimates
+from sjs_opt.inference.labels.learning import Stream, with_labels
+from sjs_opt.inference.labels.sample import check_not_by_outcome, widened
+from sjs_opt.inference.quantities import Quantity, Scorecard, breakdown
 from sjs_opt.inference.quantities.metrics import Model
+from sjs_opt.inference.segments.figures import segment_estimates
+from sjs_opt.inference.segments.offsets import segment_offsets
+from sjs_opt.inference.segments.segmentation import Counterpart, Segmentation
 from sjs_opt.methods import method_named
 from sjs_opt.methods.auto.diagnosis import diagnose
 from sjs_opt.methods.fit import Fit
@@ -21,6 +30,7 @@ from sjs_opt.rows.rows import Rows
 from sjs_opt.rows.sides import Sides
 from sjs_opt.rows.target import Design, Target, in_memory, partitioned, sample_size
 from sjs_opt.tables import Layout, Partitions, Records, Table, extract
+from sjs_opt.tables.spelling import match
 
 # With more classes, the figures class by class are worked out only when they are asked for.
 MOST_LISTED_CLASSES = 10
@@ -35,6 +45,7 @@ class Reference:
     rows: Rows
     model: Model
     judge: Judge  # of all that every result holds
+    segmentation: Segmentation | None = None  # of the target at hand
     kept: dict[Hashable, Any] = field(init=False, default_factory=dict, compare=False)  # work on the source alone
 
     @staticmethod
@@ -47,31 +58,30 @@ class Reference:
     @staticmethod
     @one_blas_thread()
     def of(records: Records, encoder: Encoder, rows: Rows, layout: Layout, options: Options) -> "Reference":
-        def figures(model: Model) -> list[Quantity]:
-            if options.payoffs is None:
-                return model.metrics()
-            return [
-                *model.metrics(),
-                breakdown.money(model, options.payoffs, layout.classes, bool(layout.roles["amount"])),
-            ]
-
-        quantities = metrics = figures(model := Model(rows, layout.positive))
-        for place, (name, _) in enumerate(layout.challengers):
-            quantities = quantities + breakdown.comparison(name, figures(Model(rows, layout.positive, place)), metrics)
-        if quantities and len(layout.classes) <= MOST_LISTED_CLASSES:
-            quantities += breakdown.confusion(model, layout.classes) + breakdown.by_class(model, layout.classes)
+        model = Model(rows, layout.positive)
+        quantities = _quantities(model, layout, options)
         return Reference(options, layout, records, encoder, rows, model, Judge.of(rows, quantities))
+
+    def cut_into(self, segmentation: Segmentation) -> "Reference":
+        """The same source, so the work that is kept on it is shared."""
+        segmented = replace(self, segmentation=segmentation)
+        object.__setattr__(segmented, "kept", self.kept)
+        return segmented
 
     @one_blas_thread()
     def target(self, data: Records | Partitions) -> Target:
         most, seed = sample_size(self.rows), self.options.seed
         if isinstance(data, Partitions):
             design = design_of_partitions(data, self.layout)
-            target = partitioned(data, partial(_read, self.layout, design), self.encoder, most, seed)
+            new_classes = _new_classes(self.layout, data)
+            read = partial(_read, self.layout, design, new_classes, self.segmentation)
+            target = partitioned(data, read, self.encoder, most, seed)
         else:
-            records = as_independent(design := design_of(data), data)
+            design = design_of(data)
+            new_classes = new_classes_of(data)
+            records = as_independent(design, with_new_classes(data, self.rows.classes, new_classes))
             target = in_memory(records, self.encoder.rows(records), self.encoder, most, seed)
-        return replace(target, design=design)
+        return replace(target, design=design, new_classes=new_classes)
 
     def beside(self, target: Target) -> Sides:
         changes = method_named(self.options.method).changes(self.rows.classes)
@@ -86,8 +96,86 @@ class Reference:
 
     def answer_from(self, fit: Fit, sides: Sides, target: Target) -> Answer:
         names = Names(self.layout.classes, self.layout.positive, self.encoder.levels, target.new_values)
-        return answer(self.judge, sides, target, fit, names, self.options.level)
+        free = answer(self.judge, sides, target, fit, names, self.options.level)
+        if target.labelled is None:
+            return free
+        # The commonest class alone may be what a single target really shows, and no past speaks against it.
+        check_not_by_outcome(target, fit.corrector, free.estimates, names.classes, most=0.5)
+        return self.with_labels(free)
+
+    def with_labels(self, free: Answer, stream: Stream | None = None) -> Answer:
+        offsets = segment_offsets(free, self.segmentation) if self.segmentation else None
+        return with_labels(free, self.scorecard, offsets, stream)
+
+    def scorecard(self, rows: Rows, new_classes: tuple[str, ...] = ()) -> Scorecard:
+        """The judge's figures, with the scores ranked among `rows`. These have a column for each new class too."""
+        model = Model(rows, self.layout.positive, new_classes=len(new_classes))
+        layout = replace(self.layout, classes=(*self.layout.classes, *new_classes))
+        by_name = {quantity.name: quantity for quantity in _quantities(model, layout, self.options)}
+        return Scorecard(rows.classes, [by_name[name] for name in self.judge.scorecard.names])
+
+    def figures_of(self, labelled: Rows, new_classes: tuple[str, ...] = ()) -> Floats:
+        """The priors and quantities of a table of its own."""
+        rows = widened(labelled, labelled.classes + len(new_classes))
+        return Judge.of(rows, self.scorecard(rows, new_classes).quantities).on_source
+
+    def figures_by_segment(self, counterparts: Iterable[Counterpart]) -> list[Floats]:
+        """Those of each segment's source rows."""
+        return [
+            self.judge.on_source if each.places is None else self.figures_of(self.rows.take(each.places))
+            for each in counterparts
+        ]
+
+    def segments(self, answer: Answer, on_source: Sequence[Floats]) -> tuple[list[Estimates], Floats]:
+        """Each segment's figures and its number of rows."""
+        assert self.segmentation is not None
+        offsets = None if answer.update else segment_offsets(answer, self.segmentation)
+        estimates, sizes = segment_estimates(answer, offsets, self.scorecard, on_source)
+        return estimates, np.round(sizes * answer.target.design.effect, 6)
 
 
-def _read(layout: Layout, design: Design, table: Table) -> Records:
-    return as_independent(design, extract(table, layout, labelled=False))
+def new_classes_of(records: Records) -> tuple[str, ...]:
+    """The classes that some of the rows have and the source lacks."""
+    if records.labels is None or (column := records.new_classes) is None:
+        return ()
+    return tuple(sorted(column.names[code] for code in np.unique(column.codes[records.counts > 0]) if code >= 0))
+
+
+def with_new_classes(records: Records, classes: int, names: tuple[str, ...]) -> Records:
+    """With labels that number these classes on from the source's."""
+    if records.labels is None or (column := records.new_classes) is None:
+        return records
+    codes = np.array([*(classes + place if place >= 0 else -1 for place in match(column.names, names)), -1])
+    return replace(records, labels=np.maximum(records.labels, codes[column.codes]))
+
+
+def _quantities(model: Model, layout: Layout, options: Options) -> list[Quantity]:
+    def figures(model: Model) -> list[Quantity]:
+        if options.payoffs is None:
+            return model.metrics()
+        return [*model.metrics(), breakdown.money(model, options.payoffs, layout.classes, bool(layout.roles["amount"]))]
+
+    quantities = metrics = figures(model)
+    for place, (name, _) in enumerate(layout.challengers):
+        quantities = quantities + breakdown.comparison(name, figures(replace(model, rival=place)), metrics)
+    if quantities and len(layout.classes) - model.new_classes <= MOST_LISTED_CLASSES:
+        quantities += breakdown.confusion(model, layout.classes) + breakdown.by_class(model, layout.classes)
+    return quantities
+
+
+def _new_classes(layout: Layout, target: Partitions) -> tuple[str, ...]:
+    if not layout.use_target_labels:
+        return ()
+    names = sorted(set().union(*target.map(partial(_new_classes_in, layout), "Reading the labels")))
+    return tuple(name for place, name in enumerate(names) if match([name], names[:place])[0] < 0)
+
+
+def _new_classes_in(layout: Layout, table: Table, _: int) -> tuple[str, ...]:
+    return new_classes_of(extract(table, layout, labelled=False))
+
+
+def _read(
+    layout: Layout, design: Design, new_classes: tuple[str, ...], segmentation: Segmentation | None, table: Table
+) -> Records:
+    records = with_new_classes(extract(table, layout, labelled=False), len(layout.classes), new_classes)
+    return as_independent(design, replace(records, segments=segmentation.read(table) if segmentation else None))

@@ -7,6 +7,8 @@ from typing import Any
 from sjs_opt.errors import InputError
 from sjs_opt.inference.answer import Answer
 from sjs_opt.inference.reference import Reference
+from sjs_opt.inference.segments.segmentation import Counterpart, Segmentation, SegmentColumns
+from sjs_opt.inference.segments.splitting import keys_of_partitions
 from sjs_opt.options import Options
 from sjs_opt.tables import Partitions, Records, Table, extract, label_notes, load, open_partitions, plan
 
@@ -56,8 +58,28 @@ class Source:
         if self.options.use_target_labels:
             notes = (*reference.layout.notes, *label_notes(partitions or table, reference.layout))
             reference = replace(reference, layout=replace(reference.layout, notes=notes))
+        if self.options.segments:
+            reference, data = _segmented(reference, self.table, table, data)
         kept = partitions or replace(table, frame=table.frame.copy(deep=False))
         return Origin(reference, self.table, kept, data, (*self.paths, *paths_of(target)))
+
+
+def _segmented(
+    reference: Reference, source: Table, table: Table, data: Records | Partitions
+) -> tuple[Reference, Records | Partitions]:
+    """With the target's segments, and each row's place among them."""
+    layout = reference.layout
+    columns = SegmentColumns(source, reference.records, layout.label, reference.options.segments)
+    if isinstance(data, Partitions):
+        keys = keys_of_partitions(columns.names, columns.known, layout.roles["weight"], data)
+    else:
+        members = columns.split(table)
+        keys = [key for key, rows in members.items() if data.counts[rows].any()]
+    counterparts = {key: Counterpart.of(columns, key, reference.records.positions, reference.rows) for key in keys}
+    segmentation = Segmentation(columns.names, columns.known, counterparts)
+    if isinstance(data, Records):
+        data = replace(data, segments=segmentation.codes(members, len(table)))
+    return reference.cut_into(segmentation), data
 
 
 def paths_of(data: Any) -> tuple[Any, ...]:

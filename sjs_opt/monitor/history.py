@@ -129,23 +129,42 @@ class History:
     @cached_property
     def _table(self) -> EstimateTable:
         # A period without an estimate still has the source's figures.
-        lacking = Estimates.missing(len(self.subjects))
+        lacking = Estimates.missing(len(self.subjects) + len(self._new_classes))
         if self._in_sequence:
             last = next(period.whole for period in reversed(self.periods) if period.whole)
-            lacking = replace(lacking, source=last.figures.source)
+            lacking = replace(lacking, source=self._with_new_classes(last.figures, {}).source)
         blocks = []
         for period in self.periods:
-            parts = [_block(period, segment, part) for segment, part in period.parts.items()]
+            parts = [self._block(period, segment, part) for segment, part in period.parts.items()]
             blocks += parts or [Block(lacking, period.rows, period.name)]
-        return EstimateTable(self.subjects, tuple(blocks), self.about["label"], self.about["positive"])
+        subjects = (*self.subjects, *map(Subject.prior, self._new_classes))
+        return EstimateTable(subjects, tuple(blocks), self.about["label"], self.about["positive"])
+
+    @cached_property
+    def _new_classes(self) -> list[str]:
+        """Those that some period's labels show and the source lacks."""
+        found = {name for period in self.periods if period.whole for name in period.whole.new_classes}
+        return sorted(name for name in found if Subject.prior(name) not in self.subjects)
+
+    def _with_new_classes(self, figures: Estimates, priors: dict[str, Estimates]) -> Estimates:
+        if not self._new_classes:
+            return figures
+        unseen = replace(Estimates.missing(1), source=np.zeros(1))
+        return Estimates.concatenate([figures, *(priors.get(name, unseen) for name in self._new_classes)])
+
+    def _block(self, period: Period, segment: str | None, part: Part) -> Block:
+        realised = None if part.realised is None else np.append(part.realised, [np.nan] * len(self._new_classes))
+        return Block(self._with_new_classes(part.figures, part.new_classes), part.rows, period.name, segment, realised)
 
     def _first_figures(self, name: str) -> Estimates:
         """Without a store, those before the period's own labels."""
         if stored := self.first.get(name):
             lacking = [np.nan] * len(COLUMNS)  # a figure that an earlier release did not have
-            return Estimates.from_array(np.transpose([stored.get(each.text, lacking) for each in self.subjects]))
+            return Estimates.from_array(np.transpose([stored.get(each.text, lacking) for each in self._table.subjects]))
         whole = self._by_name[name].whole
-        return whole.ahead if whole else self._table.period(name).blocks[0].figures
+        if whole and whole.ahead:
+            return self._with_new_classes(whole.ahead, {})
+        return self._table.period(name).blocks[0].figures
 
     @cached_property
     def _states(self) -> pd.DataFrame:
@@ -178,7 +197,7 @@ class History:
 
     def _period_dict(self, period: Period, whole: Block, first: Block, states: list[Any]) -> dict[str, Any]:
         segments = [
-            {"segment": name, "rows": part.rows, **self._part_dict(part, _block(period, name, part))}
+            {"segment": name, "rows": part.rows, **self._part_dict(part, self._block(period, name, part))}
             for name, part in period.segments.items()
         ]
         return {
@@ -203,10 +222,6 @@ class History:
             "diagnostics": part and plain(part.diagnostics),
             "warnings": [plain(asdict(note)) for note in part.warnings] if part else [],
         }
-
-
-def _block(period: Period, segment: str | None, part: Part) -> Block:
-    return Block(part.figures, part.rows, period.name, segment, part.realised)
 
 
 def _step(place: Place) -> int | str | None:

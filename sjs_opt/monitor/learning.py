@@ -1,70 +1,180 @@
-"""Labelled periods inform the later ones. docs/late-labels.md has the model and its measurements."""
+"""The periods in order, each with what the labels of earlier ones taught. docs/late-labels.md has the model."""
 
-from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
+
+from sjs_opt.arrays import Floats, normalised
+from sjs_opt.inference.findings.alerts import faults_among
+from sjs_opt.inference.labels.delays import Delays, Waiting
+from sjs_opt.inference.labels.forecast import Record
+from sjs_opt.inference.labels.learning import Stream
+from sjs_opt.inference.labels.past import Past
 from sjs_opt.monitor.batch import Batch
 from sjs_opt.monitor.cut import Place
-from sjs_opt.monitor.estimation import Estimator, Piece
-from sjs_opt.monitor.forecast import LESSONS, MISSES, Past, forecast, lesson_weights
-from sjs_opt.monitor.lessons import Lesson
-from sjs_opt.monitor.period import Part, Period, with_parts
+from sjs_opt.monitor.estimation import Estimator, Task
+from sjs_opt.monitor.period import Part, Period, mark
+from sjs_opt.tables import Records
+from sjs_opt.tables.columns.target_labels import has_label
+
+ROWS_AT_ONCE = 2_000_000
+# This many labels that came after a period was frozen count as much as its estimate.
+LATE_LABELS = 50
+# Labels that arrive by outcome show a frozen period's level once this share of its rows has one.
+NEARLY_ALL = 0.95
 
 
-def informed(periods: Sequence[Period], estimator: Estimator, batch_of: Callable[[Place], Batch]) -> list[Period]:
-    """The periods in order, each with what the earlier ones show. One whose past is as before stays as it is."""
+@dataclass(frozen=True)
+class Teacher:
+    """The latest labelled period. What it learnt holds all that the earlier ones did."""
 
-    @lru_cache(maxsize=1)
-    def pieces(place: Place) -> dict[str | None, Piece]:
-        return estimator.pieces(place, batch_of(place))
+    period: Period
+    shares: Floats | None = None  # the classes' level, which is all that an earlier model's period hands on
 
-    @cache
-    def lessons(at: int) -> dict[str | None, Lesson]:
-        found = {}
-        for name, part in periods[at].parts.items():
-            if part.observed is not None:
-                piece = pieces(periods[at].place)[name]
-                scorecard = piece.reference.judge.scorecard
-                found[name] = Lesson.of(
-                    piece.rows, piece.labelled, part.labelled_rows, part.observed, scorecard, part.rows
-                )
-        return found
+    @cached_property
+    def past(self) -> Past:
+        if self.shares is not None:
+            return Past(Record.of_shares(self.shares))
+        assert self.period.learnt is not None
+        return Past.from_json(self.period.learnt)
 
-    def revised(period: Period, name: str | None, window: list[int]) -> Part:
-        part, earlier = period.parts[name], [k for k in window[-MISSES:] if _teaches(past[k].parts.get(name))]
-        if not (recent := [k for k in earlier if k in window[-LESSONS:]]):
-            return replace(part, ahead=part.blind, figures=part.alone, foreseen=None)
-        weights, piece = lesson_weights([past[k].parts[name] for k in recent]), pieces(period.place)[name]
-        scorecard = piece.reference.judge.scorecard
-        lesson, delay = Lesson.mean([lessons(k)[name] for k in recent], weights), _since(past[recent[-1]], period)
-        teachers = [past[k].parts[name] for k in earlier]
-        known = Past(teachers, weights, delay, *lesson.values(piece.rows, scorecard, part.rows))
-        return forecast(part, known, scorecard, estimator.reference.options.level)
+    @property
+    def faults(self) -> frozenset[str]:
+        return frozenset(note.code for note in faults_among(self.period.whole.warnings if self.period.whole else ()))
 
-    past = list(periods)  # revised in turn
-    # A miss rests on the lessons before it, so no period beyond these has any say.
-    latest: deque[int] = deque(maxlen=MISSES + LESSONS)
-    for at, period in enumerate(periods):
-        window = list(latest) if _in_stream(period) else []
-        learnt_from = ",".join(f"{past[k].made_from}-{_since(past[k], period)}" for k in window)
-        if learnt_from != period.learnt_from and not period.frozen:
-            parts = {name: revised(period, name, window) for name in period.parts}
-            past[at] = replace(with_parts(period, parts, estimator.subjects), learnt_from=learnt_from)
-        if _in_stream(period) and _teaches(period.whole) and not period.frozen:
-            latest.append(at)
-    return past
+    def periods_before(self, place: Place) -> int:
+        return max((place.number or 0) - (self.period.place.number or 0), 1)
 
 
-def _in_stream(period: Period) -> bool:
-    """A value of `by` that the source has too marks a segment, not a time."""
-    return period.whole is not None and period.whole.basis is None and period.place.number is not None
+def up_to_date(
+    estimator: Estimator,
+    places: Sequence[Place],
+    settled: dict[str, Period],
+    stored: dict[str, Period],
+    marks: dict[str, str],
+    batch_of: Callable[[Place], Batch],
+) -> list[Period]:
+    """A `stored` period is estimated again if its rows' `marks` or its past have changed. The `settled` ones stand."""
+    own = [place for place in places if place.name not in settled]
+    waiting = _waiting(estimator, own, batch_of)
+    periods = dict(settled)
+    pending: dict[str, tuple[Task, str]] = {}
+    pending_rows = 0
+    teacher = None
+
+    def estimate_pending() -> None:
+        estimated = estimator.estimate_all([task for task, _ in pending.values()])
+        for period, (_, learnt_from) in zip(estimated, pending.values(), strict=True):
+            periods[period.name] = replace(period, made_from=marks[period.name], learnt_from=learnt_from)
+        pending.clear()
+
+    for place in places:
+        in_sequence = estimator.is_in_sequence(place)
+        if place.name not in settled:
+            learnt_from = _mark(teacher if in_sequence else None, place, waiting.get(place.name))
+            before = stored.get(place.name)
+            if before and (before.made_from, before.learnt_from) == (marks[place.name], learnt_from):
+                periods[place.name] = before
+            else:
+                batch = batch_of(place)
+                task = _task(place, batch, teacher, waiting.get(place.name)) if in_sequence else Task(place, batch)
+                pending[place.name] = task, learnt_from
+                pending_rows += len(batch.segments)
+                # Periods with the same past are estimated side by side. One that may teach the next ends such a run.
+                may_teach = estimator.uses_labels(batch.records) and _labelled(batch.records).any()
+                if (in_sequence and (may_teach or place.name in waiting)) or pending_rows >= ROWS_AT_ONCE:
+                    estimate_pending()
+                    pending_rows = 0
+        if in_sequence and place.name in periods:
+            teacher = _teacher(replace(periods[place.name], place=place), estimator) or teacher
+    estimate_pending()
+    return [replace(periods[place.name], place=place) for place in places]
 
 
-def _since(earlier: Period, later: Period) -> int:
-    return (later.place.number or 0) - (earlier.place.number or 0)
+def _task(place: Place, batch: Batch, teacher: Teacher | None, waiting: Waiting | None) -> Task:
+    if teacher is None:
+        return Task(place, batch, Stream(waiting=waiting))
+    past = replace(teacher.past, periods_ago=teacher.periods_before(place))
+    return Task(place, batch, Stream(past, waiting), teacher.faults)
 
 
-def _teaches(part: Part | None) -> bool:
-    return part is not None and part.observed is not None
+def _mark(teacher: Teacher | None, place: Place, waiting: Waiting | None) -> str:
+    """Of all that a period's estimate takes from other periods. Delays that hardly moved leave it as it is."""
+    parts: list = []
+    if teacher:
+        parts += [teacher.period.made_from, teacher.period.learnt_from, teacher.periods_before(place)]
+    if waiting:
+        parts.append(waiting.survival.mean(axis=0).round(2))
+    return mark(*parts) if parts else ""
+
+
+def _teacher(period: Period, estimator: Estimator) -> Teacher | None:
+    if not period.frozen:
+        return Teacher(period) if period.learnt else None
+    shares = _level(period.whole, estimator) if period.whole else None
+    return None if shares is None else Teacher(period, shares)
+
+
+def _level(part: Part, estimator: Estimator) -> Floats | None:
+    """The classes' shares in an earlier model's period, if labels showed them. Some may have come since."""
+    reference = estimator.reference
+    shares = part.figures.estimate[: reference.rows.classes]
+    used = part.diagnostics["target_labels"]
+    late = part.labelled_rows - used if reference.options.use_target_labels or used else 0
+    if reference.layout.roles["label_time"] and part.labelled_rows < NEARLY_ALL * part.rows:
+        late = 0
+    if late > 0 and part.realised is not None and part.realised[: len(shares)].max() < 1:
+        shares = shares + late / (late + LATE_LABELS) * (part.realised[: len(shares)] - shares)
+    elif not used:
+        return None
+    return normalised(shares) if np.isfinite(shares).all() else None
+
+
+def _labelled(records: Records) -> np.ndarray:
+    return has_label(np.asarray(records.labels), records.new_classes)
+
+
+class _Arrivals(NamedTuple):
+    """What the delays need of one period's rows that count."""
+
+    labels: np.ndarray  # -1 without one; a class that the source lacks comes after its classes
+    times: Floats
+    label_times: Floats
+    exposure: Floats
+
+    @staticmethod
+    def of(records: Records, classes: int) -> "_Arrivals":
+        labels = np.where(_labelled(records) & (np.asarray(records.labels) < 0), classes, records.labels)  # type: ignore[arg-type]
+        chances = np.ones(len(labels)) if records.chances is None else records.chances
+        exposure = np.nan_to_num(chances, nan=np.nanmin(chances, initial=1))
+        parts = labels, np.asarray(records.times), np.asarray(records.label_times), exposure
+        return _Arrivals(*(part[records.counts > 0] for part in parts))
+
+
+def _waiting(estimator: Estimator, places: Iterable[Place], batch_of: Callable[[Place], Batch]) -> dict[str, Waiting]:
+    """By name, the periods whose labels so far are not a random part of them, as of the latest label."""
+    reference = estimator.reference
+    if not reference.layout.roles["label_time"]:
+        return {}
+    classes = reference.rows.classes
+    periods = {place.name: _Arrivals.of(batch_of(place).records, classes) for place in places if not place.missing}
+    if not any(np.isfinite(each.label_times).any() for each in periods.values()):
+        return {}
+    labels, times, label_times, exposure = map(np.concatenate, zip(*periods.values(), strict=True))
+    now = np.nanmax(label_times)
+    known = labels < classes
+    delays = Delays.of(
+        labels[known],
+        (label_times - times).clip(0)[known],
+        (now - times).clip(0)[known],
+        exposure[known],
+        reference.judge.on_source[:classes],
+    )
+    found = {
+        name: delays.waiting((now - each.times)[each.labels < 0], each.exposure[each.labels < 0])
+        for name, each in periods.items()
+    }
+    return {name: waiting for name, waiting in found.items() if waiting}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from sjs_opt.errors import Note, listing
-from sjs_opt.inference.segments import NOTES
+from sjs_opt.inference.segments.segmentation import basis_notes
 from sjs_opt.monitor.period import Period
 
 
@@ -20,13 +20,13 @@ def period_notes(
     wholes = {period.name: period.whole for period in periods if period.whole}
     if uses_labels and not any(part.labelled_rows for part in wholes.values()):
         notes.append(Note("no-labels", "No row of the target has a label yet, so the estimates use none."))
-    if informed := [name for name, part in wholes.items() if part.foreseen is not None]:
-        message = f"From {informed[0]} on, earlier labels inform the estimates, and earlier misses set the intervals."
+    if informed := [name for name, part in wholes.items() if part.informed]:
+        message = f"From {informed[0]} on, earlier labels inform the estimates."
         notes.append(Note("learnt-from-past", message))
     shared = any(part.basis for part in wholes.values())
-    notes += _basis_notes({name: part.basis or "new" for name, part in wholes.items() if shared}, [column])
+    notes += basis_notes({name: part.basis or "new" for name, part in wholes.items() if shared}, [column])
     bases = {name: part.basis for period in periods for name, part in period.segments.items()}
-    notes += _basis_notes(bases, segment_columns)
+    notes += basis_notes(bases, segment_columns)
     # Each kind of warning once, since most periods would repeat it. The latest lead, or a long history would hide them.
     by_code: dict[str, dict[str, str]] = {}
     for name, part in list(wholes.items())[:: 1 if shared else -1]:
@@ -39,12 +39,3 @@ def period_notes(
         where = everywhere if len(messages) == len(periods) > 1 else listing(messages)
         notes.append(Note(code, f"In {where}{example}: {message}"))
     return notes
-
-
-def _basis_notes(bases: dict[str, str | None], columns: Sequence[str]) -> list[Note]:
-    found = {basis: [repr(name) for name in bases if bases[name] == basis] for basis in NOTES}
-    return [
-        Note(f"segment-{basis}", NOTES[basis].format(names=listing(names), columns=" and ".join(map(repr, columns))))
-        for basis, names in found.items()
-        if names
-    ]

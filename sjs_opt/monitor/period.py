@@ -10,7 +10,7 @@ import numpy as np
 
 from sjs_opt.arrays import Floats
 from sjs_opt.errors import Note
-from sjs_opt.inference.estimates import COLUMNS, Estimates
+from sjs_opt.inference.estimates import Estimates
 from sjs_opt.inference.findings.alerts import POWER
 from sjs_opt.inference.findings.focus import worst_first
 from sjs_opt.inference.findings.subjects import Subject
@@ -18,8 +18,6 @@ from sjs_opt.inference.findings.table import Block, EstimateTable
 from sjs_opt.inference.labels.planning import Cost
 from sjs_opt.monitor.cut import Place
 
-# The rows of an array of figures.
-SOURCE, ESTIMATE, LOWER, UPPER, IDENTIFIED = range(len(COLUMNS))
 FEW_LABELS = 30
 
 
@@ -32,18 +30,13 @@ class Part:
     shift: dict[str, Any]
     diagnostics: dict[str, Any]
     warnings: tuple[Note, ...]
-    trust: float  # the chance that a sparse shift explains these rows
-    blind: Estimates  # without any target label
-    alone: Estimates  # with its own labels
-    ahead: Estimates  # with those of earlier periods
-    figures: Estimates  # with both
+    figures: Estimates
+    ahead: Estimates | None  # the whole's figures before its own labels
     labelled_rows: float = 0
     realised: Floats | None = None  # on the labelled rows
-    observed: Floats | None = None  # the labels' own estimate for all rows, if they may be used
-    noise: Floats | None = None  # its variance
-    unreachable: Floats | None = None  # the part of it that lies with rows that had no chance of a label
     label_variances: Floats | None = None  # of one random label, allowing for posteriors that are off
-    foreseen: Floats | None = None  # the variance of `ahead` that was known beforehand; None if no past informed it
+    new_classes: dict[str, Estimates] = field(default_factory=dict)  # the priors of those that the source lacks
+    informed: bool = False  # whether the labels of earlier periods have a part in it
 
     def labels_to_settle(self, subject: int, threshold: float, level: float) -> int | None:
         """Further random labels that move the interval off the threshold 4 times in 5, if the estimate is right."""
@@ -61,9 +54,12 @@ class Part:
         stored["warnings"] = tuple(
             Note(note["code"], note["message"], tuple(note.get("features", ()))) for note in stored["warnings"]
         )
-        stored |= {name: Estimates.from_array(stored[name]) for name in ("blind", "alone", "ahead", "figures")}
-        arrays: dict[str, Any] = {name: np.array(item) for name, item in stored.items() if isinstance(item, list)}
-        return Part(**stored | arrays)
+        # A history of format 1 has further fields, which no figure needs any more.
+        kept = {each.name: stored[each.name] for each in fields(Part) if each.name in stored}
+        kept |= {name: kept[name] and Estimates.from_array(kept[name]) for name in ("ahead", "figures")}
+        kept["new_classes"] = {name: Estimates.from_array(each) for name, each in kept.get("new_classes", {}).items()}
+        arrays: dict[str, Any] = {name: np.array(item) for name, item in kept.items() if isinstance(item, list)}
+        return Part(**kept | arrays)
 
 
 @dataclass(frozen=True)
@@ -75,6 +71,7 @@ class Period:
     segments: dict[str, Part] = field(default_factory=dict)  # the worst first
     made_from: str = ""  # a mark of the rows behind it
     learnt_from: str = ""  # a mark of the earlier periods that informed it
+    learnt: dict[str, Any] | None = None  # what its labels and those before hand on, as `Past.to_json` gives it
     model: str | None = None  # the name of the model that scored its rows
     frozen: bool = False  # whether that is another model than this run's, so that its estimates stand as they are
 

@@ -25,6 +25,7 @@ class Rows:
     copies: Floats | None = None  # the real rows behind each, where a sampling design has rescaled the counts
     clusters: Keys | None = None
     chances: Floats | None = None  # of having been labelled
+    segments: Ints | None = None  # target only
     amounts: Floats | None = None
     rival_scores: Floats | None = None  # (rows, challengers, classes)
     rival_predictions: Ints | None = None  # (rows, challengers)
@@ -120,7 +121,7 @@ def visible_columns(codes: Ints, scores: Floats | None, predictions: Ints | None
 def merge_equal(rows: Rows) -> tuple[Ints, Floats, Keys]:
     """For each distinct row, labels aside: where one copy stands, the copies' total count, and its key."""
     columns = visible_columns(rows.codes, rows.scores, rows.predictions)
-    columns.extend(part for part in (rows.chances, rows.amounts) if part is not None)
+    columns.extend(part for part in (rows.chances, rows.amounts, rows.segments) if part is not None)
     if rows.rival_scores is not None:
         columns.extend(rows.rival_scores.reshape(len(rows), -1).T)
     if rows.numbers is not None:

@@ -51,6 +51,7 @@ class Target:
     # Adds up a function of each piece's values as they were read, before any binning.
     total_of_records: Callable[[Callable[[Records], Floats]], Floats]
     design: Design = Design()
+    new_classes: tuple[str, ...] = ()  # that the source lacks; the labels number them on from its classes
 
     def thinned(self, most: int) -> tuple[Rows, float]:
         """A smaller sample, and how many random rows would show the target's means as well (infinite for all)."""

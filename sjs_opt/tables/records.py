@@ -39,6 +39,7 @@ class Records:
     copies: Floats | None = None  # (rows,) the real counts, where a sampling design has rescaled `counts`
     chances: Floats | None = None  # (rows,) of having been labelled; the target's only, and NaN if blank
     new_classes: Categories | None = None  # the target's labels that the source lacks; `labels` is -1 there
+    segments: Ints | None = None  # (rows,) the target's only: a place among its segments
     times: Floats | None = None  # (rows,) seconds since 1970; only in the monitor, with `label_time`
     label_times: Floats | None = None  # (rows,) likewise, when each label became known; NaN without one
     amounts: Floats | None = None  # (rows,) what payoffs are multiplied by

@@ -169,7 +169,7 @@ def test_labels_drawn_row_by_row_keep_their_doubt_in_a_single_cluster(tables):
     assert row["upper"] - row["lower"] == pytest.approx(counted, rel=0.3)
 
 
-@pytest.mark.parametrize("shops", [1, 3])
+@pytest.mark.parametrize("shops", [2, 3])
 def test_a_few_labelled_clusters_say_little_of_the_others(tables, shops):
     source, target = (table.assign(shop=np.arange(len(table)) // 20) for table in tables)
     changed = target.assign(y=target["y"].where(target["shop"] % 10 < 7, 1 - target["y"]))

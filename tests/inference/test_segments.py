@@ -51,7 +51,9 @@ def test_each_segment_is_judged_against_its_own_source_rows(halves, plain):
     assert priors["rows"].to_dict() == target["group"].value_counts().to_dict()
     assert_covers(priors, target.groupby("group")["y"].mean())
     assert_covers(figure(plain, "accuracy"), ((target["p"] > 0.5) == target["y"]).groupby(target["group"]).mean())
-    assert (priors["upper"] - priors["lower"])[["Single", "Married"]].max() < 0.1
+    told = figure(run(*halves, shifted=["group"]))
+    assert_covers(told, target.groupby("group")["y"].mean())
+    assert (told["upper"] - told["lower"])[["Single", "Married"]].max() < 0.1
     assert set(notes(plain)) & {"segment-same", "segment-borrowed", "segment-new"} == {"segment-same"}
 
 
@@ -62,10 +64,11 @@ def test_the_segment_that_clearly_fell_comes_first(plain):
     assert "In the segment 'Divorce', accuracy has probably fallen" in plain.headline
 
 
-def test_an_ignored_column_gives_the_same_segments_and_stays_out_of_the_whole(halves, plain):
+def test_an_ignored_column_still_shows_the_segment_that_shifted(halves):
     result = run(*halves, ignore="group")
     assert "group" not in set(result.findings.distributions["feature"])
-    np.testing.assert_allclose(figure(result)["estimate"], figure(plain)["estimate"], atol=0.005)
+    assert_covers(figure(result), halves[1].groupby("group")["y"].mean()[["Divorce"]])
+    assert figure(result).loc["Divorce", "lower"] > figure(result).loc["Divorce", "source"]
 
 
 @pytest.mark.parametrize("kept", ["a few", "one class"])
@@ -73,7 +76,7 @@ def test_a_thin_segment_borrows_and_its_interval_shows_it(halves, plain, kept):
     source, target = halves
     single = source[source["group"] == "Single"]
     single = single[:40] if kept == "a few" else single[single["y"] == 0][:120]
-    result = run(pd.concat([source[source["group"] != "Single"], single]), target[target["group"] == "Single"])
+    result = run(pd.concat([source[source["group"] != "Single"], single]), target)
     row, full = figure(result).loc["Single"], figure(plain).loc["Single"]
     assert "'Single'" in notes(result)["segment-borrowed"]
     assert row["source"] == pytest.approx(single["y"].mean())
@@ -82,14 +85,13 @@ def test_a_thin_segment_borrows_and_its_interval_shows_it(halves, plain, kept):
     assert row["estimate"] < 0.15
 
 
-def test_a_new_value_is_compared_with_the_whole_source_without_the_column(halves):
+def test_a_new_value_is_compared_with_the_whole_source(halves):
     source, target = halves[0].assign(batch=np.arange(5000) % 2), halves[1][:1500].assign(batch=7)
-    result = run(source, target, "batch", shifted=["batch", "group"])
-    whole = run(source, target, (), ignore="batch", shifted=["group"])
+    result = run(source, target, "batch", shifted=["group"])
     assert "segment-new" in notes(result)
-    pd.testing.assert_series_equal(
-        figure(result).loc["7", whole.priors.columns], whole.priors.loc["1"], check_names=False
-    )
+    row = figure(result).loc["7", result.priors.columns]
+    assert row["source"] == pytest.approx(source["y"].mean())
+    pd.testing.assert_series_equal(row, result.priors.loc["1"], check_names=False)
 
 
 def test_crossed_columns_missing_values_and_numbers_against_text(halves):

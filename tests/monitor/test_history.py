@@ -122,11 +122,11 @@ def test_a_run_estimates_only_what_changed(run, week, monkeypatch):
     estimated, read = [], []
     estimate, rows = estimation.Estimator.estimate, job.Store.rows
     monkeypatch.setattr(
-        estimation.Estimator, "estimate", lambda *given: estimated.append(given[1][0].name) or estimate(*given)
+        estimation.Estimator, "estimate", lambda *given: estimated.append(given[1].place.name) or estimate(*given)
     )
     monkeypatch.setattr(job.Store, "rows", lambda store, name: read.append(name) or rows(store, name))
     assert run(blind(week(9, 60))).changed == estimated == ["2024-W10"]
-    assert min(read) == "2024-W04"  # the six that it learns from
+    assert set(read) == {"2024-W10"}  # what the earlier ones taught is stored
 
 
 def test_only_new_or_changed_periods_fire(run, source, week):

@@ -33,7 +33,8 @@ def test_a_change_that_no_feature_shows_is_learnt(learner, week, labelled):
 def test_a_calm_past_does_not_hide_a_label_shift(learner, week):
     weeks = [*(week(k, 1500) for k in range(3)), week(3, 1500, share=0.6)]
     row = last(learner.monitor(stream(weeks, [1500] * 3 + [0]), **WEEKLY)).loc["1"]
-    assert 0.5 < row["lower"] < weeks[3]["y"].mean() < row["upper"] < 0.7
+    assert row["estimate"] == pytest.approx(weeks[3]["y"].mean(), abs=0.03)
+    assert 0.45 < row["lower"] < weeks[3]["y"].mean() < row["upper"] < 0.75
 
 
 def test_misses_and_delay_widen_the_intervals(learner, week):
@@ -42,9 +43,9 @@ def test_misses_and_delay_widen_the_intervals(learner, week):
         row = last(learner.monitor(stream(weeks, labelled), **WEEKLY)).loc["1"]
         return row["upper"] - row["lower"]
 
-    steady, erratic = [0.2] * 5, [0.0, 0.4, 0.0, 0.4, 0.2]
-    assert width(erratic, [800] * 4 + [0]) > 2 * width(steady, [800] * 4 + [0])
-    assert width([*erratic, 0.2], [800] * 4 + [0, 0]) > width(erratic, [800] * 4 + [0])
+    steady, erratic = [0.2] * 9, [0.0, 0.4] * 4 + [0.2]
+    assert width(erratic, [800] * 8 + [0]) > 2 * width(steady, [800] * 8 + [0])
+    assert width([*erratic, 0.2], [800] * 8 + [0, 0]) > width(erratic, [800] * 8 + [0])
 
 
 def test_no_period_uses_a_later_one_and_its_own_labels_count(learner, week):

@@ -37,8 +37,7 @@ def test_segments_crossed_with_time(source, week, tmp_path):
     accuracy = monitoring.segments.query("name == 'accuracy'")
     assert accuracy["segment"].tolist() == ["b", "a", "b", "a"]
     assert (accuracy["estimate"] < 0.3).tolist() == [True, False, True, False]
-    # After so large a surprise, one labelled week leaves the next in doubt.
-    assert monitoring.alerts[["state", "segment"]].to_numpy().tolist() == [["fired", "b"], ["likely", "b"]]
+    assert monitoring.alerts[["state", "segment"]].to_numpy().tolist() == [["fired", "b"], ["fired", "b"]]
     assert monitoring.findings("2024-W02").segments["segment"][0] == "b"
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sjs_opt.errors import Note
+from sjs_opt.errors import Note, listing
 from sjs_opt.inference.answer import Answer
 from sjs_opt.rows.naming import percent
 
@@ -28,16 +28,24 @@ def remarks_on(answer: Answer) -> list[Note]:
             "The target differs from the source beyond what this method assumes, so its estimates and intervals may "
             "be far off. The default method allows for that."
         )
-    if update and update.contradicts:
+    if update and update.sample and update.p_value is not None and update.contradicts:
         check = " They must be a random sample, or come with `label_chance`." * bool((update.sample.chances < 1).any())
         remarks["labels-disagree"] = (
             f"The target's labels contradict what its features suggest (p = {max(update.p_value, 1e-15):.1g}), so the "
             f"estimates rest mainly on the labels.{check}"
         )
-    if update and update.sample.unreachable > 0:
+    if update and update.sample and update.sample.unreachable > 0:
         remarks["unlabelled-rows"] = (
-            f"{percent(update.sample.unreachable).capitalize()} of the target had no chance of a label. Only the "
-            "estimate without labels speaks for those rows, so their part of each interval rests on assumptions."
+            f"{percent(update.sample.unreachable).capitalize()} of the target had no chance of a label, or next to "
+            "none. Only a model speaks for those rows, so their part of each interval rests on assumptions."
+        )
+    if update and update.new_classes:
+        shares = (
+            f"{name!r} (about {percent(prior.estimate[0])} of the rows)" for name, prior in update.new_classes.items()
+        )
+        remarks["new-class"] = (
+            f"The labels show a class that the source lacks: {listing(shares)}. The model is wrong on all such rows. "
+            "If it is another word for a known class, write that one instead."
         )
     if (pooled := names.pooled(cells)).any():
         remarks["pooled"] = (

@@ -1,6 +1,6 @@
 """A sample of the target's rows to label."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 
@@ -95,7 +95,8 @@ def _as_filled(chances: Floats, labelled: Bools) -> Floats:
 
 
 def _of_piece(reference: Reference, of_records: partial, table: Table, _: int) -> pd.DataFrame:
-    return of_records(extract(table, reference.layout, labelled=False))
+    records = extract(table, reference.layout, labelled=False)
+    return of_records(replace(records, segments=reference.segmentation.read(table) if reference.segmentation else None))
 
 
 def needs_of(reference: Reference, plan: Plan, records: Records) -> pd.DataFrame:

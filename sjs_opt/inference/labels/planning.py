@@ -6,15 +6,16 @@ from math import ceil
 import numpy as np
 from scipy import special
 
-from sjs_opt.arrays import Bools, Floats, Ints, blocks, ratio, row_sums
+from sjs_opt.arrays import Bools, Floats, Ints, blocks, group_sums, ratio, row_sums
 from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.errors import InputError, suggestion
 from sjs_opt.inference.answer import Answer
-from sjs_opt.inference.labels.likeness import Likeness
+from sjs_opt.inference.labels.components import Components
 from sjs_opt.inference.labels.sample import COMPARED_ROWS
-from sjs_opt.inference.labels.strata import Strata, cut_strata
+from sjs_opt.inference.labels.strata import MOST_LEVELS, Strata, cut_strata
 from sjs_opt.inference.quantities import Scorecard
 from sjs_opt.inference.reference import MOST_LISTED_CLASSES
+from sjs_opt.inference.segments.splitting import MAX_SEGMENTS
 from sjs_opt.methods.fit import Corrector
 from sjs_opt.rows.rows import Rows
 from sjs_opt.tables.spelling import match
@@ -24,6 +25,8 @@ DISTRUST = 0.15
 LEAST_VARIANCE = 0.01
 # This part of the budget is spread evenly, so that every other figure can be estimated too.
 EVEN_PART = 0.1
+# A segment below this share of the mean segment's size gets no further advantage.
+SMALLEST_SEGMENT = 0.02
 
 
 @dataclass(frozen=True)
@@ -141,20 +144,34 @@ class Plan:
 
     stakes: Stakes
     goal: Floats  # the weight of each of the stakes' variances
+    segment_factors: Floats | None  # on the deviations of each segment's rows
     mean_deviation: float
-    likeness: Likeness
+    components: Components
     strata: Strata
 
     @staticmethod
     def of(answer: Answer, budget: int, goal: str | None) -> "Plan":
-        places, classes = places_of(goal, answer), len(answer.names.classes)
-        stakes, (sample, _) = Stakes.of(answer, places), answer.target.thinned(COMPARED_ROWS)
+        """The default goal is the priors and the accuracy; and as much again the value, and the segments' figures."""
+        card = answer.judge.scorecard
+        places = places_of(goal, answer)
+        with_value = goal is None and "value" in card.names
+        if with_value:
+            places.append(card.classes + card.names.index("value"))
+        stakes = Stakes.of(answer, places)
+        sample = answer.target.thinned(COMPARED_ROWS)[0]
+        variances = stakes.variances(sample)
         # Each misplaced row moves two priors.
-        weights = stakes.among(places) * np.where(np.arange(len(stakes.scorecard.limits.T)) < classes, 0.5, 1)
-        deviations = np.sqrt(stakes.variances(sample) @ weights)
-        mean, likeness = float(sample.shares @ deviations), Likeness.of(answer.sides, sample, answer.fit.corrector)
-        strata = cut_strata(likeness(sample), budget * sample.shares * _needs(deviations, mean))
-        return Plan(stakes, weights, mean, likeness, strata)
+        weights = stakes.among(places) * np.where(np.arange(variances.shape[1]) < card.classes, 0.5, 1)
+        if with_value:
+            # Money has its own unit, so it is weighed by the mean deviation, which sets the error of a goal.
+            of_shares = sample.shares @ np.sqrt(variances[:, :-1] @ weights[:-1])
+            weights[-1] = ratio(of_shares, sample.shares @ np.sqrt(variances[:, -1])) ** 2
+        factors = None if goal is not None or sample.segments is None else _segment_factors(sample)
+        deviations = np.sqrt(variances @ weights) * (1 if factors is None else factors[sample.segments])
+        mean = float(sample.shares @ deviations)
+        components = Components.of(answer.sides, sample)
+        strata = cut_strata(components.coordinates(sample), budget * sample.shares * _needs(deviations, mean))
+        return Plan(stakes, weights, factors, mean, components, strata)
 
     def __call__(self, rows: Rows) -> tuple[Floats, Ints]:
         """Neyman's rule: a chance in proportion to the row's weight and to the deviation of its label."""
@@ -164,8 +181,19 @@ class Plan:
         return np.concatenate(needs), np.concatenate(strata)
 
     def _of_block(self, rows: Rows) -> tuple[Floats, Ints]:
-        needs = _needs(np.sqrt(self.stakes.variances(rows) @ self.goal), self.mean_deviation)
-        return rows.counts * needs, self.strata.assign(self.likeness(rows))
+        deviations = np.sqrt(self.stakes.variances(rows) @ self.goal)
+        strata = self.strata.assign(self.components.coordinates(rows)).astype(np.intp)
+        if self.segment_factors is not None and rows.segments is not None:
+            deviations *= self.segment_factors[rows.segments]
+            strata += rows.segments.astype(np.intp) << MOST_LEVELS
+        return rows.counts * _needs(deviations, self.mean_deviation), strata
+
+
+def _segment_factors(rows: Rows) -> Floats:
+    """A power allocation (Bankier, 1988): a small segment gets more than its share of labels, but not an equal one."""
+    shares = group_sums(np.asarray(rows.segments), rows.shares, MAX_SEGMENTS)
+    relative = np.maximum(shares * np.count_nonzero(shares), SMALLEST_SEGMENT)
+    return np.sqrt((1 + 1 / relative) / 2)
 
 
 def _needs(deviations: Floats, mean: Floats | float) -> Floats:

@@ -21,6 +21,11 @@ class Model:
     source: Rows
     positive: int | None
     rival: int | None = None  # a challenger's position
+    new_classes: int = 0  # how many of the last classes only the target's labels have
+
+    @property
+    def scored_classes(self) -> int:
+        return self.source.classes - self.new_classes
 
     @cached_property
     def scores(self) -> Callable[[Rows], Floats]:
@@ -32,7 +37,8 @@ class Model:
 
     @cached_property
     def ranking(self) -> Ranking:
-        return Ranking.of(self.source, self.scores, self.positive)
+        ranked = range(self.scored_classes) if self.scored_classes > 2 or self.positive is None else [self.positive]
+        return Ranking.of(self.source, self.scores, ranked)
 
     def metrics(self) -> list[Quantity]:
         """Those that its columns allow."""
@@ -61,9 +67,9 @@ def _log_loss(scores: Floats) -> Floats:
     return -np.log(np.maximum(scores, SMALLEST_SCORE))
 
 
-def _brier(scores: Floats) -> Floats:
+def _brier(classes: int, scores: Floats) -> Floats:
     squares = (row_sums(scores**2) + 1)[:, None] - 2 * scores
-    return squares / 2 if scores.shape[1] == 2 else squares
+    return squares / 2 if classes == 2 else squares
 
 
 # What each needs of the rows, and how to make it.
@@ -81,7 +87,12 @@ METRICS: dict[str, tuple[str, Callable[[str, Model], Quantity]]] = {
         ),
     ),
     "log_loss": ("scores", lambda name, model: mean_loss(name, model, _log_loss, -np.log(SMALLEST_SCORE))),
-    "brier": ("scores", lambda name, model: mean_loss(name, model, _brier, 1 if model.source.classes == 2 else 2)),
+    "brier": (
+        "scores",
+        lambda name, model: mean_loss(
+            name, model, partial(_brier, model.scored_classes), 1 if model.scored_classes == 2 else 2
+        ),
+    ),
 }
 
 

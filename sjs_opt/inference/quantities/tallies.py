@@ -66,8 +66,7 @@ class Ranking(Tally):
     cuts: dict[int, Floats]
 
     @staticmethod
-    def of(source: Rows, scores: Callable[[Rows], Floats], positive: int | None) -> "Ranking":
-        ranked = [positive] if source.classes == 2 and positive is not None else range(source.classes)
+    def of(source: Rows, scores: Callable[[Rows], Floats], ranked: Iterable[int]) -> "Ranking":
         return Ranking(source.classes, scores, {k: np.unique(_rank_keys(scores(source)[:, k])) for k in ranked})
 
     @cached

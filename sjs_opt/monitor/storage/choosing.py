@@ -1,7 +1,7 @@
 """Rows of the newest period to label. The history records the draw, so that their labels can come back in any form."""
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -51,7 +51,11 @@ class Chooser:
 
     def _with_round(self, kept: pd.DataFrame, budget: int, goal: str | None, seed: int) -> pd.DataFrame:
         reference = self.reference
-        records = rows.to_batch(kept, reference.layout).records
+        batch = rows.to_batch(kept, reference.layout)
+        records = batch.records
+        if columns := list(batch.segments):
+            segments = batch.segments.groupby(columns, observed=True, dropna=False).ngroup()
+            records = replace(records, segments=segments.to_numpy())
         blind = records.without_labels()
         needs = needs_of(reference, Plan.of(reference.answer(reference.target(blind)), budget, goal), records)
         labelled = needs["labelled"].to_numpy()

@@ -10,8 +10,8 @@ from sjs_opt.errors import InputError, Note
 from sjs_opt.inference.reference import Reference
 from sjs_opt.monitor.batch import Batch, Fault, read_export
 from sjs_opt.monitor.cut import Cut, Place
-from sjs_opt.monitor.estimation import Estimator
-from sjs_opt.monitor.learning import informed
+from sjs_opt.monitor.estimation import Estimator, Task
+from sjs_opt.monitor.learning import up_to_date
 from sjs_opt.monitor.period import Period, mark
 from sjs_opt.monitor.storage import intake
 from sjs_opt.monitor.storage.choosing import Chooser
@@ -24,8 +24,6 @@ from sjs_opt.monitor.storage.settings import agreed
 from sjs_opt.monitor.storage.store import Shelf, Store, opened
 from sjs_opt.tables import Layout, Table
 from sjs_opt.tables.labelling.answers import LabelFiles
-
-ROWS_AT_ONCE = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -93,7 +91,7 @@ def record_reported(path: str, shown: dict[str, Any]) -> None:
 
 
 def _up_to_date(store: Store, estimator: Estimator, model: str, faults: dict[Place, Fault]) -> list[Period]:
-    """Only the periods whose rows have changed are estimated again, and only those that they inform are revised."""
+    """Only the periods whose rows or whose labelled past have changed are estimated again."""
     reference = estimator.reference
     batch_of = partial(_batch, store, reference.layout)
     kinds = [(spec.name, spec.kind) for spec in reference.layout.fields]
@@ -101,20 +99,11 @@ def _up_to_date(store: Store, estimator: Estimator, model: str, faults: dict[Pla
     reading = mark(version("sjs-opt"), sorted(kinds), uses, estimator.subjects) if store.path else ""
     places = _in_order(store.places() | {place.name: place for place in faults}, estimator.cut)
     marks = store.revisions()
-    current = frozen_periods(store, model, estimator)
-    current |= {place.name: estimator.estimate((place, fault)) for place, fault in faults.items()}
-    stored = store.estimates(marks.keys() - current.keys(), reading)
-    current |= {name: period for name, period in stored.items() if period.made_from == marks[name]}
-    stale = [place for place in places if place.name not in current]
-    while stale:
-        jobs = []
-        size = 0
-        while stale and size < ROWS_AT_ONCE:
-            jobs.append((stale[-1], batch_of(stale.pop())))
-            size += len(jobs[-1][1].segments)
-        for period in estimator.estimate_all(jobs):
-            current[period.name] = replace(period, made_from=marks[period.name], model=model or None)
-    periods = informed([replace(current[place.name], place=place) for place in places], estimator, batch_of)
+    settled = frozen_periods(store, model, estimator)
+    settled |= {place.name: estimator.estimate(Task(place, fault)) for place, fault in faults.items()}
+    stored = store.estimates(marks.keys() - settled.keys(), reading)
+    periods = up_to_date(estimator, places, settled, stored, marks, batch_of)
+    periods = [each if each.name in settled else replace(each, model=model or None) for each in periods]
     if not any(period.whole for period in periods):
         raise InputError(periods[0].error)
     before = {name: (period.made_from, period.learnt_from) for name, period in stored.items()}

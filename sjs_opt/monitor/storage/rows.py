@@ -91,7 +91,7 @@ def with_features(rows: pd.DataFrame, features: dict[str, Column], classes: Sequ
 def as_shown(rows: pd.DataFrame, id: str | None) -> pd.DataFrame:
     """What a person could know a kept row by: its id and its features, under the names of their columns."""
     names = {ID: id} if id else {}
-    names |= {name: name.removeprefix(_FEATURE) for name in rows.regression.columns if name.startswith(_FEATURE)}
+    names |= {name: name.removeprefix(_FEATURE) for name in rows.columns if name.startswith(_FEATURE)}
     return rows[list(names)].rename(columns=names)
 
 

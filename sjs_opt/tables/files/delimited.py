@@ -132,7 +132,7 @@ def _rows(body: bytes, delimiter: str, width: int, skipped: int, name: str) -> t
     except pa.ArrowInvalid:
         rows, wrong = _squared(body, delimiter, width)
     lines = np.arange(len(rows)) + skipped + 1
-    broken = [column for column in rows.regression.columns if quoted and _has_line_ends(column)]
+    broken = [column for column in rows.columns if quoted and _has_line_ends(column)]
     for column in broken:
         lines[1:] += np.asarray(pc.count_substring_regex(column, r"\r\n?|\n")).cumsum()[:-1]
     if broken and wrong is None:

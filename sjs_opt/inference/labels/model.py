@@ -1,0 +1,186 @@
+"""The fitted label model, and the figures of a whole target under it."""
+
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+
+from sjs_opt.arrays import Floats, normalised, ratio, row_sums
+from sjs_opt.inference.assessment import Judge
+from sjs_opt.inference.caveats import ENOUGH_LABELS
+from sjs_opt.inference.estimates import Estimates
+from sjs_opt.inference.labels import tuning
+from sjs_opt.inference.labels.difference import Difference, difference_estimate
+from sjs_opt.inference.labels.linearisation import (
+    ModelError,
+    expected_sums,
+    half_row,
+    influence_rows,
+    influences,
+    sensitivities,
+    sums_of,
+)
+from sjs_opt.inference.labels.regression import Posterior
+from sjs_opt.inference.labels.sample import LabelSample, spread_by_size
+from sjs_opt.inference.labels.terms import Terms
+from sjs_opt.inference.quantities import Scorecard
+from sjs_opt.rows.rows import Rows
+from sjs_opt.rows.target import Target
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The rows of which something was seen: a label, or that none has arrived yet."""
+
+    rows: Rows
+    seen: Floats  # (rows, classes) the probability of that under each class
+    residuals: Floats  # (rows, classes) how it moves the row's own posteriors
+    held_out: Floats | None  # for a sample: the same, had the row not been in the fit
+
+
+@dataclass(frozen=True)
+class Whole:
+    """The priors and quantities of a whole target."""
+
+    estimates: Estimates
+    modelled: Floats  # the sums over the model's posteriors alone
+    difference: Difference | None
+    sample_weight: float  # of the difference estimator in the estimates
+
+
+@dataclass(frozen=True)
+class LabelModel:
+    terms: Terms
+    posterior: Posterior
+    evidence: Evidence | None  # None if only earlier periods have labels
+    sample: LabelSample | None  # the evidence, if it is a probability sample
+    misfits: dict[str, float]  # by metric, from earlier periods
+
+    @property
+    def guaranteed(self) -> bool:
+        """Whether the whole's intervals rest on the sample's design."""
+        return self.sample is not None and bool(self.sample.rows.actual.sum() >= ENOUGH_LABELS)
+
+    @property
+    def posteriors(self) -> partial[Floats]:
+        """For any rows, whatever their own labels. It can be sent to another process."""
+        return partial(self.terms.posteriors, self.posterior.mean)
+
+    def on(self, sample: LabelSample) -> "LabelModel":
+        """For the same labelled rows, read again with other columns."""
+        assert self.evidence is not None
+        return replace(self, sample=sample, evidence=replace(self.evidence, rows=sample.rows))
+
+    def whole(self, judge: Judge, target: Target, level: float, sample_weight: float | None = None) -> Whole:
+        """With the `sample_weight` of the main figures, further ones agree with those."""
+        scorecard = judge.scorecard
+        (expected,) = target.total(partial(expected_sums, scorecard, self.posteriors, target.size))
+        sums = expected.copy()
+        if self.evidence:
+            own = self.evidence.rows.counts[:, None] / target.size
+            sums += sums_of(scorecard, self.evidence.rows, self.evidence.residuals * own)
+        modelled = scorecard.evaluate(sums, target.size)
+        misfits = np.append(np.zeros(scorecard.classes), [self.misfits.get(str(name), 0) for name in scorecard.names])
+        open_share = 1 - self.labelled_size() / target.size
+
+        difference = None
+        values = modelled + open_share * misfits
+        if self.sample and self.evidence and self.evidence.held_out is not None:
+            residuals = self.evidence.residuals, self.evidence.held_out
+            difference = difference_estimate(scorecard, self.sample, expected, *residuals, target.size)
+            if sample_weight is None:
+                sample_weight = self._sample_weight(scorecard, values, difference)
+            between = scorecard.evaluate(sums + sample_weight * (difference.sums - sums), target.size)
+            # A sample that shows no row of a class leaves its figures open. Only all labels can leave them undefined.
+            values = np.where(np.isnan(between), values, between + (1 - sample_weight) * open_share * misfits)
+        values = np.clip(values, *scorecard.limits)
+
+        by_design = difference if self.guaranteed else None
+        error = self.error(scorecard, sums, target.size, target.sample, open_share, unreached_only=bool(by_design))
+
+        @cache
+        def interval(at: float) -> Floats:
+            ends = np.array([values, values])
+            if error is not None:
+                ends = error.interval(values, scorecard.limits, self.posterior.probabilities, at)
+            return ends if by_design is None else _by_design(by_design, values, ends - values, scorecard.limits, at)
+
+        identified = np.ones(len(values), dtype=bool)
+        estimates = Estimates.finish(judge.on_source, values, interval, level, identified, scorecard.limits)
+        return Whole(estimates, modelled, difference, sample_weight or 0.0)
+
+    def labelled_size(self, segment: int | None = None) -> float:
+        if self.evidence is None:
+            return 0.0
+        rows = self.evidence.rows
+        inside = True if segment is None else rows.segments == segment
+        return float(rows.counts @ (inside & (np.asarray(rows.labels) >= 0)))
+
+    def error(
+        self,
+        scorecard: Scorecard,
+        sums: Floats,
+        size: float,
+        rows: Rows,
+        open_share: float,
+        segment: int | None = None,
+        unreached_only: bool = False,
+    ) -> ModelError | None:
+        """Of the figures of the whole or a `segment`, of which `rows` are a sample. None if no row is in doubt.
+
+        Only the rows without a label, the `open_share`, are in doubt: by the coefficients, and by their own labels.
+        """
+        seen = np.ones((len(rows), 1))
+        if self.evidence and not self.sample:
+            waiting = np.asarray(self.evidence.rows.labels) < 0
+            if segment is not None:
+                waiting &= self.evidence.rows.segments == segment
+            rows = self.evidence.rows.take(waiting)
+            seen = self.evidence.seen[waiting]
+        if open_share < 1e-9 or not len(rows):
+            return None
+        chances = self.sample.inclusion.chances(rows) if self.sample else np.zeros(len(rows))
+        shares = open_share * normalised(rows.shares * (1 - chances))
+        if unreached_only:
+            shares *= chances == 0
+        if not shares.any():
+            return None
+
+        classes = len(self.terms.classes)
+        some, shares = spread_by_size(rows, shares, influence_rows(classes, len(scorecard.quantities)))
+        rows = rows.take(some)
+        influence = influences(scorecard, sums, size, rows, classes)
+        posteriors = normalised(self.posteriors(rows) * seen[some])
+        changes, label_variances = sensitivities(influence, posteriors, shares)
+        gradients = self.terms.design(rows).pulled_back(changes)
+        used = np.flatnonzero(gradients.any(axis=1))
+        covariances = self.posterior.covariances[:, used[:, None], used]
+        variances = (covariances @ gradients[used] * gradients[used]).sum(axis=1)
+        variances += label_variances / size
+        if segment is not None:
+            # The levels that the segment has no coefficients for keep their prior.
+            lacking = np.setdiff1d(self.terms.free, self.terms.free_in_segments)
+            variances += tuning.LOCAL["segment level"] ** 2 / 2 * row_sums(changes[lacking].sum(axis=1).T ** 2)
+        step = half_row(influence, shares, size)
+        return ModelError((self.posterior.means - self.posterior.mean) @ gradients, variances, step)
+
+    def _sample_weight(self, scorecard: Scorecard, modelled: Floats, difference: Difference) -> float:
+        """The model's bias does not shrink with more labels, so the difference estimator takes over.
+
+        It also limits how far the model may move a prior or a metric (Efron and Morris, 1971).
+        """
+        assert self.sample is not None
+        weight = self.sample.effective_size / (self.sample.effective_size + tuning.HALFWAY_LABELS)
+        if not self.guaranteed:
+            return weight
+        main = np.array([True] * scorecard.classes + [name in ("accuracy", "precision") for name in scorecard.names])
+        departures = np.nan_to_num(ratio(np.abs(modelled - difference.values), np.sqrt(difference.variances)))
+        return max(weight, 1 - float(ratio(tuning.MOST_DEPARTURE, departures[main].max(), 1.0)))
+
+
+def _by_design(difference: Difference, values: Floats, unreached: Floats, limits: Floats, level: float) -> Floats:
+    """The sample's interval, with the model's reach for the rows that had no chance added in squares."""
+    most = tuning.MOST_LEAN * np.sqrt(difference.variances)
+    reach = np.hypot(difference.interval(level) - difference.values, unreached)
+    ends = difference.values + np.clip(values - difference.values, -most, most) + reach * [[-1], [1]]
+    return np.where(np.isnan(difference.values), limits, ends)

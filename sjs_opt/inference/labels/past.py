@@ -1,0 +1,89 @@
+"""What the labelled periods hand on to the next one, and the prior that follows from it."""
+
+import base64
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from sjs_opt.arrays import Floats
+from sjs_opt.inference.labels import tuning
+from sjs_opt.inference.labels.forecast import Record
+from sjs_opt.inference.labels.regression import Prior
+from sjs_opt.inference.labels.terms import Terms
+
+SCALES = np.array(list(product(tuning.OVERALL_SCALES, tuning.LOCAL_SCALES)))
+
+
+@dataclass(frozen=True)
+class Past:
+    """The default is no past at all."""
+
+    record: Record | None = None
+    # The lasting part of the coefficients, and the probabilities of the `SCALES`:
+    names: tuple[tuple[str, ...], ...] = ()
+    mean: Floats = field(default_factory=lambda: np.zeros(0))
+    covariance: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+    probabilities: Floats = field(default_factory=lambda: np.full(len(SCALES), 1 / len(SCALES)))
+    misfits: dict[str, float] = field(default_factory=dict)  # by metric: what the labels showed beyond the regression
+    new_shares: dict[str, float] = field(default_factory=dict)  # of the classes that the source lacks
+    periods_ago: int = 1
+
+    @property
+    def segments(self) -> list[str]:
+        return [name[1] for name in self.names if name[0] == "segment hit"]
+
+    def prior(self, terms: Terms, noise: Floats) -> Prior:
+        """The coefficients follow an autoregression of order one, plus white noise, of which `noise` is a part.
+
+        One that the past does not have starts from its full prior variance.
+        """
+        deviations = terms.unit * [(tuning.OVERALL | tuning.LOCAL)[kind] for kind in terms.kinds]
+        is_overall = np.isin(terms.kinds, list(tuning.OVERALL))
+        variances = (deviations * np.where(is_overall, SCALES[:, :1], SCALES[:, 1:])) ** 2
+
+        place_of = {name: place for place, name in enumerate(self.names)}
+        kept = np.flatnonzero([name in place_of for name in terms.names])
+        before = np.array([place_of[terms.names[place]] for place in kept], dtype=np.intp)
+        decay = tuning.AUTOREGRESSION**self.periods_ago
+        mean = np.zeros(len(deviations))
+        mean[kept] = decay * self.mean[before]
+        carried = np.zeros((len(mean), len(mean)))
+        carried[np.ix_(kept, kept)] = decay**2 * self.covariance[np.ix_(before, before)]
+        lasting = np.full(len(mean), 1 - tuning.WHITE_NOISE)
+        lasting[kept] = tuning.INNOVATION * (1 - decay**2) / (1 - tuning.AUTOREGRESSION**2)
+
+        same_scales = (1 - tuning.NEW_SCALES) ** self.periods_ago
+        probabilities = same_scales * self.probabilities + (1 - same_scales) / len(SCALES)
+        return Prior(mean, carried, lasting * variances, tuning.WHITE_NOISE * variances + noise, probabilities)
+
+    def to_json(self) -> dict[str, Any]:
+        """The covariance is kept as its Cholesky factor, which stays valid in single precision."""
+        assert self.record is not None
+        jitter = 1e-9 * np.eye(len(self.mean))
+        factor = np.linalg.cholesky(self.covariance + jitter)[np.tril_indices(len(self.mean))]
+        return {
+            "record": {name: np.asarray(part).tolist() for name, part in vars(self.record).items()},
+            "names": [list(name) for name in self.names],
+            "mean": self.mean.tolist(),
+            "factor": base64.b64encode(factor.astype("<f4").tobytes()).decode(),
+            "probabilities": self.probabilities.tolist(),
+            "misfits": self.misfits,
+            "new_shares": self.new_shares,
+        }
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> "Past":
+        factor = np.zeros((len(stored["mean"]),) * 2)
+        factor[np.tril_indices(len(factor))] = np.frombuffer(base64.b64decode(stored["factor"]), "<f4")
+        record: dict[str, Any] = {name: np.array(part) for name, part in stored["record"].items()}
+        return Past(
+            record=Record(**record),
+            names=tuple(map(tuple, stored["names"])),
+            mean=np.array(stored["mean"]),
+            covariance=factor @ factor.T,
+            probabilities=np.array(stored["probabilities"]),
+            misfits=stored["misfits"],
+            new_shares=stored["new_shares"],
+        )

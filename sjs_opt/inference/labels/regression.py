@@ -1,0 +1,168 @@
+"""The posterior of the label model's coefficients, by a Laplace approximation under a scale mixture of normal priors.
+
+The coefficients are a lasting part plus white noise. Only the lasting part goes on to the next period, with the
+mixture collapsed to its first two moments, as in a multi-process dynamic linear model (Harrison and Stevens, 1976).
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from sjs_opt.arrays import Floats, Ints, normalised, ratio, row_sums, times
+from sjs_opt.inference.labels import tuning
+from sjs_opt.inference.labels.terms import Design, softmax
+
+NEWTON_STEPS = 30
+# Newton's method stops once a step would gain less than this in the log posterior.
+LEAST_GAIN = 1e-3
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Normal under each pair of scales, with the covariance `carried + diag(innovations + noise)`."""
+
+    mean: Floats  # (coefficients,)
+    carried: Floats  # (coefficients, coefficients) what earlier periods left unknown
+    innovations: Floats  # (scales, coefficients) variances that last
+    noise: Floats  # (scales, coefficients) variances of this period alone
+    probabilities: Floats  # (scales,)
+
+    @property
+    def covariances(self) -> Floats:
+        return self.carried + _diagonal(self.innovations + self.noise)
+
+    @property
+    def covariance(self) -> Floats:
+        return self.carried + np.diag(self.probabilities @ (self.innovations + self.noise))
+
+    def as_posterior(self) -> "Posterior":
+        return Posterior(self.probabilities, np.tile(self.mean, (len(self.probabilities), 1)), self.covariances)
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """A mixture of normal laws."""
+
+    probabilities: Floats  # (scales,)
+    means: Floats  # (scales, coefficients)
+    covariances: Floats  # (scales, coefficients, coefficients)
+
+    @property
+    def mean(self) -> Floats:
+        return self.probabilities @ self.means
+
+    @property
+    def covariance(self) -> Floats:
+        gaps = self.means - self.mean
+        return np.tensordot(self.probabilities, self.covariances, 1) + gaps.T * self.probabilities @ gaps
+
+    def widened(self, variances: Floats) -> "Posterior":
+        return replace(self, covariances=self.covariances + np.diag(variances))
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    design: Design
+    # (rows, classes) the probability, under each class, of what was seen of the row: its label, or that it has none yet
+    seen: Floats
+    weights: Floats  # (rows,) how many independent labels each is worth
+
+    def log(self, coefficients: Floats) -> float:
+        return float(self.weights @ np.log(row_sums(softmax(self.design.logits(coefficients)) * self.seen) + 1e-300))
+
+    def derivatives(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        """The score and the observed information (Louis, 1982)."""
+        before = softmax(self.design.logits(coefficients))
+        after = normalised(before * self.seen)
+        score = self.design.pulled_back((after - before).T * self.weights)
+        information = self.design.information(before, self.weights)
+        if (np.count_nonzero(self.seen, axis=1) > 1).any():
+            # With rows that still wait, the likelihood need not be concave.
+            sizes, axes = np.linalg.eigh(information - self.design.information(after, self.weights))
+            information = axes * sizes.clip(0) @ axes.T
+        return score, information
+
+
+def fit(prior: Prior, likelihood: Likelihood, groups: list[Ints], unit: Floats) -> tuple[Posterior, Posterior]:
+    """The posteriors of this period's coefficients and of their lasting part.
+
+    Each of the `groups` of coefficients may have broken with the rest, by a deviation in multiples of `unit`.
+    """
+    mode, score, information = _expansion(prior, likelihood, prior.mean)
+    breaks = _break_variances(prior, score, information, groups, (tuning.BREAK_DEVIATION * unit) ** 2)
+    prior = replace(prior, innovations=prior.innovations + breaks)
+    _, score, information = _expansion(prior, likelihood, mode)
+
+    covariances = prior.covariances
+    widening = np.eye(len(score)) + information @ covariances
+    shrinkage = np.linalg.inv(widening)
+    pulls = shrinkage @ score
+    moves = times(covariances, pulls)
+    evidence = (moves @ score - np.linalg.slogdet(widening)[1]) / 2
+    probabilities = special.softmax(np.log(prior.probabilities) + evidence)
+    own = Posterior(probabilities, prior.mean + moves, covariances @ shrinkage)
+
+    lasting = covariances - _diagonal(prior.noise)
+    left = lasting - lasting @ shrinkage @ information @ lasting
+    return own, Posterior(probabilities, prior.mean + times(lasting, pulls), left)
+
+
+def held_out_residuals(likelihood: Likelihood, posterior: Posterior) -> Floats:
+    """Each label less its posteriors as they would be without it, by one Newton step (Pregibon, 1981)."""
+    design = likelihood.design
+    logits = design.logits(posterior.mean)
+    fitted = softmax(logits)
+    # A row that counts for several is left out one copy at a time.
+    copy = np.minimum(likelihood.weights, 1)
+    residuals = (likelihood.seen - fitted) * copy[:, None]
+    moves = design.by_row(residuals) @ posterior.covariance
+    steps = np.column_stack([row_sums(matrix * moves[:, places]) for places, matrix in design.columns])
+    curvature = copy * (row_sums(fitted * steps**2) - row_sums(fitted * steps) ** 2)
+    leverage = ratio(curvature, row_sums(residuals * steps)).clip(0, 0.9)
+    return likelihood.seen - softmax(logits - steps / (1 - leverage)[:, None])
+
+
+def _expansion(prior: Prior, likelihood: Likelihood, start: Floats) -> tuple[Floats, Floats, Floats]:
+    """The mode under the prior's mean covariance, and the log-likelihood's quadratic expansion there.
+
+    With d the distance from the prior's mean, that is `score @ d - d @ information @ d / 2`.
+    """
+    precision = np.linalg.inv(prior.covariance)
+
+    def objective(point: Floats) -> float:
+        return likelihood.log(point) - (point - prior.mean) @ precision @ (point - prior.mean) / 2
+
+    point = start
+    for remaining in reversed(range(NEWTON_STEPS)):
+        score, information = likelihood.derivatives(point)
+        slope = score - precision @ (point - prior.mean)
+        step = np.linalg.solve(information + precision, slope)
+        if slope @ step / 2 < LEAST_GAIN or not remaining:
+            break
+        here = objective(point)
+        while objective(point + step) < here and np.abs(step).max() > 1e-9:
+            step /= 2
+        point = point + step
+    return point, score + information @ (point - prior.mean), information
+
+
+def _break_variances(prior: Prior, score: Floats, information: Floats, groups: list[Ints], variances: Floats) -> Floats:
+    """For each group, its further `variances` times the squared posterior probability that it has them.
+
+    The Bayes factor of a further variance has a closed form (Tipping and Faul, 2003).
+    """
+    shrinkage = np.linalg.inv(np.eye(len(score)) + information @ prior.covariance)
+    pulls = shrinkage @ score
+    curvature = shrinkage @ information
+    added = np.zeros(len(score))
+    for group in groups:
+        widening = np.eye(len(group)) + curvature[np.ix_(group, group)] * variances[group]
+        gain = (variances[group] * pulls[group]) @ np.linalg.solve(widening, pulls[group])
+        log_odds = special.logit(tuning.BREAK_PROBABILITY) + (gain - np.linalg.slogdet(widening)[1]) / 2
+        added[group] = special.expit(log_odds) ** 2 * variances[group]
+    return added
+
+
+def _diagonal(variances: Floats) -> Floats:
+    return variances[:, :, None] * np.eye(variances.shape[1])

@@ -1,0 +1,1 @@
+"""Parts of a target that some columns mark. Their figures are sums over the whole's posteriors."""

@@ -1,0 +1,120 @@
+"""The segments of one target, and the source's rows that each is compared with."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from sjs_opt.arrays import Bools, Ints
+from sjs_opt.errors import InputError, Note, listing
+from sjs_opt.inference.segments.splitting import Key, Known, split_table
+from sjs_opt.rows.levels import MISSING
+from sjs_opt.rows.rows import Rows
+from sjs_opt.tables import Records, Table
+from sjs_opt.tables.table import column_name
+
+Basis = Literal["same", "borrowed", "new"]
+
+# The source has enough of a segment if it has this many rows of it, and a few of each class.
+FEWEST_ROWS = 200
+FEWEST_OF_CLASS = 10
+NOTES: dict[Basis, str] = {
+    "same": "Compared with the source's rows of the same {columns}: {names}.",
+    "borrowed": "The source has few rows of {names}, or few of some class there. These borrow from the whole source. "
+    "Label more such rows to narrow their intervals.",
+    "new": "The source has no rows of {names}. The comparison sets aside the column whose value is new, and takes "
+    "the source's rows of any value.",
+}
+
+
+class SegmentColumns:
+    """The columns that cut segments, as the source has them."""
+
+    def __init__(self, source: Table, records: Records, label: str, columns: Sequence[Any]) -> None:
+        """`records` are the source's usable rows."""
+        self.names = tuple(source.find(column_name(name)) or column_name(name) for name in columns)
+        if label in self.names:
+            raise InputError(f"The label {label!r} cannot cut segments. `by_class` has each class.")
+        counts = np.bincount(records.positions, records.counts, len(source))
+        present = [name for name in self.names if name in source.columns]
+        self.known = {name: source.column(name).spellings(counts) for name in present}
+        self._codes = {name: source.column(name).categories(known).codes for name, known in self.known.items()}
+
+    def split(self, table: Table) -> dict[Key, Ints]:
+        return split_table(self.names, self.known, table)
+
+    def name(self, key: Key) -> str:
+        values = [MISSING if value is None else repr(value) if value == MISSING else value for value in key]
+        return values[0] if len(key) == 1 else ", ".join(map("{} = {}".format, self.names, values))
+
+    def matching(self, key: Key, positions: Ints) -> tuple[Bools, list[str]]:
+        """Which of the source's rows at `positions` have these values, and the columns that none of them matches."""
+        inside = np.ones(len(positions), dtype=bool)
+        new = []
+        for name, value in zip(self.names, key, strict=True):
+            values = (None, *self.known.get(name, ()))
+            known = name in self._codes and value in values
+            if known and (alike := inside & (self._codes[name][positions] == values.index(value) - 1)).any():
+                inside = alike
+            else:
+                new.append(name)
+        return inside, new
+
+
+@dataclass(frozen=True)
+class Counterpart:
+    """The source's rows that stand for one segment."""
+
+    name: str
+    basis: Basis
+    places: Ints | None  # among the source's rows; None for all of them
+
+    @staticmethod
+    def of(columns: SegmentColumns, key: Key, positions: Ints, rows: Rows) -> "Counterpart":
+        inside, new = columns.matching(key, positions)
+        basis: Basis = "new" if new else "same" if has_enough(rows, inside) else "borrowed"
+        return Counterpart(columns.name(key), basis, None if inside.all() else np.flatnonzero(inside))
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    """A row's `segments` code is a place among the `counterparts`."""
+
+    columns: tuple[str, ...]
+    known: Known
+    counterparts: dict[Key, Counterpart]
+
+    @property
+    def names(self) -> list[str]:
+        return [counterpart.name for counterpart in self.counterparts.values()]
+
+    def codes(self, members: Mapping[Key, Ints], rows: int) -> Ints:
+        """A row whose segment is not among them counts for nothing, so any code will do."""
+        codes = np.zeros(rows, dtype=np.int16)
+        for code, key in enumerate(self.counterparts):
+            codes[members.get(key, [])] = code
+        return codes
+
+    def read(self, table: Table) -> Ints:
+        return self.codes(split_table(self.columns, self.known, table), len(table))
+
+    @property
+    def notes(self) -> list[Note]:
+        return basis_notes({each.name: each.basis for each in self.counterparts.values()}, self.columns)
+
+
+def has_enough(rows: Rows, inside: Bools) -> bool:
+    by_class = np.bincount(np.asarray(rows.labels)[inside], rows.counts[inside], rows.classes)
+    return bool(by_class.sum() >= FEWEST_ROWS and by_class.min() >= FEWEST_OF_CLASS)
+
+
+def basis_notes(bases: Mapping[str, str | None], columns: Iterable[str]) -> list[Note]:
+    """What each segment was compared with."""
+    found = {basis: [repr(name) for name in bases if bases[name] == basis] for basis in NOTES}
+    quoted = " and ".join(map(repr, columns))
+    return [
+        Note(f"segment-{basis}", NOTES[basis].format(names=listing(names), columns=quoted))
+        for basis, names in found.items()
+        if names
+    ]
