@@ -87,7 +87,8 @@ def one_for_each_row(lines: pd.DataFrame, tables: list[Table], row: list[str], r
     lines = lines[lines["label"].notna()]
     if not lines.duplicated(row).any():
         return lines
-    lines = lines.drop_duplicates([*row, "label", "chance"])
+    # A spreadsheet keeps fewer digits of a chance than a text file does.
+    lines = lines[~lines.astype({"chance": np.float32}).duplicated([*row, "label", "chance"]).to_numpy()]
     if (twice := lines.duplicated(row)).any():
         table, line = twice.idxmax()
         id = lines.at[(table, line), "id"]
