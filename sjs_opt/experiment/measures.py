@@ -7,7 +7,7 @@ import numpy as np
 FORMAT = 1
 IDENTITY = ("scenario", "method", "solver", "repeat", "target_labels")
 ALWAYS = ("format", "quick", "scenario", "method", "solver", "repeat", "seed", "error")
-RUN_COLUMNS = (*ALWAYS, "target_labels")
+RUN_COLUMNS = (*ALWAYS, "target_labels", "digest")
 INTERVALS = ("covered", "half_width", "interval_score")
 
 
@@ -58,6 +58,15 @@ MEASURES = {
     "accuracy_half_width": Measure("half-width for accuracy", "points"),
     "prior_interval_score": Measure("interval score for priors", "points"),
     "accuracy_interval_score": Measure("interval score for accuracy", "points"),
+    "segment_prior_error": Measure("error in a segment's priors", "points"),
+    "segment_accuracy_error": Measure("error in a segment's accuracy", "points"),
+    "segment_prior_covered": Measure("segments' priors covered", "share"),
+    "segment_accuracy_covered": Measure("segments' accuracy covered", "share"),
+    "segment_prior_half_width": Measure("half-width for a segment's priors", "points"),
+    "segment_accuracy_half_width": Measure("half-width for a segment's accuracy", "points"),
+    "segment_prior_interval_score": Measure("interval score for a segment's priors", "points"),
+    "segment_accuracy_interval_score": Measure("interval score for a segment's accuracy", "points"),
+    "draws_variance": Measure("variance of the error in the priors from drawing the labels"),
     "log_loss_gain": Measure("gain in log loss", "nats"),
     "accuracy_gain": Measure("gain in accuracy", "points"),
     "sparse": Measure("SJS holds", "share"),
@@ -70,6 +79,7 @@ MEASURES = {
     "misfit": Measure("misfit", "millinats"),
     "regret": Measure("regret", "millinats"),
     "missed": Measure("misses the minimiser", "share"),
+    "squares_missed": Measure("misses the least-squares minimiser", "share"),
     "certified": Measure("certified", "share"),
     "failed": Measure("no answer", "share"),
     "false_optimal": Measure("called optimal, not certified", "share"),

@@ -61,7 +61,8 @@ def write_runs(folder: Path, rows: list[dict[str, Any]], tags: list[str], quick:
     measures = [name for name in MEASURES if name in found]
     others = [name for name in found if name not in RUN_COLUMNS]
     budget = ["target_labels"] if any(row["target_labels"] for row in rows) else []
-    columns = list(dict.fromkeys([*ALWAYS[:-1], *budget, *tags, *measures, *others, "error"]))
+    digest = ["digest"] if "digest" in found else []
+    columns = list(dict.fromkeys([*ALWAYS[:-1], *budget, *tags, *measures, *others, *digest, "error"]))
     write_table(pd.DataFrame(rows, columns=columns, dtype=object), folder / RUNS)
 
 

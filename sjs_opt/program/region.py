@@ -12,6 +12,7 @@ from sjs_opt.program.setting import Mean, Setting, substituted
 from sjs_opt.solvers.joint import Constraints, careful, check_feasible, flat, on_simplex, optimum
 
 Errors = dict[cp.Parameter, cp.Expression]
+SOLVERS = ("clarabel", "scs")
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Region:
     def where(self, *constraints: cp.Constraint) -> "Region":
         return Region([*self.constraints, *constraints], self.errors)
 
-    def extremes(self, vector: cp.Expression, directions: Floats) -> Floats:
+    def extremes(self, vector: cp.Expression, directions: Floats, solvers: tuple[str, ...] = SOLVERS) -> Floats:
         """(2, directions): the least and the most of `direction @ vector`."""
         direction = cp.Parameter(vector.size)
         point = cp.Variable(vector.size)
@@ -33,15 +34,15 @@ class Region:
         scales = np.abs(directions).max(axis=1)
         for place, (side, sign) in product(np.flatnonzero(scales), enumerate((1, -1))):
             direction.value = sign * directions[place] / scales[place]
-            ends[side, place] = sign * scales[place] * least(problem)
+            ends[side, place] = sign * scales[place] * least(problem, solvers)
         # An end at zero or one comes back a little beyond it.
         whole = ends.round().clip(0, 1) + 0.0
         return np.sort(np.where(np.abs(ends - whole) < 1e-8 * scales.clip(max=1), whole, ends), axis=0)
 
 
-def least(problem: cp.Problem) -> float:
+def least(problem: cp.Problem, solvers: tuple[str, ...] = SOLVERS) -> float:
     """The minimum of a problem that is needed only for its value."""
-    for solver in ("clarabel", "scs"):
+    for solver in solvers:
         run = careful(problem, solver, tolerance=3e-5)
         if run.answered or run.status == cp.UNBOUNDED:
             return optimum(problem)

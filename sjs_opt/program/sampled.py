@@ -47,8 +47,7 @@ class Ball:
         """(2, directions): the least and the most of `direction @ vector`, each at `level`."""
 
         def ends(fit: tuple[Region, float], degrees: int, which: Bools | slice = slice(None)) -> Floats:
-            within = cp.norm(self._misfits) <= self.radius(fit[1], level, degrees)
-            return fit[0].where(within).extremes(vector, directions[which])
+            return self.around(fit, level, degrees).extremes(vector, directions[which])
 
         loose = ends(self._loose_fit[:2], 1)
         if not (inequalities := sum(each.size for each in self.constraints if not is_equality(each))):
@@ -68,6 +67,10 @@ class Ball:
         apart = np.linalg.norm(errors - self._basis @ shared, axis=0)
         point = cp.hstack([flat(self.setting.rates), self._noise])
         return offsets + self.extremes(point, np.vstack([slopes, shared, apart]).T, level)
+
+    def around(self, fit: tuple[Region, float], level: float, degrees: int = 1) -> Region:
+        """The part of a region that lies within the radius of its best fit."""
+        return fit[0].where(cp.norm(self._misfits) <= self.radius(fit[1], level, degrees))
 
     def radius(self, misfit: float, level: float, degrees: int = 1) -> float:
         """Around a best fit of this misfit. One number at a time takes one degree of freedom, as in a profile."""

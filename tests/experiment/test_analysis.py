@@ -1,3 +1,6 @@
+import shutil
+import subprocess
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,7 +8,7 @@ from scipy.stats import sem, ttest_rel
 
 from sjs_opt.errors import InputError
 from sjs_opt.experiment.reporting.analysis import Runs
-from sjs_opt.experiment.reporting.typeset import Table
+from sjs_opt.experiment.reporting.typeset import Bold, Table
 from sjs_opt.experiment.running.scoring import score
 from sjs_opt.simulate import synthetic
 
@@ -127,3 +130,54 @@ def test_latex_joins_no_signs_and_keeps_its_note():
     assert r"-{}-x $\Gamma$$\ge$1 \texttt{\char34}q" in latex
     assert r"{@{}r@{}}a heading of \\ many words\end{tabular}" in latex
     assert r"\multicolumn{2}{l}{\footnotesize {[}k/n]: some} \\" in latex
+
+
+@pytest.mark.parametrize("shares", [(0.9, 0.9), (0.2, 0.3), (np.inf, 0.0)])
+def test_priors_must_sum_to_one(shares):
+    pair = synthetic(source_rows=10, target_rows=200)
+    with pytest.raises(InputError, match="sum to"):
+        score({"priors": dict(zip("01", shares, strict=True))}, pair, None)
+
+
+def test_a_share_given_to_a_class_that_does_not_exist_is_an_error_too():
+    pair = synthetic(source_rows=10, target_rows=200)
+    priors = {"0": pair.priors["0"] - 0.1, "1": pair.priors["1"], "other": 0.1}
+    assert score({"priors": priors}, pair, None)["prior_error"] == pytest.approx(10)
+
+
+def test_identical_repeats_in_an_older_table_count_once():
+    runs = runs_of(a=[1.0] * 10, b=[1.52] * 10)
+    assert runs.draws == 1
+    assert runs.compare("prior_error", "a", "b").startswith("not clearly different")
+
+
+def test_a_performance_profile_counts_a_missing_time_as_never():
+    times = {"quick": [1.0, 1.0, np.nan, 4.0], "sure": [3.0, 3.0, 3.0, 2.0]}
+    rows = [
+        {"scenario": "s", "method": "m", "solver": solver, "repeat": repeat, "seconds": seconds}
+        for solver, values in times.items()
+        for repeat, seconds in enumerate(values)
+    ]
+    exhibits = []
+    Runs(pd.DataFrame(rows), exhibits).profiles()
+    quick, sure = (np.interp([1, 2.5, 4], *line.get_data()) for line in exhibits[0].axes[0].lines)
+    assert quick.tolist() == [50, 75, 75]
+    assert sure.tolist() == [50, 50, 100]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_large_tables_fit_an_articles_page(tmp_path):
+    cell = Bold("-12.34 ± 10.55 [81/84]")
+    tables = [
+        Table(["method", *(f"interval score for priors {k}" for k in range(9))], [["default", *[cell] * 9]] * 70),
+        Table(["a", "b", "c", "d"], [["WMW " * 20, "x" * 90, "calibrated scores, isotonic", 1]] * 9, names=3),
+    ]
+    body = "\n\n".join(table.latex() for table in tables)
+    assert body.count(r"\textbf") == 630
+    (tmp_path / "a.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
+    )
+    log = subprocess.run(
+        ["pdflatex", "-halt-on-error", "a.tex"], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert "Overfull" not in log.stdout

@@ -7,6 +7,8 @@ from sklearn.metrics import roc_auc_score
 from sjs_opt.experiment import peers
 from sjs_opt.experiment.peers.learners import calibrated
 from sjs_opt.experiment.running.labelling import CHANCE, Labeller
+from sjs_opt.experiment.running.scoring import score
+from sjs_opt.experiment.running.segments import segment_column
 from sjs_opt.simulate import Pair, synthetic
 
 
@@ -70,3 +72,47 @@ def test_ppi_undoes_unequal_chances():
     answer = peers.ppi(pair.source, target, use_target_labels=True, label_chance=CHANCE, **pair.options)["priors"][1]
     assert not answer["lower"] - 0.05 < labels.dropna().mean() < answer["upper"] + 0.05
     assert answer["lower"] < pair.priors["1"] < answer["upper"] < answer["lower"] + 0.06
+
+
+def test_atc_gives_the_source_its_own_accuracy_and_follows_the_confidence():
+    pair = synthetic("label", priors=[0.8, 0.2], source_rows=2000)
+    source = pair.source.round(1)  # with ties at the threshold
+    accuracy = (pair.scores(source).argmax(axis=1) == source["y"]).mean()
+    assert peers.atc(source, source, **pair.options)["metrics"]["accuracy"] == pytest.approx(accuracy)
+    unsure = source[source["p_1"].between(0.3, 0.7)]
+    assert peers.atc(source, unsure, **pair.options)["metrics"]["accuracy"] < accuracy - 0.2
+
+
+def test_shrunk_ppi_lies_between_the_scores_and_ppi():
+    pair = synthetic("label", source_rows=1000, target_rows=2000, strength=1.5)
+    target = pair.target.assign(**Labeller(pair, 0).columns(60, chosen=False, number=0))
+    options = {"use_target_labels": True, **pair.options}
+    scores = peers.calibrated_scores(pair.source, pair.target, **pair.options)["priors"][1]
+    plain = peers.ppi(pair.source, target, **options)["priors"][1]["estimate"]
+    sure, middle, unsure = (
+        peers.shrunk_ppi(pair.source, target, doubt=doubt, **options)["priors"][1]["estimate"]
+        for doubt in (1e-6, 0.05, 100)
+    )
+    assert [sure, unsure] == pytest.approx([scores, plain])
+    assert 0.2 < (middle - scores) / (plain - scores) < 0.8
+
+
+def test_segments_are_scored_against_their_own_rows():
+    pair = synthetic("joint", source_rows=500, target_rows=1000)
+    target = pair.target.assign(y=pair.labels)
+    answer = peers.ppi(pair.source, target, use_target_labels=True, segments=segment_column(pair), **pair.options)
+    row = score(answer, pair, None, segments=True)
+    assert [row["segment_prior_error"], row["segment_accuracy_error"]] == pytest.approx([0, 0], abs=1e-9)
+    first = answer["segments"][:2]
+    first[0]["estimate"] += 0.1
+    first[1]["estimate"] -= 0.1
+    assert score(answer, pair, None, segments=True)["segment_prior_error"] == pytest.approx(10 / 5)
+
+
+def test_smoothed_residuals_weigh_each_period_half_as_much_as_the_next():
+    pair = synthetic("none", source_rows=500, target_rows=400)
+    periods = [pair.target.assign(y=label) for label in (0, 1, 1)]
+    answer = peers.smoothed_residuals(
+        pair.source, periods[2], history=periods[:2], use_target_labels=True, **pair.options
+    )
+    assert answer["priors"][1]["estimate"] == pytest.approx(6 / 7)

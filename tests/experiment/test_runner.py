@@ -8,6 +8,7 @@ import pytest
 from sjs_opt import datasets
 from sjs_opt.errors import InputError
 from sjs_opt.experiment import compare, report, run
+from sjs_opt.experiment.reporting.analysis import Runs
 from sjs_opt.simulate import synthetic
 
 
@@ -291,3 +292,28 @@ def test_all_faults_are_listed_before_any_work(config):
     assert [part for part in others if part not in message] == []
     assert "15 faults" in message
     assert not Path("results").exists()
+
+
+def test_repeats_of_one_whole_split_count_as_one_case(tmp_path):
+    pair = synthetic("label", source_rows=200, target_rows=200)
+    rows = [pair.source.assign(side="a"), pair.target.assign(y=pair.labels, side="b")]
+    pd.concat(rows).to_csv(tmp_path / "table.csv", index=False)
+    (tmp_path / "study.toml").write_text("""
+        [[scenarios]]
+        name = "{rows} rows"
+        make = "split"
+        vary = { rows = [100, 200] }
+        options = { table = "table.csv", label = "y", by = "side", source = ["a"], target = ["b"], proba = { 0 = "p_0", 1 = "p_1" } }
+        [[methods]]
+        name = "scores"
+        call = "sjs_opt.experiment.peers:calibrated_scores"
+        [[methods]]
+        name = "source"
+        call = "sjs_opt.experiment.peers:source_figures"
+    """)  # noqa: E501
+    outcome = run(tmp_path / "study.toml", out=tmp_path / "out")
+    sampled, whole = (Runs(outcome.runs, []).where(rows=rows) for rows in (100, 200))
+    assert (sampled.draws, whole.draws) == (10, 1)
+    assert sampled.sign("prior_error", "scores", "source") == -1
+    assert whole.sign("prior_error", "scores", "source") == 0
+    assert "18 runs were on the very same tables" in (outcome.folder / "report.md").read_text("utf-8")

@@ -40,3 +40,10 @@ def test_a_stored_refusal_is_not_counted_as_covered(tmp_path):
     assert pd.read_csv(tmp_path / "runs.csv").query("answered == 0")["prior_covered"].tolist() == [1, 1]
     (tmp_path / "config.toml").write_text("""report = '{{ runs.where(answered=0).count("prior_covered") }} covered'""")
     assert "\n0 covered\n" in report(tmp_path).read_text("utf-8")
+
+
+def test_a_report_needs_none_of_its_configs_options_to_exist_still(tmp_path):
+    shutil.copytree(STORED / "mixed", tmp_path, dirs_exist_ok=True)
+    with (tmp_path / "config.toml").open("a") as config:
+        config.write('\n[[methods]]\nname = "without a former part"\noptions = { without = ["a former part"] }\n')
+    assert "50 labels alone" in report(tmp_path).read_text("utf-8")

@@ -115,8 +115,14 @@ def _method_faults(method: Method, study: Study) -> Iterator[str]:
         yield from (f"only: no scenario has {tag} = {value!r}. {hint}" for value in values if value not in found)
     if method.solvers and "solver" in given:
         yield "give either solvers or the option 'solver'."
-    if not method.target_labels and (method.choose_labels or method.label_draws > 1):
+    if not method.target_labels and (method.choose_labels or method.label_draws != 1):
         yield "choose_labels and label_draws need target_labels, the number of labels."
+    if isinstance(method.label_draws, list) and len(method.label_draws) != len(method.budgets):
+        yield "a list in label_draws needs one number for each of target_labels."
+    if method.history_labels and not method.history:
+        yield "history_labels needs history = true."
+    if method.segments and "segments" in given:
+        yield "give either segments = true or the option 'segments'."
     if method.history and method.calls_estimate:
         yield 'estimate() takes no history. Set call = "sjs_opt.experiment.peers:monitor".'
     if method.oracle and (key := "max_shifted" if method.oracle == "size" else "shifted") in given:

@@ -38,14 +38,20 @@ class Method(Section):
     oracle: Literal["true", "too-small", "too-large", "wrong", "all", "size"] | None = None
     target_labels: NonNegativeInt | Annotated[list[PositiveInt], Field(min_length=1)] = 0
     choose_labels: bool = False
-    label_draws: PositiveInt = 1
+    label_draws: PositiveInt | list[PositiveInt] = 1  # a list has a number for each of `target_labels`
+    segments: bool = False
     history: bool = False
+    history_labels: PositiveInt | None = None  # in each earlier period; by default all
     memory: bool = False
     timings: PositiveInt = 1
 
     @property
     def budgets(self) -> list[int]:
         return list(dict.fromkeys(self.target_labels)) if isinstance(self.target_labels, list) else [self.target_labels]
+
+    def draws_of(self, budget: int) -> int:
+        """How often that many labelled rows are drawn."""
+        return self.label_draws[self.budgets.index(budget)] if isinstance(self.label_draws, list) else self.label_draws
 
     @property
     def calls_estimate(self) -> bool:

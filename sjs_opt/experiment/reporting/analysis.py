@@ -107,11 +107,32 @@ class Runs(Selection):
             grid.append(row)
         return self._figure(figures.lines(grid if panels else [[row[0] for row in grid]], log), measure)
 
+    def profiles(self, measure: str = "seconds", panels: str | None = None, by: str = "solver") -> str:
+        """Performance profiles (Dolan and Moré 2002): the share of cases done within a factor of the least `measure`.
+
+        A run without a value counts as never done.
+        """
+        from sjs_opt.experiment.reporting import figures
+
+        drawn = {}
+        for title, _, runs in self._panels(measure, panels):
+            table = (
+                runs._numbers(measure)
+                .groupby([runs._frame.index.get_level_values("case"), runs._column(by)])
+                .mean()
+                .unstack()
+            )
+            factors = table.div(table.min(axis=1), axis=0).reindex(columns=self.values(by))
+            drawn[title if panels else ""] = {name: factors[name].to_numpy() for name in factors}
+        return self._figure(figures.profiles(drawn, describe(measure)), measure)
+
     def _summary(self, measure: str, statistic: str) -> Mean:
         values = self._numbers(measure)
         return clustered(values) if statistic == "mean" else Mean(values.dropna().agg(statistic))
 
     def _cell(self, measure: str, statistic: str) -> Figures:
+        if measure == "cases" and measure not in self._frame:
+            return Figures(self.draws or "")
         shown = describe(measure)
         count = self.count(measure)
         if not count:

@@ -1,4 +1,4 @@
-"""The two kinds of figure in a study's report."""
+"""The kinds of figure in a study's report."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -103,6 +103,39 @@ def lines(rows: list[list[Panel]], log: bool) -> Figure | None:
             axes.yaxis.set_major_locator(LogLocator(subs=(1,) if high > 100 * low else (1, 2, 5)))
             axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
             axes.yaxis.set_minor_formatter(NullFormatter())
+    _legend(figure, handles)
+    return figure
+
+
+def profiles(panels: dict[str, dict[Any, Floats]], measure: Measure) -> Figure | None:
+    """For each panel and name, each case's value as a multiple of the least; NaN where it has none."""
+    largest = max((np.nanmax(values, initial=0) for panel in panels.values() for values in panel.values()), default=0)
+    if not 0 < largest < np.inf or len(panels) > MAX_PANELS:
+        return None
+    height = -(-len(panels) // 3)
+    width = -(-len(panels) // height)
+    figure = Figure((max(2.8 * width + 0.6, 6), 2.7 * height + 0.6), layout="constrained")
+    grid = figure.subplots(height, width, sharey=True, squeeze=False)
+    handles = {}
+    for axes, (title, panel) in zip(grid.ravel(), panels.items(), strict=False):
+        end = 2 * max(np.nanmax(values, initial=1) for values in panel.values())
+        along = np.geomspace(1, end, 400)
+        for index, (name, values) in enumerate(panel.items()):
+            if np.isfinite(values).any():
+                shares = 100 * (values <= along[:, None]).mean(axis=1)
+                (handles[name],) = axes.plot(along, shares, markevery=(17 * index, 80), **_style(index))
+        axes.set(xscale="log", xlim=(1, end), ylim=(-3, 103))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1,) if end > 100 else (1, 2, 5)))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        _finish(axes, title, f"{measure.title}, as a multiple of the least", "cases (%)" if axes in grid[:, 0] else "")
+    for axes in grid.ravel()[len(panels) :]:
+        axes.set_visible(False)
+    _legend(figure, handles)
+    return figure
+
+
+def _legend(figure: Figure, handles: dict[Any, Any]) -> None:
     if len(handles) > 1:
         names = [_short(name) for name in handles]
         columns = max(int(10 * figure.get_figwidth() / (max(map(len, names)) * 0.8 + 8)), 1)
@@ -117,7 +150,6 @@ def lines(rows: list[list[Panel]], log: bool) -> Figure | None:
         )
         for text in legend.get_texts():
             text.set_parse_math(False)
-    return figure
 
 
 def _style(index: int) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sjs_opt.errors import InputError, suggestion
-from sjs_opt.experiment.measures import INTERVALS, MEASURES, RUN_COLUMNS, describe
+from sjs_opt.experiment.measures import IDENTITY, INTERVALS, MEASURES, RUN_COLUMNS, describe
 from sjs_opt.experiment.reporting.means import Mean, clustered
 from sjs_opt.experiment.reporting.typeset import label, listed
 
@@ -30,6 +30,11 @@ class Selection:
     def without(self, **unwanted: Any) -> Self:
         """The runs that `where` would leave out."""
         return self._only(~self._matching(unwanted))
+
+    def on_cases_of(self, other: "Selection") -> Self:
+        """The runs on the cases that `other` has, such as those on which the default gave one verdict."""
+        cases = self._frame.index.get_level_values("case")
+        return self._only(pd.Series(cases.isin(other._frame.index.unique("case")), self._frame.index))
 
     @property
     def draws(self) -> int:
@@ -160,9 +165,32 @@ class Selection:
         return clustered(pairs["first"] - pairs["second"])
 
 
+def _without_repeats(frame: pd.DataFrame) -> pd.DataFrame:
+    """With a number for each case in `_case`. Repeats that drew the very same tables are averaged into one."""
+    repeat = frame.groupby(["scenario", "repeat"], sort=False).ngroup()
+    digests = frame["digest"] if "digest" in frame else _digests_of_older_table(frame, repeat)
+    # By repeat, since of two compared runs only one may have them.
+    digests = digests.groupby(repeat).transform("first").fillna(repeat.astype(str))
+    numbered = frame.assign(_case=pd.factorize(digests)[0])
+    keys = [name for name in ("_case", "_side", *IDENTITY) if name in numbered and name != "repeat"]
+    if not numbered.duplicated(keys).any():
+        return numbered
+    groups = numbered.groupby(keys, sort=False, dropna=False)
+    numbers = [name for name in numbered.select_dtypes("number") if name not in (*keys, *RUN_COLUMNS)]
+    varying = [name for name in numbers if groups[name].nunique(dropna=False).max() > 1]
+    return numbered.assign(**{name: groups[name].transform("mean") for name in varying}).drop_duplicates(keys)
+
+
+def _digests_of_older_table(frame: pd.DataFrame, repeat: pd.Series) -> pd.Series:
+    """Repeats of a scenario count as the same if every method had the same error on them, and not just zero."""
+    errors = frame.reindex(columns=["prior_error"])["prior_error"].groupby(repeat)
+    digests = frame["scenario"] + repeat.map(errors.agg(lambda values: str(values.tolist())))
+    return digests.where(errors.transform("max") > 0.01).astype(object)
+
+
 def _prepared(frame: pd.DataFrame) -> pd.DataFrame:
     """The runs with their derived columns, indexed by cluster (the real table, or else the case), case and number."""
-    frame = frame.copy()
+    frame = _without_repeats(frame)
     frame["variant"] = frame["method"].astype(object)
     for column, unit in (("solver", ""), ("target_labels", " labels")):
         if column in frame:
@@ -175,7 +203,7 @@ def _prepared(frame: pd.DataFrame) -> pd.DataFrame:
         if f"{quantity}_error" in frame:
             columns = frame.columns.intersection([f"{quantity}_{measure}" for measure in INTERVALS])
             frame[columns] = frame[columns].where(frame[f"{quantity}_error"].notna(), axis=0)
-    case = frame.groupby(["scenario", "repeat"], sort=False).ngroup()
+    case = frame.pop("_case")
     # By case, since of two compared runs only one may name its table.
     table = pd.factorize(frame.reindex(columns=["table"])["table"].groupby(case).transform("first"))[0]
     levels = [np.where(table < 0, -1 - case, table), case, np.arange(len(frame))]

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from textwrap import wrap
 from unicodedata import lookup
 
 from sjs_opt.experiment.measures import plain
+from sjs_opt.experiment.reporting.layout import SMALL_PADDING, lay_out
 
 GREEK = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
@@ -33,7 +33,6 @@ LATEX = str.maketrans(
     | {sign: f"${command}$" for sign, command in MATHS.items()}
     | {sign: f"{{{sign}}}" for sign in "[*"}  # at the start of a row they would be read as options of the line break
 )
-HEADER_WIDTH = 14  # characters; on one line, the headings would make most tables wider than a page
 
 
 class Figures(str):
@@ -62,25 +61,40 @@ class Table:
         return "".join(f"| {line} |\n" for line in [header, rule, *rows]) + (f"\n{self.note}\n" if self.note else "")
 
     def latex(self) -> str:
-        """A tabular in the rules of booktabs."""
+        """A tabular in the rules of booktabs. One too large for an article's page is set smaller, or in parts."""
+        values = [self.header, *self.rows]
+        bold = [[isinstance(value, Bold) for value in row] for row in values]
+        layout = lay_out([[label(value) for value in row] for row in values], bold, self.names)
+        tabulars = []
+        for rows, columns in layout.parts():
+            sides = ["l" if column < self.names else "r" for column in columns]
+            lines = []
+            for row in rows:
+                cells = (
+                    _latex_cell(layout.cells[row][column], bold[row][column], side, "t" if row else "b")
+                    for column, side in zip(columns, sides, strict=True)
+                )
+                lines.append(" & ".join(cells) + r" \\")
+            note = rf"\multicolumn{{{len(sides)}}}{{l}}{{\footnotesize {_escaped(self.note)}}} \\"
+            body = [r"\toprule", lines[0], r"\midrule", *lines[1:], r"\bottomrule", *[note] * bool(self.note)]
+            tabulars.append("\n".join([rf"\begin{{tabular}}{{{''.join(sides)}}}", *body, r"\end{tabular}", ""]))
+        parts = "\\par\\bigskip\n".join(tabulars)
+        if not layout.small:
+            return parts
+        return f"{{\\footnotesize\\setlength{{\\tabcolsep}}{{{SMALL_PADDING:g}pt}}%\n{parts}\\par}}\n"
 
-        def cell(value: object) -> str:
-            # Repeated dashes, quotes and commas would be joined into other signs.
-            escaped = re.sub(r"([-',])(?=\1)", r"\1{}", label(value).translate(LATEX))
-            escaped = re.sub(r"^-(?=\d)", "$-$", escaped)
-            return rf"\textbf{{{escaped}}}" if isinstance(value, Bold) else escaped
 
-        def heading(value: object, side: str) -> str:
-            lines = [cell(line) for line in wrap(label(value), HEADER_WIDTH, break_long_words=False)]
-            stacked = r" \\ ".join(lines)
-            return rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}{stacked}\end{{tabular}}" if len(lines) > 1 else stacked
+def _latex_cell(lines: list[str], bold: bool, side: str, anchor: str) -> str:
+    stacked = r" \\ ".join(map(_escaped, lines))
+    if len(lines) > 1:
+        return rf"\begin{{tabular}}[{anchor}]{{@{{}}{side}@{{}}}}{stacked}\end{{tabular}}"
+    return rf"\textbf{{{stacked}}}" if bold else stacked
 
-        columns = "l" * self.names + "r" * (len(self.header) - self.names)
-        cells = [map(heading, self.header, columns), *(map(cell, row) for row in self.rows)]
-        header, *rows = (" & ".join(line) + r" \\" for line in cells)
-        note = [rf"\multicolumn{{{len(columns)}}}{{l}}{{\footnotesize {cell(self.note)}}} \\"] if self.note else []
-        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-        return "\n".join([*lines, *note, r"\end{tabular}", ""])
+
+def _escaped(line: str) -> str:
+    # Repeated dashes, quotes and commas would be joined into other signs.
+    escaped = re.sub(r"([-',])(?=\1)", r"\1{}", line.translate(LATEX))
+    return re.sub(r"^-(?=\d)", "$-$", escaped)
 
 
 def text(value: object) -> str:

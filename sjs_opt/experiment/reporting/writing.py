@@ -64,7 +64,9 @@ def report(folder: str | PathLike[str], latex: bool = False, figures: str | None
     formats = {"png", figures, "tex" if latex else None, *(name.partition(".")[2] for name in earlier)}
     written = dict(_files(exhibits, formats, body))
     parts = [f"# {typeset.text(config.get('title', 'Study'))}\n", QUICK if quick else "", body.strip() + "\n"]
-    parts += [_failures(failed), "---\n", FOOTER.format(runs=len(runs), draws=runs.draws)]
+    parts += [_failures(failed), "---\n", FOOTER.format(runs=len(frame), draws=runs.draws)]
+    if repeated := len(frame) - len(runs):
+        parts.append(f"{repeated:,} runs were on the very same tables as an earlier one, and are averaged with it.\n")
     for name, content in (written | {store.REPORT: re.sub(r"\n{3,}", "\n\n", "\n".join(parts))}).items():
         store.write(folder / name, content)
     for stale in earlier - set(written):

@@ -1,5 +1,6 @@
 """One draw on one worker: make the case, run each method on it, and score the answers."""
 
+import hashlib
 import time
 import tracemalloc
 from collections.abc import Callable, Iterable, Mapping
@@ -22,6 +23,7 @@ from sjs_opt.experiment.planning.plan import Draw, Run
 from sjs_opt.experiment.running.labelling import CHANCE, Labeller
 from sjs_opt.experiment.running.misfit import Misfits
 from sjs_opt.experiment.running.scoring import score
+from sjs_opt.experiment.running.segments import segment_column
 from sjs_opt.simulate import Pair
 
 Row = dict[str, Any]
@@ -39,6 +41,7 @@ def execute(draw: Draw) -> list[Row]:
         try:
             case = scenarios.make(draw.scenario.make, draw.scenario.options, draw.seed, draw.folder)
             misfits = Misfits.behind(case) if isinstance(case, Pair) else None
+            truth = _truth(case)
         except Exception as error:
             return [draw.identity(run) | _failure(error) for run in draw.runs]
         rows = []
@@ -48,7 +51,7 @@ def execute(draw: Draw) -> list[Row]:
                 measures = _measured(run, case, misfits, labeller, draw) if run else _plain(case)
             except Exception as error:
                 measures = _failure(error)
-            rows.append(draw.identity(run) | _truth(case) | measures)
+            rows.append(draw.identity(run) | truth | measures)
     return rows
 
 
@@ -59,7 +62,15 @@ def _failure(error: Exception) -> Row:
 def _truth(case: Any) -> Row:
     if not isinstance(case, Pair):
         return {}
-    return {"sparse": int(case.sparse), "true_kind": case.kind, "true_features": " ".join(sorted(case.shifted))}
+    shift = {"sparse": int(case.sparse), "true_kind": case.kind, "true_features": " ".join(sorted(case.shifted))}
+    return {"digest": _digest(case), **shift}
+
+
+def _digest(pair: Pair) -> str:
+    """The same for cases that hold the same rows, in any order. It starts with a letter, so it is read as text."""
+    tables = pair.source, pair.target.assign(**{pair.label: pair.labels.to_numpy()}), *pair.history
+    sums = [pd.util.hash_pandas_object(table, index=False, categorize=False).to_numpy().sum() for table in tables]
+    return f"d{hashlib.sha256(np.array(sums).tobytes()).hexdigest()[:10]}"
 
 
 def _plain(measures: Any, tags: Iterable[str] = ()) -> Row:
@@ -75,23 +86,35 @@ def _plain(measures: Any, tags: Iterable[str] = ()) -> Row:
 
 def _measured(run: Run, case: Any, misfits: Misfits | None, labeller: Labeller, draw: Draw) -> Row:
     """The run's measures; with several draws of the labelled rows, their means."""
+    draws = run.method.draws_of(run.budget)
+    function = _fitting_once() if run.method.calls_estimate and draws > 1 else resolve(run.method.call, draw.folder)
     rows = []
-    function = resolve(run.method.call, draw.folder)
-    if run.method.calls_estimate and run.method.label_draws > 1:
-        function = _fitting_once()
-    for number in range(run.method.label_draws):
+    for number in range(draws):
         prepare = partial(_prepared, function, run, case, draw.seed, labeller, number)
-        times = []
-        for _ in range(run.method.timings):
-            work = prepare()
-            start = time.perf_counter()
-            answer = work()
-            seconds = time.perf_counter() - start
-            times.append(answer.get("seconds", seconds) if isinstance(answer, Mapping) else seconds)
-        row = _plain(score(answer, case, misfits), draw.scenario.tags) if isinstance(case, Pair) else _plain(answer)
-        row["seconds"] = None if None in times else min(times)
+        answer, seconds = _timed(prepare, run.method.timings)
+        if isinstance(case, Pair):
+            row = _plain(score(answer, case, misfits, run.method.segments), draw.scenario.tags)
+        else:
+            row = _plain(answer)
+        row["seconds"] = seconds
         rows.append(row | ({"peak_memory": _peak_memory(prepare())} if run.method.memory else {}))
-    return rows[0] | (pd.DataFrame(rows).mean(numeric_only=True).to_dict() if len(rows) > 1 else {})
+    if draws == 1:
+        return rows[0]
+    table = pd.DataFrame(rows)
+    noise = {"draws_variance": table["prior_error"].var() / draws} if "prior_error" in table else {}
+    return rows[0] | table.mean(numeric_only=True).to_dict() | noise
+
+
+def _timed(prepare: Callable[[], Callable[[], Any]], calls: int) -> tuple[Any, float | None]:
+    """The answer, and the best time of so many calls. A method may report its own."""
+    times = []
+    for _ in range(calls):
+        work = prepare()
+        start = time.perf_counter()
+        answer = work()
+        seconds = time.perf_counter() - start
+        times.append(answer.get("seconds", seconds) if isinstance(answer, Mapping) else seconds)
+    return answer, None if None in times else min(times)
 
 
 def _fitting_once() -> Callable[..., Any]:
@@ -120,10 +143,12 @@ def _prepared(
     if run.budget:
         target = target.assign(**labeller.columns(run.budget, method.choose_labels, number))
         options |= {"use_target_labels": True} | ({"label_chance": CHANCE} if method.choose_labels else {})
+    if method.segments:
+        options["segments"] = segment_column(case)
     if method.history:
         if not case.history:
             raise InputError('history needs earlier periods: use make = "stream", with a period from 2 up.')
-        options["history"] = [period.copy() for period in case.history]
+        options["history"] = labeller.history(method.history_labels, number)
     return partial(function, case.source.copy(), target, **deepcopy(case.options), seed=seed, **options)
 
 

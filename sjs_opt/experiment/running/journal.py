@@ -79,6 +79,7 @@ def fingerprinter() -> Callable[[Draw, Run | None], str]:
         if run:
             # These only say which runs there are.
             settings = run.method.model_dump(exclude={"only", "solvers", "target_labels"})
+            settings["label_draws"] = run.method.draws_of(run.budget)
             parts += [settings, inputs(run.method.call, run.method.options, draw.folder)]
         return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
 

@@ -5,25 +5,27 @@ from itertools import combinations
 from math import comb
 
 import numpy as np
+from scipy import special
 
-from sjs_opt.arrays import group_sums, normalised
+from sjs_opt.arrays import group_sums, normalised, ratio
 from sjs_opt.errors import InputError
 from sjs_opt.exact import Law
 from sjs_opt.simulate import Pair
-from sjs_opt.solvers import Likelihood, solve
+from sjs_opt.solvers import LeastSquares, Likelihood, solve
 
-TIE = 1e-4  # millinats; closer fits count as equally good
+TIE = 1e-4  # closer fits count as equally good
 MAX_WORK = 2_000_000  # outcomes times sets of features
 
 
 class Misfits:
-    """The least Kullback–Leibler divergence, in millinats, of the target's feature law from any 𝓕-SJS of the source."""
+    """How far the target's law of the features is from any 𝓕-SJS of the source, under two distances."""
 
     def __init__(self, source: Law, target: Law, size: int) -> None:
         self._source = source
         self._observed = target.feature_mass.ravel()
-        self._known: dict[frozenset[str], float] = {}
-        self.minimiser = min(combinations(source.features, size), key=self.of)
+        self._known: dict[tuple[frozenset[str], bool], float] = {}
+        self._sets = list(combinations(source.features, size))
+        self.minimiser = min(self._sets, key=self.of)
 
     @classmethod
     def behind(cls, pair: Pair) -> "Misfits | None":
@@ -40,29 +42,38 @@ class Misfits:
         )
         return cls(source, target, len(pair.shifted))
 
-    def of(self, features: Iterable[str]) -> float:
-        """The minimum of (21) for the cells of `features`."""
-        key = frozenset(features)
+    def of(self, features: Iterable[str], squares: bool = False) -> float:
+        """The minimum of (21) for the cells of `features`: in millinats, or a million times the sum of squares."""
+        key = frozenset(features), squares
         if key not in self._known:
-            self._known[key] = self._solve(sorted(key))
+            self._known[key] = self._solve(sorted(key[0]), squares)
         return self._known[key]
 
     def judge(self, features: Collection[str]) -> dict[str, float]:
         """Regret is the misfit beyond the minimiser's. A larger set fits better by its size, so it is not judged."""
         misfit = self.of(features)
+        if len(features) > len(self.minimiser):
+            return {"misfit": round(misfit, 6)}
         regret = misfit - self.of(self.minimiser)
-        judged = {"regret": round(max(regret, 0.0), 6), "missed": int(regret > TIE)}
-        return {"misfit": round(misfit, 6)} | (judged if len(features) <= len(self.minimiser) else {})
+        least_squares = min(self.of(names, squares=True) for names in self._sets)
+        return {
+            "misfit": round(misfit, 6),
+            "regret": round(max(regret, 0.0), 6),
+            "missed": int(regret > TIE),
+            "squares_missed": int(self.of(features, squares=True) - least_squares > TIE),
+        }
 
-    def _solve(self, features: list[str]) -> float:
+    def _solve(self, features: list[str], squares: bool) -> float:
         mass = self._source.mass
         cells = self._source.cell_mass(features)
         numbers = np.arange(cells[..., 0].size).reshape(cells.shape[:-1])
-        seen = self._observed > 0
-        cell = np.broadcast_to(numbers, mass.shape[:-1]).ravel()[seen]
-        observed = self._observed[seen]
+        cell = np.broadcast_to(numbers, mass.shape[:-1]).ravel()
         cells = cells.reshape(numbers.size, -1)
-        given = mass.reshape(len(seen), -1)[seen] / cells[cell]  # P(x | cell, y)
-        rates = solve(Likelihood(given, observed, cell, cells > 0, normalised(cells))).rates
-        fitted = group_sums(cell, observed, len(cells))[cell] * (given * rates[cell]).sum(axis=1)
-        return max(1000 * float(observed @ np.log(observed / fitted)), 0.0)
+        observed = self._observed
+        # Each outcome's share of the target if all of its cell were of one class.
+        shares = group_sums(cell, observed, len(cells))[cell, None] * ratio(mass.reshape(len(cell), -1), cells[cell])
+        problems = (LeastSquares if squares else Likelihood)(shares, observed, cell, cells > 0, normalised(cells))
+        fitted = (shares * solve(problems).rates[cell]).sum(axis=1)
+        if squares:
+            return 1e6 * float(np.sum((fitted - observed) ** 2))
+        return max(1000 * float(special.rel_entr(observed, fitted).sum()), 0.0)

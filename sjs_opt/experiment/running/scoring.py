@@ -10,37 +10,74 @@ import pandas as pd
 from sjs_opt.errors import InputError
 from sjs_opt.experiment.measures import MEASURES
 from sjs_opt.experiment.running.misfit import Misfits
+from sjs_opt.experiment.running.segments import true_segments
 from sjs_opt.simulate import Pair
 
+SUM_TOLERANCE = 0.02  # priors may have been rounded
 ABOUT_THE_ANSWER = ("format", "level", "label", "positive")
 SELF_REPORTED = ("solver_used", "gap", "certified", "seconds", "solver_seconds", "spent_seconds")
 
 
-def score(answer: Any, pair: Pair, misfits: Misfits | None) -> dict[str, Any]:
+def score(answer: Any, pair: Pair, misfits: Misfits | None, segments: bool = False) -> dict[str, Any]:
     """The measures of a result of `estimate()`, or of a mapping in the shape of its `to_dict()`."""
     told = answer if isinstance(answer, Mapping) else answer.to_dict()
-    if "priors" not in told:
+    if "priors" not in told and not told.get("metrics"):
         raise InputError('A method must return a result of estimate(), or a dict with "priors": {class: share}.')
-    priors = {str(name): _entry(value) for name, value in told["priors"].items()}
+    level = told.get("level", 0.95)
+    row = _figures(told, pair, pair.priors, pair.metrics, level)
+    if pair.proba and row.get("answered"):
+        row |= _gains(answer.get("posteriors") if answer is told else answer.posteriors, pair)
+    if segments:
+        row |= _segments(told.get("segments", []), pair, level)
+    return row | _shift(told.get("shift", {}), pair, misfits) | _solver(told.get("diagnostics", {})) | _further(told)
+
+
+def _figures(
+    told: Mapping[str, Any], pair: Pair, true_priors: dict[str, float], true_metrics: dict[str, float], level: float
+) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    if "priors" in told:
+        priors = _checked_priors(told["priors"], pair)
+        entries = [priors.get(name, {"estimate": 0.0}) for name in true_priors]
+        truths = list(true_priors.values())
+        error = sum(_error(entry, truth) for entry, truth in zip(entries, truths, strict=True))
+        error += sum(_error(entry, 0.0) for name, entry in priors.items() if name not in true_priors)
+        row |= {"answered": int(np.isfinite(error)), "prior_error": error / 2}
+        row |= _intervals("prior", entries, truths, level)
+        if "identified" in entries[0]:
+            row["identified"] = int(all(entry.get("identified", False) for entry in entries))
+    metrics = {name: _entry(value) for name, value in told.get("metrics", {}).items() if name in true_metrics}
+    if "accuracy" in metrics:
+        row["accuracy_error"] = _error(metrics["accuracy"], true_metrics["accuracy"])
+        row |= _intervals("accuracy", [metrics["accuracy"]], [true_metrics["accuracy"]], level)
+    if "roc_auc" in metrics:
+        row["auc_error"] = _error(metrics["roc_auc"], true_metrics["roc_auc"])
+    return row
+
+
+def _checked_priors(given: Mapping[Any, Any], pair: Pair) -> dict[str, Mapping[str, Any]]:
+    priors = {str(name): _entry(value) for name, value in given.items()}
     if absent := set(map(str, pair.source[pair.label].unique())) - set(priors):
         raise InputError(f"The method's priors lack the class {min(absent)!r}. Give a share for every class.")
-    entries = [priors.get(name, {"estimate": 0.0}) for name in pair.priors]
-    truths = list(pair.priors.values())
-    level = told.get("level", 0.95)
-    error = sum(_error(entry, truth) for entry, truth in zip(entries, truths, strict=True)) / 2
-    row = {"answered": int(np.isfinite(error)), "prior_error": error, **_intervals("prior", entries, truths, level)}
-    if "identified" in entries[0]:
-        row["identified"] = int(all(entry.get("identified", False) for entry in entries))
+    total = np.sum(np.array([entry["estimate"] for entry in priors.values()], dtype=float))
+    if abs(total - 1) > SUM_TOLERANCE:
+        raise InputError(f"The method's priors sum to {total:.3g}, not to one. Scale them, or give None for no answer.")
+    return priors
 
-    metrics = {name: _entry(value) for name, value in told.get("metrics", {}).items() if name in pair.metrics}
-    if "accuracy" in metrics:
-        row["accuracy_error"] = _error(metrics["accuracy"], pair.metrics["accuracy"])
-        row |= _intervals("accuracy", [metrics["accuracy"]], [pair.metrics["accuracy"]], level)
-    if "roc_auc" in metrics:
-        row["auc_error"] = _error(metrics["roc_auc"], pair.metrics["roc_auc"])
-    if pair.proba and row["answered"]:
-        row |= _gains(answer.get("posteriors") if answer is told else answer.posteriors, pair)
-    return row | _shift(told.get("shift", {}), pair, misfits) | _solver(told.get("diagnostics", {})) | _further(told)
+
+def _segments(listed: list[Mapping[str, Any]], pair: Pair, level: float) -> dict[str, float]:
+    """The measures' means over the segments. A segment without an estimate leaves the whole run without them."""
+    told: dict[str, dict[str, dict[str, Any]]] = {}
+    for entry in listed:
+        figures = told.setdefault(str(entry["segment"]), {"priors": {}, "metrics": {}})
+        figures["priors" if entry["quantity"] == "prior" else "metrics"][entry["name"]] = entry
+    rows = []
+    for name, priors, metrics in true_segments(pair):
+        if name not in told:
+            raise InputError(f'The method gave no figures for the segment {name!r}. List them under "segments".')
+        rows.append(_figures(told[name], pair, priors, metrics, level))
+    means = pd.DataFrame(rows).mean(skipna=False).add_prefix("segment_")
+    return {name: mean for name, mean in means.items() if name in MEASURES}
 
 
 def _solver(diagnostics: Mapping[str, Any]) -> dict[str, Any]:
@@ -105,7 +142,7 @@ def _shift(shift: Mapping[str, Any], pair: Pair, misfits: Misfits | None) -> dic
     row: dict[str, Any] = {}
     if "kind" in shift:
         row["found_kind"] = shift["kind"]
-        if pair.kind != "natural":
+        if pair.kind not in ("natural", "factorizable"):
             row["right_kind"] = int(shift["kind"] == pair.kind)
     if "features" in shift:
         found = frozenset(shift["features"])
