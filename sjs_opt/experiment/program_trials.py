@@ -34,6 +34,14 @@ TASKS: dict[str, dict[str, Any]] = {
     "bounds, hidden": {"method": "sees-d"},
     "group penalty": {},
 }
+# A category and a number of each table.
+SHIFTED = {
+    "adult": ("occupation", "age"),
+    "flights": ("carrier", "distance"),
+    "rodents": ("plot_type", "weight"),
+    "crash-injuries": ("dvcat", "ageOFocc"),
+    "diamond-cuts": ("clarity", "carat"),
+}
 FUNCTIONS = 6
 HIDDEN = 1.5
 AGREEMENT = 1e-4
@@ -46,10 +54,12 @@ class Case:
     pair: Pair
 
 
-def case(task: str, table: str, category: str, number: str, rows: int = 2000, seed: int = 0) -> Case:
-    """A joint shift put into a public table: in the feature `number` for a basis, else in `category`."""
-    if task not in TASKS:
-        raise InputError(f"Unknown task {task!r}. {suggestion(task, TASKS)}")
+def case(task: str, table: str, rows: int = 2000, seed: int = 0) -> Case:
+    """A joint shift put into a public table: in its number for a basis, else in its category."""
+    for name, known in ((task, TASKS), (table, SHIFTED)):
+        if name not in known:
+            raise InputError(f"There is no task or table {name!r}. {suggestion(name, known)}")
+    category, number = SHIFTED[table]
     options = {"table": table, "rows": rows, "shifted": [number if "basis" in task else category]}
     return Case(task, scenarios.make("inject", options, seed, Path()))
 
