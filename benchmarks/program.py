@@ -1,17 +1,18 @@
 """The convex program's speed, and the coverage and width of its bounds. docs/program.md gives the figures.
 
-Run: python benchmarks/program.py speed, or python benchmarks/program.py coverage [DRAWS [WAY ...]]
+Run: python benchmarks/program.py speed | smooth [DRAWS] | coverage [DRAWS [WAY ...]]
 """
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 import sjs_opt
 from sjs_opt import datasets, exact
@@ -21,7 +22,8 @@ HIDDEN = 1.5
 
 def scored(rows: int, cells: int, priors: list[float], separation: float, rng: np.random.Generator) -> pd.DataFrame:
     """A cell, a class, and the true posteriors of a normal signal whose class means are `separation` apart."""
-    labels, reach = rng.choice(len(priors), rows, p=priors), separation / np.sqrt(2)
+    labels = rng.choice(len(priors), rows, p=priors)
+    reach = separation / np.sqrt(2)
     signal = rng.normal(reach * np.eye(len(priors))[labels])
     scores = pd.DataFrame(softmax(reach * signal + np.log(priors), axis=1)).add_prefix("p_")
     return scores.assign(cell=[f"c{cell:03}" for cell in rng.integers(cells, size=rows)], y=labels)
@@ -80,7 +82,6 @@ def under_cap(program: sjs_opt.Program, cap: float) -> list:
 
 # Each takes the tables with their options, and the true first prior. It gives that prior's and accuracy's ends.
 WAYS: dict[str, Callable[[dict, float], list]] = {
-    "default": lambda given, _: of_result(sjs_opt.estimate(**given)),
     "sees-c": lambda given, _: of_program(sjs_opt.formulate(**given)),
     "sees-d": lambda given, _: of_program(sjs_opt.formulate(**given, method="sees-d")),
     "capped": lambda given, cap: under_cap(sjs_opt.formulate(**given), cap),
@@ -91,19 +92,61 @@ WAYS: dict[str, Callable[[dict, float], list]] = {
 def coverage(draws: int, ways: list[str]) -> None:
     """The truth is the target's own rows; "of law" is the population behind them."""
     for name, table, size in populations(np.random.default_rng(0)):
-        rng, rows = np.random.default_rng(1), []
+        rng = np.random.default_rng(1)
+        rows = []
+        refused: Counter[str] = Counter()
         for _ in range(draws):
             population = tilted(table, rng)
             source, target, options = draw(population, size, rng)
             wanted = truths(target), truths(population, population["target"])
             given = {"source": source, "target": target.drop(columns="y"), **options}
             for way in (way for way in ways if way != ("capped" if "hidden" in table else "hidden")):
-                found = WAYS[way](given, wanted[0][0])
+                try:
+                    found = WAYS[way](given, wanted[0][0])
+                except sjs_opt.InputError:
+                    refused[way] += 1
+                    continue
                 for quantity, (low, high), truth, of_law in zip(("prior", "accuracy"), found, *wanted, strict=True):
                     rows.append((way, quantity, low <= truth <= high, low <= of_law <= high, high - low))
         found = pd.DataFrame(rows, columns=["way", "quantity", "covers", "of law", "width"])
         means = 100 * found.groupby(["way", "quantity"], sort=False).mean().unstack()
-        print(name, means.round(1).to_string(), sep="\n", flush=True)
+        print(name, means.round(1).to_string(), f"refused: {dict(refused)}", sep="\n", flush=True)
+
+
+def smooth(draws: int) -> None:
+    """logit P(y | z) goes from 2z to 0.5. The score is the source's true posterior."""
+
+    def table(slope: float, level: float, rng: np.random.Generator) -> pd.DataFrame:
+        z = rng.normal(size=5000)
+        labels = 1 * (rng.random(5000) < expit(slope * z + level))
+        x = rng.normal(1.2 * labels)
+        u = rng.normal(0.5 * labels)
+        scores = expit(2 * z + 1.2 * x + 0.5 * u - 0.845)
+        return pd.DataFrame({"z": z, "x": x, "u": u, "p_0": 1 - scores, "p_1": scores, "y": labels})
+
+    rows = []
+    for rng in map(np.random.default_rng, range(draws)):
+        source = table(2, 0, rng)
+        target = table(0, 0.5, rng)
+        for way, options in {"bins": {"shifted": ["z"]}, "basis": {"basis": {"z": 6}}}.items():
+            result = sjs_opt.estimate(
+                source, target.drop(columns="y"), "y", proba={0: "p_0", 1: "p_1"}, method="sees-c", **options
+            )
+            found = {"prior": result.priors.iloc[0], "accuracy": result.metrics.iloc[0]}
+            for (quantity, row), truth in zip(found.items(), truths(target), strict=True):
+                error = row["estimate"] - truth
+                rows.append(
+                    (
+                        way,
+                        quantity,
+                        error,
+                        abs(error),
+                        row["lower"] <= truth <= row["upper"],
+                        row["upper"] - row["lower"],
+                    )
+                )
+    found = pd.DataFrame(rows, columns=["way", "quantity", "bias", "error", "covers", "width"])
+    print((100 * found.groupby(["way", "quantity"], sort=False).mean()).round(1).to_string())
 
 
 def timed(name: str, work: Callable[[], Any]) -> Any:
@@ -116,14 +159,17 @@ def timed(name: str, work: Callable[[], Any]) -> Any:
 def speed() -> None:
     rng = np.random.default_rng(0)
     source, target, options = draw(tilted(scored(200_000, 200, [0.2] * 5, 2.5, rng), rng), 20_000, rng)
-    total, target = (target["y"] == 0).mean(), target.drop(columns="y")
+    total = (target["y"] == 0).mean()
+    target = target.drop(columns="y")
     for method in ("sees-c", "sees-d"):
         program = timed(f"{method}: formulate", lambda: sjs_opt.formulate(source, target, method=method, **options))  # noqa: B023
         assert program.rates.shape == (200, 5)
         constraints = [program.priors[0] == total, program.weights <= 4]
         timed("  solve without constraints", program.solve)
         timed("  problem(), solved by Clarabel", lambda: program.problem().solve(solver="CLARABEL"))  # noqa: B023
-        result = timed("  solve with a total and a cap, with all intervals", lambda: program.solve(constraints))  # noqa: B023
+        result = timed(
+            "  solve with a total and a cap, with the priors and metrics", lambda: program.solve(constraints)
+        )  # noqa: B023
         timed("  bounds of accuracy under them", lambda: program.bounds(program.accuracy, constraints))  # noqa: B023
         print(f"  solver {result.diagnostics.solver}, duality gap {result.diagnostics.optimality_gap:.0e}")
 
@@ -131,5 +177,7 @@ def speed() -> None:
 if __name__ == "__main__":
     if sys.argv[1:2] == ["coverage"]:
         coverage(int(sys.argv[2]) if sys.argv[2:] else 100, sys.argv[3:] or list(WAYS))
+    elif sys.argv[1:2] == ["smooth"]:
+        smooth(int(sys.argv[2]) if sys.argv[2:] else 200)
     else:
         speed()

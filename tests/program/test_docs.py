@@ -4,15 +4,21 @@ import re
 from pathlib import Path
 
 import numpy as np
-from outcomes import covers
+from outcomes import assert_valid, covers
+
+from sjs_opt import experiment
 
 PAGE = (Path(__file__).parents[2] / "docs" / "program.md").read_text("utf-8")
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGE, flags=re.DOTALL)
 
 
 def test_the_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", PAGE, flags=re.DOTALL)), names)
+    exec("\n".join(blocks("python")), names)
     pair = names["pair"]
 
     free, known = (names[name].metrics.loc["precision"] for name in ("free", "known"))
@@ -20,11 +26,12 @@ def test_the_examples(tmp_path, monkeypatch):
     assert covers(known, pair.metrics["precision"])
     assert known["upper"] - known["lower"] < free["upper"] - free["lower"]
 
-    target = names["target"]
-    truth = (target["income"] == ">50K").groupby(np.digitize(target["age"], range(27, 49, 2))).mean().to_numpy()
-    loose, smooth = (names[name].cells.query("`class` == '>50K'")["target_rate"] for name in ("loose", "smooth"))
-    assert np.diff(smooth).min() > -1e-7 > np.diff(loose).min()
-    assert np.abs(smooth - truth).mean() < np.abs(loose - truth).mean()
+    for name in ("shrunk", "stepped", "smooth"):
+        assert_valid(names[name])
+    assert names["shrunk"].weights.std() < names["free"].weights.std()
+    steps = np.diff(names["stepped"].cells.query("`class` == '>50K'")["target_rate"])
+    assert 0 < np.count_nonzero(np.abs(steps) < 1e-6) < len(steps)
+    assert np.diff(names["by_age"].rates.value[names["married"][:3], names["high"]]).min() > -1e-7
 
     lower, upper = np.transpose(names["ranges"])
     assert lower[0] < pair.metrics["accuracy"] < upper[0]
@@ -32,3 +39,11 @@ def test_the_examples(tmp_path, monkeypatch):
     assert (np.diff(upper) > 0).all()
     assert (tmp_path / "stress.png").exists()
     assert names["p_covariate"] < 0.001 < 0.05 < names["p_joint"]
+
+
+def test_the_ridge_enters_a_study(tmp_path):
+    (estimators,) = (code.split("shrunk =")[0] for code in blocks("python") if "def ridge" in code)
+    (tmp_path / "mine.py").write_text(estimators)
+    (tmp_path / "study.toml").write_text(f'repeats = 1\n[[scenarios]]\nname = "joint"\n{blocks("toml")[0]}')
+    outcome = experiment.run(tmp_path / "study.toml", out=tmp_path / "out", quick=True)
+    assert outcome.runs["prior_error"].nunique() == 2
