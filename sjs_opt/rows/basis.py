@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import sparse, special
 
 from sjs_opt.arrays import Floats, row_products
 from sjs_opt.errors import InputError, listing
@@ -19,6 +19,9 @@ from sjs_opt.tables.records import Categories, Records
 from sjs_opt.tables.table import column_name
 
 CUBIC = 3
+# Normal scores are linear between this many values, and stop at the ranks beyond which a source has few rows.
+SCORE_NODES = 41
+MOST_SCORE = 3.5
 
 
 @dataclass(frozen=True)
@@ -59,12 +62,12 @@ class Splines:
         """(rows, size) each function's value in each row."""
         return self.sparse(values).toarray()
 
-    def names(self) -> list[str]:
-        """Each function by the middle of its knots, which for a curve is where it has most say."""
+    @property
+    def centres(self) -> Floats:
+        """About where each function peaks: the mean of its inner knots (its Greville abscissa), or a bin's middle."""
         knots = np.pad(self.breaks, self.degree, mode="edge")
         inner = knots[1:-1] if self.degree else knots
-        middles = np.lib.stride_tricks.sliding_window_view(inner, self.degree or 2).mean(axis=1)
-        return [f"near {middle:.4g}" for middle in middles] + [MISSING] * self.missing
+        return np.lib.stride_tricks.sliding_window_view(inner, self.degree or 2).mean(axis=1)
 
 
 def splines(values: Floats, size: int, degree: int = CUBIC, weights: Floats | None = None) -> Splines:
@@ -88,11 +91,39 @@ def splines(values: Floats, size: int, degree: int = CUBIC, weights: Floats | No
 
 
 @dataclass(frozen=True)
+class RankSplines:
+    """Splines of a feature's normal scores, which suit a skewed amount as well as a symmetric measurement."""
+
+    values: Floats  # some of the source's, increasing
+    scores: Floats  # the standard normal quantiles of their mid-ranks
+    splines: Splines
+
+    @staticmethod
+    def of(column: Floats, size: int, counts: Floats) -> "RankSplines":
+        known = ~np.isnan(column)
+        if not known.any():
+            return RankSplines(np.zeros(1), np.zeros(1), splines(column, size))
+        values, position = np.unique(column[known], return_inverse=True)
+        mass = np.bincount(position, counts[known])
+        scores = special.ndtri((np.cumsum(mass) - mass / 2) / mass.sum()).clip(-MOST_SCORE, MOST_SCORE)
+        kept = np.unique([*np.searchsorted(scores, np.linspace(scores[0], scores[-1], SCORE_NODES)), len(scores) - 1])
+        transformed = np.where(known, np.interp(column, values[kept], scores[kept]), np.nan)
+        return RankSplines(values[kept], scores[kept], splines(transformed, size, weights=counts))
+
+    def __call__(self, column: Floats) -> Floats:
+        return self.splines(np.where(np.isnan(column), np.nan, np.interp(column, self.values, self.scores)))
+
+    def names(self) -> list[str]:
+        centres = np.interp(self.splines.centres, self.scores, self.values)
+        return [f"near {centre:.4g}" for centre in centres] + [MISSING] * self.splines.missing
+
+
+@dataclass(frozen=True)
 class Basis:
     """The option `basis`, fitted to a source: all products of one function from each factor."""
 
     # By feature. A function that names none is the whole basis, under the name None.
-    factors: dict[str | None, Splines | Callable[[pd.DataFrame], Any]]
+    factors: dict[str | None, RankSplines | Callable[[pd.DataFrame], Any]]
     sizes: tuple[int, ...]
 
     @staticmethod
@@ -125,22 +156,24 @@ class Basis:
     def names(self) -> list[dict[str, str]]:
         """For each function, which one of each factor it is made of."""
         of_factors = [
-            factor.names() if isinstance(factor, Splines) else [f"function {number}" for number in range(1, size + 1)]
+            factor.names()
+            if isinstance(factor, RankSplines)
+            else [f"function {number}" for number in range(1, size + 1)]
             for factor, size in zip(self.factors.values(), self.sizes, strict=True)
         ]
         columns = [name or "basis" for name in self.factors]
         return [dict(zip(columns, names, strict=True)) for names in product(*of_factors)]
 
 
-def _splines_of(source: Records, name: str, size: int) -> Splines:
+def _splines_of(source: Records, name: str, size: int) -> RankSplines:
     column = source.features[name]
     if isinstance(column, Categories):
         raise InputError(f"`basis` names the column {name!r}, which holds categories. Name it in `shifted` instead.")
-    return splines(column, size, weights=source.counts)
+    return RankSplines.of(column, size, source.counts)
 
 
 def _evaluated(name: str | None, factor: Callable[[Any], Any], records: Records) -> Floats:
-    if isinstance(factor, Splines):
+    if isinstance(factor, RankSplines):
         return factor(np.asarray(records.features[str(name)]))
     table = pd.DataFrame(
         {

@@ -175,3 +175,10 @@ def test_a_feature_with_a_basis_counts_as_shifted_even_where_nothing_moved():
     source, _, _ = tables()
     program = sjs_opt.formulate(source, source.drop(columns="y"), basis={"x": 5}, **ROLES)
     assert program.solve().shift.features == ["x"]
+
+
+def test_a_skewed_feature_gives_the_same_answer():
+    source, target, _ = tables()
+    skewed = [table.assign(z=np.exp(table["z"])) for table in (source, target)]
+    first, second = (sjs_opt.estimate(*pair, basis={"z": 6}, **ROLES) for pair in ((source, target), skewed))
+    assert_allclose(second.priors["estimate"], first.priors["estimate"], atol=1e-3)
