@@ -1,18 +1,18 @@
-"""Joint shifts in which a feature that mattered much for the label stops mattering. Some weights are then large."""
+"""Scenarios that the simulator does not make."""
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, logit
 
-from sjs_opt.simulate import Pair
+from sjs_opt.simulate import Pair, synthetic
 
 SIGNALS = {"x": 1.2, "u": 0.5}  # how far the class moves each of the other features
 
 
 def fading(feature: str = "number", rows: int = 5000, seed: int = 0) -> Pair:
-    """In the source, logit P(y | z) is steep in z; in the target it is flat. The score is the source's true posterior.
+    """A joint shift in which a feature that mattered much for the label stops mattering, so some weights are large.
 
-    `feature` is "number" for a normal z, or "category" for five levels.
+    The score is the source's true posterior. `feature` is "number" for a normal z, or "category" for five levels.
     """
     rng = np.random.default_rng(seed)
     slope = rng.uniform(1.5, 2.5)
@@ -30,3 +30,20 @@ def fading(feature: str = "number", rows: int = 5000, seed: int = 0) -> Pair:
     target = table(0.0, level)
     labels = target.pop("y")
     return Pair(source, target, labels, "y", {0: "p_0", 1: "p_1"}, positive=1, kind="joint", shifted=("z",))
+
+
+def spoilt(fault: str, rows: int = 5000, seed: int = 0) -> Pair:
+    """A synthetic shift, with a fault in the tables that a user would not have been told of."""
+    kind = "covariate" if fault == "hidden input" else "label"
+    pair = synthetic(kind, shifted=["z1"], source_rows=rows, target_rows=rows, seed=seed)
+    source, target = pair.source, pair.target
+    if fault == "stuck feature":  # after the model had scored the rows
+        target = target.assign(z1=source["z1"].median())
+    elif fault == "changed scores":
+        scores = expit(logit(target["p_1"]) + 1.5)
+        target = target.assign(p_0=1 - scores, p_1=scores)
+    elif fault == "hidden input":
+        source, target = (table.drop(columns="z1") for table in (source, target))
+    else:
+        raise ValueError(f"There is no fault {fault!r}.")
+    return Pair(source, target, pair.labels, pair.label, pair.proba, pair.positive)

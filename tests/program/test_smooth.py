@@ -41,6 +41,21 @@ def cubic(table):
     return BSpline.design_matrix(table["z"].clip(-2, 2), [-2] * 4 + [0] + [2] * 4, 3).toarray()
 
 
+def test_a_smooth_shift_leaves_little_bias_and_the_intervals_hold():
+    errors, covered = [], []
+    for seed in range(16):
+        source, target, truth = tables(5000, seed, logit=lambda z: 0.5 + 0 * z)
+        result = sjs_opt.estimate(source, target, basis={"z": 6}, **ROLES)
+        found = result.priors.loc["1"], result.metrics.loc["accuracy"]
+        errors.append([row["estimate"] - value for row, value in zip(found, truth, strict=True)])
+        covered.append([covers(row, value) for row, value in zip(found, truth, strict=True)])
+        assert found[1]["upper"] - found[1]["lower"] < 0.25
+    assert np.abs(np.mean(errors, axis=0)).max() < 0.015
+    assert np.mean(covered) >= 0.9
+    binned = sjs_opt.estimate(source, target, shifted=["z"], **ROLES)
+    assert binned.metrics.loc["accuracy", "estimate"] - truth[1] > 0.03
+
+
 def test_bins_are_the_simplest_basis():
     source, target, _ = tables()
     options = {"shifted": ["g", "z"], "bins": {"z": [-0.5, 0.5]}, **ROLES}

@@ -144,6 +144,7 @@ def _method_faults(method: Method, study: Study) -> Iterator[str]:
 
 def _scenario_faults(scenario: Scenario, study: Study) -> Iterator[str]:
     names = [method.name for method in study.methods]
+    names += [variant.name for method in study.methods if method.vary for variant, _ in variants(method)]
     for name in scenario.methods or []:
         if name not in names:
             yield f"unknown method {name!r}. {suggestion(name, names)}"

@@ -74,10 +74,11 @@ def tagged(family: Scenario) -> Iterator[Scenario]:
 
 def _runs(study: Study, scenario: Scenario, quick: bool) -> Iterator[Run]:
     for method in study.methods:
-        listed = scenario.methods is None or method.name in scenario.methods
-        if listed and all(scenario.tags.get(tag) in values for tag, values in method.only.items()):
-            budgets = method.budgets[: study.settings.quick.values if quick else None]
-            for variant, _ in variants(method.model_copy(update={"label_draws": 1}) if quick else method):
+        if not all(scenario.tags.get(tag) in values for tag, values in method.only.items()):
+            continue
+        budgets = method.budgets[: study.settings.quick.values if quick else None]
+        for variant, _ in variants(method.model_copy(update={"label_draws": 1}) if quick else method):
+            if scenario.methods is None or {method.name, variant.name} & set(scenario.methods):
                 yield from (Run(variant, *rest) for rest in product(solvers_of(method, study.settings), budgets))
 
 
