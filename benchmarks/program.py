@@ -7,6 +7,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -162,16 +163,18 @@ def speed() -> None:
     total = (target["y"] == 0).mean()
     target = target.drop(columns="y")
     for method in ("sees-c", "sees-d"):
-        program = timed(f"{method}: formulate", lambda: sjs_opt.formulate(source, target, method=method, **options))  # noqa: B023
-        assert program.rates.shape == (200, 5)
-        constraints = [program.priors[0] == total, program.weights <= 4]
-        timed("  solve without constraints", program.solve)
-        timed("  problem(), solved by Clarabel", lambda: program.problem().solve(solver="CLARABEL"))  # noqa: B023
-        result = timed(
-            "  solve with a total and a cap, with the priors and metrics", lambda: program.solve(constraints)
-        )  # noqa: B023
-        timed("  bounds of accuracy under them", lambda: program.bounds(program.accuracy, constraints))  # noqa: B023
-        print(f"  solver {result.diagnostics.solver}, duality gap {result.diagnostics.optimality_gap:.0e}")
+        steps(
+            timed(f"{method}: formulate", partial(sjs_opt.formulate, source, target, method=method, **options)), total
+        )
+
+
+def steps(program: sjs_opt.Program, total: float) -> None:
+    assert program.rates.shape == (200, 5)
+    constraints = [program.priors[0] == total, program.weights <= 4]
+    timed("  solve without constraints", program.solve)
+    result = timed("  solve with a total and a cap", lambda: program.solve(constraints))
+    timed("  bounds of accuracy under them", lambda: program.bounds(program.accuracy, constraints))
+    print(f"  solver {result.diagnostics.solver}, duality gap {result.diagnostics.optimality_gap:.0e}")
 
 
 if __name__ == "__main__":
