@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from sjs_opt.inference.findings.findings import Findings
 from sjs_opt.inference.findings.focus import (
     leading,
@@ -21,9 +19,8 @@ from sjs_opt.report.wording import (
 
 FIT_LEVEL = 0.05
 MOST_DIFFUSE_PROBABILITY = 0.2
-# The test of fit has power if it would see a share move by this much, four times in five.
-LEAST_SEEN_CHANGE = 0.1
-# So many labels show such a move as often.
+# A test has power if it rules out a change of this share of the rows. So many labels do, four times in five.
+MOST_MISSED_DRIFT = 0.1
 TELLING_LABELS = 200
 UNSEEN = "No check can see outcomes change while the features stay as they were: only labels can."
 KINDS = {
@@ -88,11 +85,12 @@ def verdict(findings: Findings) -> Check:
     found = checks(findings)
     if failed := _titles(found, "bad", "caution"):
         return Check("caution", "Use with care.", f"Go by the intervals, as {failed}.")
+    labels = findings.diagnostics.target_labels
+    if findings.shift.labels_p_value is not None and _labels_tell(findings):
+        return Check("good", "No check fails.", f"The target's {labels:,.0f} labels agree with the rest.")
     if weak := _titles(found, "untested"):
         return Check("untested", "The evidence is weak.", f"No check fails, but {weak}. Go by the intervals.")
-    labels = findings.diagnostics.target_labels
-    detail = f"The target's {labels:,.0f} labels agree with the rest." if labels else UNSEEN
-    return Check("good", "The checks pass.", detail)
+    return Check("good", "No check fails.", f"{_ruled_out(findings)} {UNSEEN}")
 
 
 def doubt(findings: Findings) -> str:
@@ -140,7 +138,7 @@ def checks(findings: Findings) -> list[Check]:
         detail = f"{diagnostics.target_labels:,.0f} labels, against the rest: {p_text(shift.labels_p_value)}."
         if "labels-disagree" in codes:
             found.append(Check("caution", "The target's labels disagree", detail))
-        elif diagnostics.target_labels < min(TELLING_LABELS, diagnostics.target_rows):
+        elif not _labels_tell(findings):
             found.append(Check("untested", "The labels are too few to show a modest change", detail))
         else:
             found.append(Check("good", "The target's labels agree", detail))
@@ -159,18 +157,23 @@ def _titles(found: list[Check], *states: str) -> str:
 
 def _fit(findings: Findings) -> Check:
     shift = findings.shift
-    diagnostics = findings.diagnostics
     codes = {note.code for note in findings.warnings}
     test = f"Test of fit: {p_text(shift.fit_p_value)}."
     if shift.kind == "diffuse" or shift.fit_p_value < FIT_LEVEL or shift.diffuse_probability > MOST_DIFFUSE_PROBABILITY:
         state = "bad" if "poor-fit" in codes else "caution"
         return Check(state, "Part of the change is unexplained", f"No simple explanation accounts for it all. {test}")
-    others = set(findings.distributions["feature"][~findings.distributions["is_score"].astype(bool)])
-    if not others - set(shift.features):
+    if shift.missed_drift >= 1:
         return Check("untested", "The fit can hardly be tested", f"No other feature is left to test it on. {test}")
-    # 2.8 standard errors of a difference between two shares near a half.
-    seen = 1.4 * np.sqrt(1 / diagnostics.source_rows + 1 / diagnostics.target_rows)
-    if seen > LEAST_SEEN_CHANGE:
-        detail = f"With so few rows, a feature's share could move by {min(100 * seen, 100):.0f} points unseen. {test}"
+    if shift.missed_drift > MOST_MISSED_DRIFT:
+        detail = f"A further drift of up to {shift.missed_drift:.0%} of the rows could have passed it. {test}"
         return Check("untested", "The test of fit has little power", detail)
-    return Check("good", "The explanation fits", f"It accounts for the features that were left to test it on. {test}")
+    return Check("good", "The explanation fits the other features", f"{_ruled_out(findings)} {test}")
+
+
+def _ruled_out(findings: Findings) -> str:
+    share = max(findings.shift.missed_drift, 0.01)
+    return f"The features rule out a further drift of over {share:.0%} of the rows."
+
+
+def _labels_tell(findings: Findings) -> bool:
+    return findings.diagnostics.target_labels >= min(TELLING_LABELS, findings.diagnostics.target_rows)

@@ -29,7 +29,7 @@ def test_the_page_opens_with_the_finding_and_has_every_figure(joint, tmp_path):
     )
     assert all(isinstance(figure, Figure) for figure in figures.values())
     assert page.count("<svg") == len(figures)
-    assert "The checks pass" in page
+    assert "No check fails." in page
 
 
 def test_the_marks_are_the_estimates(joint):

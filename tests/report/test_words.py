@@ -55,19 +55,25 @@ def test_a_fall_in_recall_is_not_hidden_behind_a_steady_accuracy(joint):
     [
         ("shift", {"fit_p_value": 0.03}),
         ("shift", {"diffuse_probability": 0.4}),
-        ("shift", {"features": [f"{kind}{number}" for kind in "xz" for number in range(20)]}),
+        ("shift", {"missed_drift": 0.15}),
+        ("shift", {"missed_drift": 1.0}),
         ("shift", {"labels_p_value": 0.5}),  # of no more labels than a test without power has
-        ("diagnostics", {"target_rows": 150}),
-        ("diagnostics", {"source_rows": 150}),
         ("diagnostics", {"unsupported_share": 0.02}),
         *(("warnings", code) for code in ("scores-changed", "broken-feature", "few-effective-rows", "near-tie")),
     ],
 )
 def test_the_checks_do_not_pass_beside_a_cause_for_doubt(joint, part, change):
     findings = joint.findings
-    assert verdict(findings).title == "The checks pass."
+    assert verdict(findings).title == "No check fails."
     changed = (Note(change, "why"),) if part == "warnings" else replace(getattr(findings, part), **change)
-    assert "checks pass" not in " ".join(as_text(replace(findings, **{part: changed})).split())
+    assert verdict(replace(findings, **{part: changed})).state != "good"
+
+
+def test_a_small_target_that_fits_is_weak_evidence(pair, joint):
+    assert "rule out a further drift of over" in " ".join(repr(joint).split())
+    small = sjs_opt.estimate(pair.source, pair.target[:150], **pair.options, shifted=["x2"])
+    assert small.shift.fit_p_value > 0.05
+    assert "The evidence is weak." in " ".join(repr(small).split())
 
 
 def test_changed_scores_are_the_finding_and_no_shift_is_named(joint):

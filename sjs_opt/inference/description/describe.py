@@ -92,6 +92,7 @@ def shift_of(answer: Answer) -> Shift:
         fit_p_value=diagnosis.fit_p_value,
         diffuse_probability=diagnosis.diffuse_probability,
         near_ties=[names.features(rival) for rival in diagnosis.choice.contenders() if not set(rival) >= set(best)],
+        missed_drift=diagnosis.missed_drift,
         labels_p_value=update.p_value if update else None,
     )
 

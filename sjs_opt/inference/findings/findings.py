@@ -19,6 +19,9 @@ class Shift:
     fit_p_value: float  # that these features explain the rest of the target
     diffuse_probability: float
     near_ties: list[list[str]]  # other sets of features that fit about as well
+    missed_drift: (
+        float  # the largest that the test of fit could have passed, as a total variation; 1 if it had no power
+    )
     labels_p_value: float | None = None  # that the target's labels, where given, agree with the estimate without them
 
 
