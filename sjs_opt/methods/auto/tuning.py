@@ -25,6 +25,7 @@ class Tuning:
     bin_steps: int = 5
     # Laplace's method misses the posterior's skew, so intervals multiply its standard deviations by this. Injected.
     laplace_inflation: float = 1.3
+    mp: float = 0.1
     # A cell or level with this many rows speaks for itself as much as the model does for it. Judged.
     cell_rows: float = 20.0
 

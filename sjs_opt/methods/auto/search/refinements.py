@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, Ints, ratio
+from sjs_opt.arrays import Floats, Ints, normalised, ratio
 from sjs_opt.methods.auto.search.children import Children, Terms, children_of
 from sjs_opt.methods.auto.sparse.pilot import open_changes, pilot_of
 from sjs_opt.methods.auto.tuning import TUNING
@@ -36,6 +36,12 @@ class _Quadratic:
             score, information = score - damped * along, information - damped[:, None] * pull
         return _Quadratic(score, information, evidence)
 
+    def moved(self, offset: Floats) -> "_Quadratic":
+        """Measured from `offset` (rank, 1, cells) instead of zero."""
+        pull = np.einsum("ij...,j...->i...", self.information, offset)
+        gain = np.einsum("i...,i...->...", offset, self.score - pull / 2)
+        return _Quadratic(self.score - pull, self.information, self.evidence + gain)
+
     def summed(self, starts: Ints) -> "_Quadratic":
         return _Quadratic(
             *(np.add.reduceat(part, starts, -1) for part in (self.score, self.information, self.evidence))
@@ -51,6 +57,7 @@ class Refinements:
         scores, roots = pilot.comparison.relative()
         basis = _directions(roots, open_changes(sides))
         self.sides, self.rank, self.together = sides, basis.shape[1], basis.sum(axis=0)
+        self.basis = basis
         self.upper = np.triu_indices(self.rank)
         values, roots = np.empty((self.rank + len(self.upper[0]), len(roots))), basis.T @ roots.T
         np.matmul(basis.T, scores.T, out=values[: self.rank])
@@ -65,11 +72,10 @@ class Refinements:
         """For each set of added features, against adding none."""
         factors: dict[FeatureSet, float] = {}
         for batch in self._batches(additions):
-            evidence = self._free_effects(batch)
+            mean = _log_mean(self._free_effects(batch))
             if ordered := [place for place, children in enumerate(batch) if children.ranks is not None]:
                 trends = self._trends([batch[place] for place in ordered])
-                evidence[:, ordered] = np.logaddexp(evidence[:, ordered], trends) - np.log(2)
-            mean = np.logaddexp.reduce(evidence) - np.log(len(evidence))
+                mean[ordered] = np.logaddexp(mean[ordered], _log_mean(trends)) - np.log(2)
             factors.update(zip((children.added for children in batch), mean - self.baseline, strict=True))
         return [factors[added] for added in additions]
 
@@ -88,11 +94,18 @@ class Refinements:
         """Log evidence (effects, candidates), if each new cell departs from its parent on its own."""
         by_parent, by_candidate = self._runs(candidates)
         cells = self._unpack(np.hstack([children.sums for children in candidates]))
-        evidence = [
-            cells.absorbing(effect).summed(by_parent).absorbing(self.parent_effect).evidence
-            for effect in self._effects(cells.information)
-        ]
+        models = [cells.absorbing(effect) for effect in self._effects(cells.information)]
+        if self.rank == len(self.basis) > 1 and "fading" not in self.sides.off:
+            own = self.shapes[1] * np.array(TUNING.effect_scales)[:, None]
+            models.append(cells.moved(self._fading(cells.information, by_parent)).absorbing(own))
+        evidence = [model.summed(by_parent).absorbing(self.parent_effect).evidence for model in models]
         return np.add.reduceat(np.vstack(evidence), by_candidate, 1)
+
+    def _fading(self, information: Floats, by_parent: Ints) -> Floats:
+        """The relative change of weights (rank, 1, cells) that gives each cell the class rates of its parent."""
+        masses = np.maximum(self.basis @ np.tensordot(self.together, information[:, :, 0], 1), 0).T
+        of_parent = normalised(np.add.reduceat(masses, by_parent)).repeat(np.diff(by_parent, append=len(masses)), 0)
+        return (self.basis.T @ (ratio(of_parent, normalised(masses + of_parent), 1.0) - 1).T)[:, None]
 
     def _trends(self, candidates: list[Children]) -> Floats:
         """The same, if the departures follow the feature's rank: a smooth shift spends fewer parameters."""
@@ -128,6 +141,10 @@ class Refinements:
         information = np.empty((self.rank, self.rank, sums.shape[1]))
         information[self.upper] = information[self.upper[::-1]] = sums[self.rank :]
         return _Quadratic(sums[: self.rank, None], information[:, :, None], np.zeros((1, sums.shape[1])))
+
+
+def _log_mean(logs: Floats) -> Floats:
+    return np.logaddexp.reduce(logs) - np.log(len(logs))
 
 
 def _directions(roots: Floats, changes: Floats) -> Floats:
