@@ -106,9 +106,8 @@ def assess(judge: Judge, target: Target, fit: Fit) -> Assessment:
     expected = fit.shares @ np.array([account.expected for account in accounts])
     sums = fit.shares @ np.array([account.sums for account in accounts])
     values = accounts[0].values if fit.shares.tolist() == [1] else judge.scorecard.evaluate(sums, target.size)
-    if fit.confounded:
-        correction = np.nan_to_num(values - _uncorrected(judge.scorecard, target, fit))
-        mixture = replace(mixture, variances=mixture.variances + fit.confounded * correction**2)
+    if fit.allowance:
+        mixture = _with_allowance(mixture, values, judge.scorecard, target, fit)
     if (flattered := of_challengers(judge.scorecard, fit.diagnosis.changed_challengers)).any():
         # The source's residuals would carry such a challenger's lead over. The interval spans both readings.
         change = np.where(flattered, judge.scorecard.evaluate(expected, target.size) - values, 0)
@@ -124,11 +123,22 @@ def of_challengers(scorecard: Scorecard, challengers: Sequence[Hashable]) -> Boo
     return np.array([False] * scorecard.classes + compared)
 
 
-def _uncorrected(scorecard: Scorecard, target: Target, fit: Fit) -> Floats:
-    """The figures if the source's posteriors still held, on the target's sample."""
+def _with_allowance(mixture: Mixture, values: Floats, scorecard: Scorecard, target: Target, fit: Fit) -> Mixture:
+    """The mixture, widened by the two plain answers on the target's sample: the source's posteriors, and none."""
+    assert fit.allowance is not None
     rows, reading = target.sample, fit.explanations[0].correction.reading
-    mass = scaled(reading(rows) if reading else rows.posteriors, rows.shares)
-    return scorecard.evaluate(scorecard.add(scorecard.read(rows), mass), target.size)
+    readings = scorecard.read(rows)
+
+    def change_to(posteriors: Floats) -> Floats:
+        sums = scorecard.add(readings, scaled(posteriors, rows.shares))
+        return np.nan_to_num(scorecard.evaluate(sums, target.size) - values)
+
+    uncorrected = change_to(reading(rows) if reading else rows.posteriors)
+    mixture = replace(mixture, variances=mixture.variances + fit.allowance.confounded * uncorrected**2)
+    flat = change_to(np.broadcast_to(values[: scorecard.classes], rows.posteriors.shape))
+    misled = replace(mixture, means=mixture.means + fit.allowance.misled_share * flat)
+    probability = fit.allowance.misled_probability
+    return Mixture.of([mixture.weighed(1 - probability), misled.weighed(probability)])
 
 
 def residual_mass(source: Rows, weights: Floats) -> Floats:

@@ -79,6 +79,7 @@ class Explanation:
     share: float = 1.0  # of the point estimate
     source: Rows | None = None  # the rows it was fitted to, which may have other posteriors than the reference's
     open_rates: "OpenRates | None" = None  # the blind cells' identified set; without it, their rows take any label
+    distance: float = 0.0  # the total variation of the drift that its spread allows for
 
     def weighed(self, probability: float) -> "Explanation":
         return replace(self, probability=self.probability * probability, share=self.share * probability)

@@ -64,6 +64,15 @@ class Adjustment:
 
 
 @dataclass(frozen=True)
+class Allowance:
+    """How far a failed assumption may take each figure towards two plain answers."""
+
+    confounded: float  # the variance that it adds, over the figure's squared distance from the uncorrected scores'
+    misled_share: float  # of each posterior that may have lost its meaning
+    misled_probability: float
+
+
+@dataclass(frozen=True)
 class Fit:
     diagnosis: Diagnosis
     cells: Cells  # those that are reported
@@ -74,8 +83,7 @@ class Fit:
     voids: tuple[Note, ...] = ()  # reasons why any value is possible
     doubts: tuple[Note, ...] = ()  # reasons why the answer is not identified, which the explanations span
     notes: tuple[Note, ...] = ()
-    # The variance that a drift's confounding adds to a figure, over its squared distance from the uncorrected scores'.
-    confounded: float = 0.0
+    allowance: Allowance | None = None
 
     @property
     def shares(self) -> Floats:

@@ -47,7 +47,7 @@ def fit(sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) ->
         explanations = explain_rescored(sides.without(diagnosis.broken, False), trusted, explanations)
 
     faults = diagnosis.faults
-    in_doubt = ("allowance" not in options.without) * max(doubted, diffuse)
+    doubt = ("allowance" not in options.without) * max(doubted, diffuse)
     return Fit(
         diagnosis,
         trusted.cells(best),
@@ -56,7 +56,7 @@ def fit(sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) ->
         voids=tuple(note for note in faults if note.code == "outcome-feature"),
         doubts=tuple(note for note in faults if note.code == "scores-changed"),
         notes=(*(note for note in faults if note.code == "broken-feature"), *diagnosis.suspicions),
-        confounded=in_doubt * allowance.confounded_share(trusted, best) / 2,
+        allowance=allowance.for_figures(trusted, best, explanations, doubt) if doubt else None,
     )
 
 

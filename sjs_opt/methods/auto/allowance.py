@@ -1,11 +1,12 @@
-"""The allowance for a failed assumption, which serves every verdict. It has two terms.
+"""The allowance for a failed assumption, which serves every verdict. It has three terms.
 
 Changes of P(y | x) that leave no trace in x grow, on real tables, with the drift of the features. Under a diffuse
 verdict that drift is measured. Under a sparse one it is the largest that the test of fit could have missed.
-And a drift can fake part of what we correct the scores by. Both terms shrink as the tables exclude more.
+Such a drift can also fake part of what we correct the scores by, or take away part of their meaning. All three terms
+shrink as the tables exclude more.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -17,6 +18,7 @@ from sjs_opt.methods.auto.checks.fit_test import check_fit
 from sjs_opt.methods.auto.sparse.pilot import pilot_of
 from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.methods.explanation import Explanation, Spread
+from sjs_opt.methods.fit import Allowance
 from sjs_opt.rows.cells import FeatureSet
 from sjs_opt.rows.rows import Rows
 from sjs_opt.rows.sides import Sides
@@ -29,10 +31,14 @@ def missed_drift(sides: Sides, features: FeatureSet) -> float:
     return float(special.erf(np.sqrt(test.noncentrality_bound / test.precision / 2) / 2))
 
 
-def confounded_share(sides: Sides, features: FeatureSet) -> float:
-    """How much of the fitted change in class rates such a drift could have faked, by their chi-squared statistics."""
+def for_figures(sides: Sides, features: FeatureSet, explanations: Sequence[Explanation], doubt: float) -> Allowance:
+    """`doubt` is the probability with which the assumption is in question."""
+    # A missed drift could fake this share of the fitted change in class rates, by their chi-squared statistics.
     missed = check_fit(sides, features).noncentrality_bound
-    return float(missed / (missed + pilot_of(sides, features).rates_statistic))
+    confounded = missed / (missed + pilot_of(sides, features).rates_statistic)
+    distance = sum(part.share * part.distance for part in explanations)
+    probability = TUNING.misled_probability * ("sensitivity" not in sides.off)
+    return Allowance(doubt * confounded / 2, float(np.sqrt(severity(distance))), probability)
 
 
 def severity(distance: float) -> float:
@@ -43,7 +49,8 @@ def severity(distance: float) -> float:
 def with_unseen_changes(explanation: Explanation, distance: float, weights: Floats) -> Explanation:
     """`weights` (source rows, classes) carry the source to the law around which the changes scatter."""
     assert explanation.source is not None
-    return replace(explanation, spread=partial(_widened, explanation.spread, explanation.source, weights, distance))
+    spread = partial(_widened, explanation.spread, explanation.source, weights, distance)
+    return replace(explanation, spread=spread, distance=distance)
 
 
 def _widened(

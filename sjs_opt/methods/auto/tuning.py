@@ -25,7 +25,6 @@ class Tuning:
     bin_steps: int = 5
     # Laplace's method misses the posterior's skew, so intervals multiply its standard deviations by this. Injected.
     laplace_inflation: float = 1.3
-    mp: float = 0.1
     # A cell or level with this many rows speaks for itself as much as the model does for it. Judged.
     cell_rows: float = 20.0
 
@@ -76,7 +75,7 @@ class Tuning:
     credible_move: float = 0.05
     # Where the tables do not overlap at all, this share of each posterior is the priors. Real.
     flattening: float = 0.45
-    # The probability that the scores understate the move, and also that they mislead. Real.
+    # The probability that the scores understate the move. Real.
     side_probability: float = 0.15
     # The weighted source's residuals count by half at this effective number of rows. Real.
     residual_rows: float = 500.0
@@ -84,11 +83,13 @@ class Tuning:
     # The allowance. The scales of changes that no feature shows, at distance 1 and in units of one row's standard
     # deviation: of the priors, and of each quantity alone. Real.
     unseen_priors: float = 0.24
-    unseen_other: float = 0.25
+    unseen_other: float = 0.15
     # A rare class's share may change by this multiple of itself, in those units. Real.
     rare_change: float = 4.0
     # Their variance grows in step with the distance, but fades out below this one. Judged: no real table lies there.
     onset: float = 0.03
+    # The probability that part of each posterior has lost its meaning. Real.
+    misled_probability: float = 0.1
     # A drift could have passed if it adds this many standard deviations to the test of fit, counted on at least this
     # many degrees of freedom. Real and injected.
     missed_deviations: float = 3.0

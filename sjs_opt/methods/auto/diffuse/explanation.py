@@ -84,14 +84,12 @@ def _explain(sides: Sides, target_size: float, moved: FeatureSet, drift: Drift, 
 
     aside = TUNING.side_probability * ("sensitivity" not in sides.off)
     flattening = TUNING.flattening * distance**2 * ("flattening" not in sides.off)
-    estimate = explanation(shifted_priors + believed * move, flattening, 1 - 2 * aside, share=1.0)
+    estimate = explanation(shifted_priors + believed * move, flattening, 1 - aside, share=1.0)
     if "allowance" not in sides.off:
         estimate = allowance.with_unseen_changes(estimate, distance, support * weights + (1 - support) * of_source)
-    # The labels may have gone twice as far as the scores show, or the scores may have misled. These two are unseen
-    # changes themselves, so only the estimate gets an allowance for such.
+    # The labels may have gone twice as far as the scores show. That is an unseen change itself, and gets no allowance.
     further = target.shares @ corrected(target.posteriors, of_target * ratio(predicted, shifted_priors, 1.0))
-    misled = explanation(shifted_priors, np.sqrt(allowance.severity(distance)), aside)
-    return [explanation(further, 0.0, aside), misled, estimate]
+    return [explanation(further, 0.0, aside), estimate]
 
 
 def _distance(source: Rows, target: Rows, log_ratio: Floats) -> float:
