@@ -195,3 +195,16 @@ def test_chargebacks_that_hit_chosen_rows_are_no_sample(run, watcher, week):
     later = run(blind(rows), watcher, labels=half)
     assert later.to_dict()["periods"][0]["labelled_rows"] == 100
     assert figure(later, "1", "realised") == pytest.approx([np.average(half["y"], weights=1 / half["chance"])])
+
+
+def test_a_class_that_was_new_to_the_earlier_model_keeps_its_figures(run, source, week):
+    def three(rows):
+        return rows.assign(y=rows["y"].mask(rows.index % 5 == 0, 2))
+
+    rows = three(week(0))
+    old = run(rows.assign(y=rows["y"][:200]))
+    estimator = ShiftEstimator("y").fit(three(source).drop(columns="p"))
+    new = run(blind(week(1)), estimator, model="v2", labels=rows[["id", "y"]])
+    assert figure(new, "2", "estimate")[0] == figure(old, "2", "estimate")[0] == pytest.approx(0.2, abs=0.05)
+    assert figure(new, "1", "realised")[0] == pytest.approx((rows["y"] == 1).mean())
+    assert new.to_dict()["periods"][0]["labelled_rows"] == 400

@@ -1,15 +1,15 @@
 """The periods of other models than this run's. Their estimates stand, and late labels move only what was realised."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.inference.estimates import Estimates
-from sjs_opt.inference.findings.subjects import subjects_named
-from sjs_opt.inference.reference import Reference
+from sjs_opt.inference.findings.subjects import Subject, subjects_named
+from sjs_opt.inference.reference import Reference, new_classes_of, with_new_classes
 from sjs_opt.monitor.estimation import Estimator
 from sjs_opt.monitor.period import Part, Period
 from sjs_opt.monitor.storage import rows
@@ -19,6 +19,7 @@ from sjs_opt.monitor.storage.store import Store
 from sjs_opt.rows.rows import Rows
 from sjs_opt.tables import Records, Table
 from sjs_opt.tables.columns.labels import find_positive
+from sjs_opt.tables.columns.target_labels import has_label
 
 VERSION = "frozen"  # no release has it, so a model that comes back into use is estimated again
 
@@ -39,9 +40,8 @@ def frozen_periods(store: Store, model: str, estimator: Estimator) -> dict[str, 
         if period.made_from != revisions[name]:
             period = replace(_with_realised(period, store, settings[owner], estimator), made_from=revisions[name])
             store.set_estimates(VERSION, [period])
-        places = _places(subjects, settings[owner]["subjects"])
-        period = _with_parts(period, {key: _reordered(part, places) for key, part in period.parts.items()})
-        found[name] = replace(period, model=owner or None, frozen=True)
+        parts = {key: _reordered(part, settings[owner]["subjects"], subjects) for key, part in period.parts.items()}
+        found[name] = replace(_with_parts(period, parts), model=owner or None, frozen=True)
     return found
 
 
@@ -53,7 +53,7 @@ def _with_realised(period: Period, store: Store, settings: dict[str, Any], estim
     parts = dict(period.parts)
     for name in parts.keys() & members.keys():
         records = batch.records.take(members[name])
-        labelled_rows = float(records.counts @ (np.asarray(records.labels) >= 0))
+        labelled_rows = float(records.counts @ has_label(np.asarray(records.labels), records.new_classes))
         realised = _realised(records, settings, estimator.reference)
         parts[name] = replace(parts[name], labelled_rows=labelled_rows, realised=realised)
     return _with_parts(period, parts)
@@ -61,10 +61,12 @@ def _with_realised(period: Period, store: Store, settings: dict[str, Any], estim
 
 def _realised(records: Records, settings: dict[str, Any], today: Reference) -> Floats | None:
     """The figures need only the stored scores and labels, and nothing of the earlier model's source."""
+    classes = tuple(settings["classes"])
+    new_classes = new_classes_of(records)
+    records = with_new_classes(records, len(classes), new_classes)
     labelled = records.take(np.flatnonzero((np.asarray(records.labels) >= 0) & (records.counts > 0)))
     if not len(labelled.counts):
         return None
-    classes = tuple(settings["classes"])
     options = settings["options"]
     weights = 1.0 if labelled.sampling_weights is None else labelled.sampling_weights
     chances = 1.0 if labelled.chances is None else labelled.chances
@@ -87,9 +89,12 @@ def _realised(records: Records, settings: dict[str, Any], today: Reference) -> F
     )
     same_money = all(options.get(name) == plain(getattr(today.options, name)) for name in ("payoffs", "amount"))
     money = today.options if same_money else replace(today.options, payoffs=None)
-    judge = Reference.of(today.records, today.encoder, scored, layout, money).judge
-    subjects = [subject.text for subject in subjects_named(classes, judge.scorecard.names)]
-    return _taken(judge.on_source, _places(settings["subjects"], subjects))
+    # This only lists the earlier model's figures, so any labels of its own classes will do.
+    earlier = Reference.of(
+        today.records, today.encoder, replace(scored, labels=np.asarray(labelled.labels) % len(classes)), layout, money
+    )
+    subjects = [each.text for each in subjects_named((*classes, *new_classes), earlier.judge.scorecard.names)]
+    return _taken(earlier.figures_of(scored, new_classes), _places(settings["subjects"], subjects))
 
 
 def _places(wanted: Sequence[str], given: Sequence[str]) -> Ints:
@@ -97,18 +102,21 @@ def _places(wanted: Sequence[str], given: Sequence[str]) -> Ints:
     return np.array([places.get(text, -1) for text in wanted])
 
 
-def _taken(values: Floats, places: Ints) -> Floats:
-    return np.where(places < 0, np.nan, values[..., places])
+def _taken(values: Floats | None, places: Ints) -> Floats | None:
+    return None if values is None else np.where(places < 0, np.nan, values[places])
 
 
-def _reordered(part: Part, places: Ints) -> Part:
-    changes: dict[str, Any] = {}
-    for name in (each.name for each in fields(part)):
-        if isinstance(value := getattr(part, name), Estimates):
-            changes[name] = value.take(places)
-        elif isinstance(value, np.ndarray):
-            changes[name] = _taken(value, places)
-    return replace(part, **changes)
+def _reordered(part: Part, stored: Sequence[str], wanted: Sequence[str]) -> Part:
+    """A class that was new to the earlier model may be one of today's."""
+    places = _places(wanted, stored)
+    with_new = _places(wanted, [*stored, *(Subject.prior(name).text for name in part.new_classes)])
+    return replace(
+        part,
+        figures=Estimates.concatenate([part.figures, *part.new_classes.values()]).take(with_new),
+        ahead=part.ahead and part.ahead.take(places),
+        realised=_taken(part.realised, places),
+        label_variances=_taken(part.label_variances, places),
+    )
 
 
 def _with_parts(period: Period, parts: dict[str | None, Part]) -> Period:
