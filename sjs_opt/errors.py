@@ -23,7 +23,7 @@ class Note:
 
     code: str
     message: str
-    features: tuple[str, ...] = ()  # those that it is about, so that no code has to read the message
+    about: tuple[str, ...] = ()  # any features or challenger that it names, so that no code has to read the message
 
 
 def suggestion(name: object, known: Iterable[object]) -> str:

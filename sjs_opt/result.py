@@ -75,11 +75,7 @@ class Result:
     def _confusion(self) -> pd.DataFrame:
         table = self._with_figures(self._described.table, breakdown.confusion_by_column)
         confusion = table.indexed("confusion")
-        return (
-            confusion.reindex(list(product(self._origin.reference.layout.classes, repeat=2)))
-            if len(confusion)
-            else confusion
-        )
+        return confusion.reindex(list(product(table.classes, repeat=2))) if len(confusion) else confusion
 
     def _with_figures(self, table: EstimateTable, quantities_of: Callable) -> EstimateTable:
         reference = self._origin.reference
@@ -87,7 +83,7 @@ class Result:
             return table
         quantities = quantities_of(reference.model, reference.layout.classes)
         subjects = subjects_named((), [quantity.name for quantity in quantities])
-        return table if subjects[0] in table.subjects else table.extended(subjects, self._answer.measure(quantities))
+        return table if subjects[0] in table.subjects else table.extended(subjects, [self._answer.measure(quantities)])
 
     @property
     def findings(self) -> Findings:

@@ -39,14 +39,13 @@ class History:
 
     @cached_property
     def timeline(self) -> Timeline:
-        first = (replace(block, figures=self._first_figures(block.period)) for block in self._table.wholes.blocks)
         news = [
             row.alert in self.unreported.get(row.period, {}).get(row.state, ()) and not self._raised_before(row)
             for row in self._states.itertuples()
         ]
         return Timeline(
             table=self._table,
-            first=self._table.of(first),
+            first=self._table.of(map(self._first_seen, self._table.wholes.blocks)),
             periods=tuple(map(_circumstances, self.periods)),
             in_sequence=self._in_sequence,
             column=self.column,
@@ -103,7 +102,7 @@ class History:
         states: dict[str, list[Any]] = {period.name: [] for period in self.periods}
         for row in self._states.itertuples():
             states[row.period].append(row)
-        blocks = zip(self.periods, self._table.wholes.blocks, self.timeline.first.blocks, strict=True)
+        periods = zip(self.periods, self.timeline.first.blocks, strict=True)
         return {
             "format": FORMAT,
             **plain(self.about),
@@ -113,13 +112,17 @@ class History:
             "faults": list(self.faults),
             **({} if self.reported is None else {"changed": list(self.unreported)}),
             "alerts": plain(alerts),
-            "periods": [self._period_dict(each, whole, first, states[each.name]) for each, whole, first in blocks],
+            "periods": [self._period_dict(period, first, states[period.name]) for period, first in periods],
             "warnings": [plain(asdict(note)) for note in self.timeline.warnings],
         }
 
     @cached_property
     def _by_name(self) -> dict[str, Period]:
         return {period.name: period for period in self.periods}
+
+    @cached_property
+    def _blocks(self) -> dict[tuple[str, str | None], Block]:
+        return {(block.period, block.segment): block for block in self._table.blocks}
 
     @cached_property
     def _in_sequence(self) -> bool:
@@ -129,42 +132,32 @@ class History:
     @cached_property
     def _table(self) -> EstimateTable:
         # A period without an estimate still has the source's figures.
-        lacking = Estimates.missing(len(self.subjects) + len(self._new_classes))
+        lacking = Estimates.missing(len(self.subjects))
         if self._in_sequence:
             last = next(period.whole for period in reversed(self.periods) if period.whole)
-            lacking = replace(lacking, source=self._with_new_classes(last.figures, {}).source)
+            lacking = replace(lacking, source=last.figures.source)
         blocks = []
+        new_classes: list[dict[str, Estimates]] = []
         for period in self.periods:
-            parts = [self._block(period, segment, part) for segment, part in period.parts.items()]
-            blocks += parts or [Block(lacking, period.rows, period.name)]
-        subjects = (*self.subjects, *map(Subject.prior, self._new_classes))
-        return EstimateTable(subjects, tuple(blocks), self.about["label"], self.about["positive"])
+            parts = period.parts.items()
+            found = [Block(part.figures, part.rows, period.name, name, part.realised) for name, part in parts]
+            blocks += found or [Block(lacking, period.rows, period.name)]
+            new_classes += [part.new_classes for _, part in parts] or [{}]
+        table = EstimateTable(self.subjects, tuple(blocks), self.about["label"], self.about["positive"])
+        return table.with_new_classes(new_classes)
 
-    @cached_property
-    def _new_classes(self) -> list[str]:
-        """Those that some period's labels show and the source lacks."""
-        found = {name for period in self.periods if period.whole for name in period.whole.new_classes}
-        return sorted(name for name in found if Subject.prior(name) not in self.subjects)
-
-    def _with_new_classes(self, figures: Estimates, priors: dict[str, Estimates]) -> Estimates:
-        if not self._new_classes:
-            return figures
-        unseen = replace(Estimates.missing(1), source=np.zeros(1))
-        return Estimates.concatenate([figures, *(priors.get(name, unseen) for name in self._new_classes)])
-
-    def _block(self, period: Period, segment: str | None, part: Part) -> Block:
-        realised = None if part.realised is None else np.append(part.realised, [np.nan] * len(self._new_classes))
-        return Block(self._with_new_classes(part.figures, part.new_classes), part.rows, period.name, segment, realised)
-
-    def _first_figures(self, name: str) -> Estimates:
-        """Without a store, those before the period's own labels."""
-        if stored := self.first.get(name):
-            lacking = [np.nan] * len(COLUMNS)  # a figure that an earlier release did not have
-            return Estimates.from_array(np.transpose([stored.get(each.text, lacking) for each in self._table.subjects]))
-        whole = self._by_name[name].whole
+    def _first_seen(self, block: Block) -> Block:
+        """Without a store, with the figures before the period's own labels."""
+        subjects = self._table.subjects
+        whole = self._by_name[block.period].whole
+        if stored := self.first.get(block.period):
+            lacking = [np.nan] * len(COLUMNS)  # a figure that was not there at the time
+            rows = [stored.get(subject.text, lacking) for subject in subjects]
+            return replace(block, figures=Estimates.from_array(np.transpose(rows)))
         if whole and whole.ahead:
-            return self._with_new_classes(whole.ahead, {})
-        return self._table.period(name).blocks[0].figures
+            new_classes = Estimates.missing(len(subjects) - len(whole.ahead))
+            return replace(block, figures=Estimates.concatenate([whole.ahead, new_classes]))
+        return block
 
     @cached_property
     def _states(self) -> pd.DataFrame:
@@ -195,9 +188,9 @@ class History:
         # A history of format 1 did not record likely alerts, and its old periods do not raise them now.
         return row.alert in before[FIRED] or (row.state == LIKELY and row.alert in before.get(LIKELY, [row.alert]))
 
-    def _period_dict(self, period: Period, whole: Block, first: Block, states: list[Any]) -> dict[str, Any]:
+    def _period_dict(self, period: Period, first: Block, states: list[Any]) -> dict[str, Any]:
         segments = [
-            {"segment": name, "rows": part.rows, **self._part_dict(part, self._block(period, name, part))}
+            {"segment": name, "rows": part.rows, **self._part_dict(part, self._blocks[period.name, name])}
             for name, part in period.segments.items()
         ]
         return {
@@ -206,7 +199,7 @@ class History:
             "model": period.model,
             "rows": period.rows,
             "error": period.error,
-            **self._part_dict(period.whole, whole),
+            **self._part_dict(period.whole, self._blocks[period.name, None]),
             "first_estimate": self._table.json_of(first),
             "segments": segments,
             "alerts": {row.alert: str(row.state) for row in states},

@@ -52,7 +52,7 @@ class Part:
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Part":
         stored["warnings"] = tuple(
-            Note(note["code"], note["message"], tuple(note.get("features", ()))) for note in stored["warnings"]
+            Note(note["code"], note["message"], tuple(note.get("about", ()))) for note in stored["warnings"]
         )
         # A history of format 1 has further fields, which no figure needs any more.
         kept = {each.name: stored[each.name] for each in fields(Part) if each.name in stored}

@@ -88,7 +88,7 @@ def moved_cells(findings: Findings) -> pd.DataFrame:
     """
     cells = cell_rates(findings)
     cells = cells[~(cells["upper"] - cells["lower"] >= OPEN_RATE) & (not faulty(findings))]
-    if len(findings.priors) == 2:
+    if len(findings.table.classes) == 2:
         cells = cells[cells["class"] == shown_class(findings.table.wholes)]
     moved = (cells["after"] - cells["before"]).abs() / 2
     moved += (cells["after"] * (cells["estimate"] - cells["source"]).abs()).fillna(0)

@@ -48,7 +48,7 @@ def figures(findings: Findings) -> dict[str, Figure]:
     is_share = metrics.index.isin(SHARES)
     is_value = metrics.index == "value"
     metrics = metrics.rename(metric_name)
-    many = len(findings.priors) > MOST_MATRIX_CLASSES
+    many = len(findings.table.classes) > MOST_MATRIX_CLASSES
     with drawing.plain_style():
         drawn = {
             "priors": _changes(moved_priors(findings), level),
@@ -85,7 +85,7 @@ def _explanation(findings: Findings) -> dict[str, Figure | None]:
 def _cells(findings: Findings) -> Figure | None:
     cells = moved_cells(findings)
     remarks = [f"{' → '.join(amounts(*shares))} of all rows" for shares in cells[["before", "after"]].to_numpy()]
-    if len(findings.priors) > 2:
+    if len(findings.table.classes) > 2:
         classes = (class_text(findings.label, name, 16) for name in cells["class"])
         remarks = list(map("{}; share of {}".format, remarks, classes))
     return _changes(cells.assign(remark=remarks), findings.level)

@@ -192,7 +192,7 @@ def _cells(findings: Findings) -> Caption:
     elif not moved and not cells["identified"].all():
         found = "In some groups the data cannot tell the class rates."
     rate = "the class that moved most there"
-    if len(findings.priors) == 2:
+    if len(findings.table.classes) == 2:
         rate = class_text(findings.label, shown_class(findings.table.wholes))
     shown = len(moved_cells(findings))
     cut = f" These are the {shown} that moved most, of those that the data tell." if shown < count else ""

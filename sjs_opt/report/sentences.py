@@ -1,6 +1,6 @@
 """What happened to one target or period, in plain sentences."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -66,20 +66,36 @@ def headline_sentences(findings: Findings) -> list[str]:
     return list(filter(None, sentences))
 
 
-def fault_sentences(notes: Iterable[Note]) -> list[str]:
-    faults = faults_among(notes)
-    broken = [note for note in faults if note.code == "broken-feature"]
-    names = [repr(shortened(name)) for note in broken for name in note.features]
-    sentences = [text for code, text in VOIDING_FAULTS.items() if any(note.code == code for note in faults)]
-    if len(names) > 1:
-        return [f"The features {listing(names)} look broken in the target.", *sentences]
-    which = f"The feature {names[0]}" if names else "A feature"
-    return [f"{which} looks broken in the target.", *sentences] if broken else sentences
+def fault_sentences(notes: Sequence[Note]) -> list[str]:
+    def named(code: str) -> list[str]:
+        return [repr(shortened(name)) for note in notes if note.code == code for name in note.about]
+
+    sentences = [VOIDING_FAULTS[code] for code in dict.fromkeys(note.code for note in notes if _voids(note))]
+    if challengers := named("scores-changed"):
+        sentences.append(f"The scores of the challenger {listing(challengers)} changed on their own.")
+    if len(broken := named("broken-feature")) > 1:
+        return [f"The features {listing(broken)} look broken in the target.", *sentences]
+    if any(note.code == "broken-feature" for note in notes):
+        return [f"{f'The feature {broken[0]}' if broken else 'A feature'} looks broken in the target.", *sentences]
+    return sentences
+
+
+def _voids(note: Note) -> bool:
+    """A challenger's fault leaves the monitored model's figures standing."""
+    return note.code in VOIDING_FAULTS and not (note.code == "scores-changed" and note.about)
 
 
 def changes(table: EstimateTable) -> list[str]:
-    """Of the first block's leading figures, with the worst news first."""
-    return [capitalised(change(phrase(table, subject), subject, table.row(subject))) for subject in leading(table)]
+    """Of the first block: any class that the source lacks, and the leading figures with the worst news first."""
+    found = []
+    for subject in map(Subject.prior, table.new_classes):
+        if table.row(subject)["estimate"] > 0:
+            name = class_text(table.label, subject.name)
+            share = with_interval(subject, table.row(subject))
+            found.append(f"The labels show {name}, which the source lacks, in {share} of the rows.")
+    for subject in leading(table):
+        found.append(capitalised(change(phrase(table, subject), subject, table.row(subject))))
+    return found
 
 
 def change(name: str, subject: Subject, row: pd.Series) -> str:
@@ -142,7 +158,7 @@ def worst_segment(table: EstimateTable) -> str:
 
 def faulty(findings: Findings) -> bool:
     """Whether a fault of the data, rather than a shift, is the finding."""
-    return not findings.priors["identified"].all() and any(note.code in VOIDING_FAULTS for note in findings.warnings)
+    return not findings.priors["identified"].all() and any(map(_voids, findings.warnings))
 
 
 def features_text(findings: Findings) -> str:
@@ -219,7 +235,7 @@ def _best_challenger(table: EstimateTable) -> str:
 def _most_moved_cell(findings: Findings) -> str:
     """Among the cells whose rate clearly moved, the one that matters most."""
     cells = findings.cells.rename(columns={"source_rate": "source", "target_rate": "estimate"})
-    if len(findings.priors) == 2:
+    if len(findings.table.classes) == 2:
         cells = cells[cells["class"] == shown_class(findings.table.wholes)]
     moves = np.abs(clear_change(cells)) * cells["target_rows"]
     if not moves.any() or findings.table.segments.blocks:  # the user's own segments say it better

@@ -85,7 +85,7 @@ def terms(findings: Findings) -> str:
 def _tables(findings: Findings) -> list[pd.DataFrame]:
     """The errors are listed where the user has chosen a threshold or priced them."""
     tables = {"Class": findings.priors, "Metric": findings.metrics}
-    if len(findings.priors) == 2 and (findings.threshold is not None or "value" in findings.metrics.index):
+    if len(findings.table.classes) == 2 and (findings.threshold is not None or "value" in findings.metrics.index):
         names = [f"{shortened(label, 22)} -> {shortened(taken, 22)}" for label, taken in findings.confusion.index]
         tables["Class -> predicted"] = findings.confusion.set_axis(names)
     for title, (rows, _) in list(shown_segments(findings).items())[:1]:

@@ -32,13 +32,14 @@ KINDS = {
 }
 # The warnings that undermine an answer, but for those that have a check of their own below.
 WARNINGS = {
-    "scores-changed": ("bad", "The scores changed on their own"),
+    "scores-changed": ("bad", "A model's scores changed on their own"),
     "broken-feature": ("caution", "A feature looks broken"),
     "outcome-feature": ("bad", "A feature looks like an outcome"),
     "rival-sets": ("bad", "Another explanation fits as well"),
     "near-tie": ("caution", "Another explanation fits as well"),
     "unlabelled-rows": ("caution", "Some rows had no chance of a label"),
     "label-copy": ("caution", "A column gives the label away"),
+    "new-class": ("caution", "The source lacks a class"),
     "class-not-in-source": ("caution", "The source lacks a class"),
 }
 

@@ -169,3 +169,21 @@ def test_features_are_named_by_their_effect_and_not_by_their_drift():
     assert result.shift.kind == "diffuse"
     assert "The mix of hard does most to lower accuracy." in result.headline
     assert result.findings.feature_effects["effect"][0] == pytest.approx(0.21 * (0.56 - 0.89), abs=0.015)
+
+
+def test_a_challengers_fault_is_not_the_monitored_models(joint):
+    words = headline(replace(joint.findings, warnings=(Note("scores-changed", "why", ("rival",)),)))
+    assert words == f"The scores of the challenger 'rival' changed on their own. {joint.headline}"
+
+
+@pytest.mark.parametrize("options", [{"segments": "x1"}, {"proba": None, "ignore": ["p_0", "p_1"]}])
+def test_a_class_that_the_source_lacks_leads(pair, options, tmp_path):
+    source = pair.source.assign(y=pair.source["y"].map({0: "cat", 1: "dog"}))
+    labels = pd.Series(pair.labels).map({0: "cat", 1: "dog"}).mask(pair.target.index % 3 == 0, "horse")
+    target = pair.target.assign(y=labels.where(labels.index % 10 == 0), week=labels.index // 1500)
+    options = {"proba": {"cat": "p_0", "dog": "p_1"}, "use_target_labels": True} | options
+    estimator = sjs_opt.ShiftEstimator("y", **options).fit(source)
+    for found in (estimator.estimate(target), estimator.monitor(target, by="week")):
+        assert re.search(r"labels show y = horse, which the source lacks, in 3\d% ", repr(found)[:100])
+        assert "horse" in found.report(tmp_path / "page.html").read_text("utf-8")
+        assert "horse" in str(found.to_dict())

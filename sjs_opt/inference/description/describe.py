@@ -11,7 +11,6 @@ from sjs_opt.errors import InputError, Note
 from sjs_opt.inference.answer import Answer
 from sjs_opt.inference.description import frames
 from sjs_opt.inference.description.remarks import remarks_on
-from sjs_opt.inference.estimates import Estimates
 from sjs_opt.inference.findings.alerts import Alert
 from sjs_opt.inference.findings.findings import Diagnostics, Findings, Shift
 from sjs_opt.inference.findings.focus import ACCURACY, leading, with_segments_ranked
@@ -33,10 +32,10 @@ def describe(
     """`notes` are those on reading the tables."""
     layout = reference.layout
     subjects = subjects_named(layout.classes, answer.judge.scorecard.names)
-    new_classes = answer.update.new_classes if answer.update else {}
-    subjects += tuple(map(Subject.prior, new_classes))
-    whole = Block(Estimates.concatenate([answer.estimates, *new_classes.values()]), target_rows(answer))
+    whole = Block(answer.estimates, target_rows(answer))
     table = with_segments_ranked(EstimateTable(subjects, (whole, *segments), layout.label, layout.positive_name))
+    if answer.update:
+        table = table.with_new_classes([answer.update.new_classes])
     shift = shift_of(answer)
     explained = _explained(table) if shift.kind == "diffuse" else None
     return Findings(

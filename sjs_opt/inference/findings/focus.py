@@ -123,8 +123,8 @@ def _rates(table: EstimateTable) -> list[Subject]:
 
 def _priors(table: EstimateTable, column: str) -> Floats:
     """(blocks, classes)."""
-    places = [place for place, subject in enumerate(table.subjects) if subject.quantity == "prior"]
-    return np.array([getattr(block.figures, column)[places] for block in table.blocks])
+    classes = len(table.classes)
+    return np.array([getattr(block.figures, column)[:classes] for block in table.blocks])
 
 
 def _mean_priors(table: EstimateTable, column: str) -> Floats:

@@ -1,9 +1,10 @@
 """The long table of estimates, keyed by period, segment and subject. A single estimate is its case of one period."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -31,10 +32,13 @@ class EstimateTable:
     blocks: tuple[Block, ...]
     label: str = ""
     positive: str | None = None
+    new_classes: tuple[str, ...] = ()  # that only the target's labels show
 
     @property
     def classes(self) -> list[str]:
-        return [subject.name for subject in self.subjects if subject.quantity == "prior"]
+        """The source's. Their priors are the first subjects."""
+        priors = (subject.name for subject in self.subjects if subject.quantity == "prior")
+        return [name for name in priors if name not in self.new_classes]
 
     @cached_property
     def wholes(self) -> "EstimateTable":
@@ -50,14 +54,21 @@ class EstimateTable:
     def of(self, blocks: Iterable[Block]) -> "EstimateTable":
         return replace(self, blocks=tuple(blocks))
 
-    def extended(self, subjects: Sequence[Subject], figures: Estimates) -> "EstimateTable":
-        """With further subjects, which only the first block has."""
-        further = [figures, *[Estimates.missing(len(subjects))] * (len(self.blocks) - 1)]
-        blocks = (
-            replace(block, figures=Estimates.concatenate([block.figures, more]))
-            for block, more in zip(self.blocks, further, strict=True)
-        )
+    def extended(self, subjects: Sequence[Subject], figures: Sequence[Estimates]) -> "EstimateTable":
+        """With further subjects. Blocks beyond those in `figures` lack them."""
+        blocks = []
+        for block, more in zip(self.blocks, chain(figures, repeat(Estimates.missing(len(subjects)))), strict=False):
+            realised = None if block.realised is None else np.append(block.realised, np.full(len(subjects), np.nan))
+            blocks.append(replace(block, figures=Estimates.concatenate([block.figures, more]), realised=realised))
         return replace(self, subjects=(*self.subjects, *subjects), blocks=tuple(blocks))
+
+    def with_new_classes(self, priors: Sequence[Mapping[str, Estimates]]) -> "EstimateTable":
+        """`priors` has, for each block, those of the classes that its labels show and the source lacks."""
+        if not (names := sorted({name for found in priors for name in found} - set(self.classes))):
+            return self
+        unseen = replace(Estimates.missing(1), source=np.zeros(1))
+        figures = [Estimates.concatenate([found.get(name, unseen) for name in names]) for found in priors]
+        return replace(self.extended(list(map(Subject.prior, names)), figures), new_classes=tuple(names))
 
     def column(self, subject: Subject) -> Estimates:
         """One subject, with an entry for each block."""

@@ -77,7 +77,7 @@ def _challenger_changed(name: object) -> Note:
         "trained on the source's rows, which flatters it, so its lead there is not believed. Score the source with a "
         "version that has not seen those rows, or label some target rows."
     )
-    return Note("scores-changed", message)
+    return Note("scores-changed", message, (str(name),))
 
 
 def _choose(sides: Sides, options: Options) -> Choice:
