@@ -19,10 +19,11 @@ from sjs_opt.rows.rows import Rows
 from sjs_opt.rows.target import Target
 from sjs_opt.rows.tilt import corrected
 
-# No event in n rows bounds its rate by 3 / n, which is about two of these standard deviations.
+# By the rule of three (Hanley and Lippman-Hand, 1983), an event that n rows do not show has a rate under 3 / n.
+# That is two standard deviations of this many events.
 UNSEEN_EVENTS = 1.5
-# Up to this size, the target's label noise is also taken from its own rows, which may be unusually hard ones.
-# So it is at any size with amounts, which the source may lack.
+# A target's labels scatter around its posteriors. That variance is measured on the weighted source, and also on the
+# target itself if it has amounts or at most this many rows, since these may be unusually hard ones.
 SMALL_TARGET = 1000
 
 
@@ -142,7 +143,10 @@ def _with_allowance(mixture: Mixture, values: Floats, scorecard: Scorecard, targ
 
 
 def residual_mass(source: Rows, weights: Floats) -> Floats:
-    """The weighted source's labels less its corrected posteriors. Held-out ones meet the label's part of a weight."""
+    """The augmentation term of the doubly robust estimator: the weighted source's labels less its posteriors.
+
+    The part of a weight that depends on the label multiplies cross-fitted posteriors, which have not seen that label.
+    """
     assert source.held_out is not None
     at_label = source.at_label(weights)
     expected = weights * source.posteriors

@@ -12,6 +12,7 @@ import numpy as np
 from sjs_opt.arrays import Floats, Ints, group_sums
 from sjs_opt.errors import InputError
 from sjs_opt.inference.answer import Answer
+from sjs_opt.inference.estimates import Estimates
 from sjs_opt.inference.quantities import Quantity, linear
 from sjs_opt.inference.quantities.metrics import METRICS, Model
 from sjs_opt.inference.quantities.tallies import Confusion
@@ -59,23 +60,34 @@ def best_threshold(
     confusions = np.stack([flagged[0] - flagged, flagged][:: 1 if positive else -1], axis=-1).reshape(len(cuts), -1)
     values = np.nan_to_num(goal.value(confusions, answer.target.size))
     gains = -values if goal.name == "cost" else values
-    # Cuts with no score between them tie. The middle one is the safest for new rows.
+    # Cuts with no score between them tie. The middle one is the safest for new rows, unless they reach an end.
     tied = np.flatnonzero(gains == gains.max())
     run = tied[tied - np.arange(len(tied)) == tied[0]]
-    place = run[-1] if run[-1] == len(cuts) - 1 else run[0] if run[0] == 0 else run[len(run) // 2]
+    place = run[len(run) // 2]
+    if run[-1] == len(cuts) - 1:
+        place = run[-1]
+    elif run[0] == 0:
+        place = 0
     best = float(cuts[place])
 
     found = answer.measure([goal, replace(goal, tally=Confusion(2, partial(_predictions, best, positive)))])
-    # The gain comes from the posteriors that chose the cut, so that the best cut never seems worse than the present.
-    current = found.estimate[-2]
-    gain = values[place] - goal.value(present.T.ravel() / between.sum(), answer.target.size)
+    current, value = found.estimate
     labelled = answer.update is not None  # the labels then speak for the value
-    value = (
-        found.estimate[-1] if labelled or np.isnan(current + gain) else np.clip(current + gain, goal.least, goal.most)
-    )
-    # A cut that is best under the posteriors makes the most of their errors, so their blurred part may be anything.
-    ends = np.array([np.fmin(found.lower[-1], value), np.fmax(found.upper[-1], value)])
-    lower, upper = ends + (0.0 if labelled else answer.fit.blur) * (np.array([goal.least, goal.most]) - ends)
+    # The gain comes from the posteriors that chose the cut, so that the best cut never seems worse than the present.
+    gain = values[place] - goal.value(present.T.ravel() / between.sum(), answer.target.size)
+    if not labelled and not np.isnan(current + gain):
+        value = np.clip(current + gain, goal.least, goal.most)
+    limits = np.array([[goal.least], [goal.most]])
+
+    def interval(level: float) -> Floats:
+        # A cut that is best under the posteriors exploits their errors (the winner's curse). So the part of them that
+        # is shrunk to the prior may give any value.
+        ends = found.take([1]).interval(level, answer.level)
+        return ends + (0.0 if labelled else answer.fit.blur) * (limits - ends)
+
+    # A method that names no estimate still has a range.
+    centre = np.array([interval(answer.level).mean() if np.isnan(value) else value])
+    at_best = Estimates.finish(found.source[1:], centre, interval, answer.level, found.identified[1:], limits)
     return Threshold(
         threshold=best,
         positive=layout.classes[positive],
@@ -83,8 +95,8 @@ def best_threshold(
         value=float(value),
         current=float(current),
         identified=bool(found.identified.all()),
-        lower=float(lower),
-        upper=float(upper),
+        lower=at_best.lower.item(),
+        upper=at_best.upper.item(),
     )
 
 

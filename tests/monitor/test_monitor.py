@@ -121,10 +121,11 @@ def test_the_command(pair, target, tmp_path, monkeypatch, capsys):
     assert [period["alerts"] for period in output["periods"]] == [{"accuracy<0.99": "fired", "brier>0.9": "clear"}]
 
 
-def test_alert_rates():
-    rates = runpy.run_path(str(BENCHMARKS / "alerts.py"))["measure"](laws=3).groupby("position")["fired"].mean()
-    assert rates["at the threshold"] <= 0.1  # of 48 alerts, each at the hardest place
-    assert rates["5 points past it"] >= 0.9
+@pytest.mark.parametrize(("told", "state"), [(True, "fired"), (False, "raised")])
+def test_alert_rates(told, state):
+    rates = runpy.run_path(str(BENCHMARKS / "alerts.py"))["measure"](laws=3, told=told)
+    assert rates.loc["at the threshold", "fired"] <= 0.1  # of 48 alerts, each at the hardest place
+    assert rates.loc["5 points past it", state] >= 0.9
 
 
 def test_the_flights_example():
