@@ -4,9 +4,10 @@ import pytest
 from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 
+from sjs_opt import estimate
 from sjs_opt.experiment import peers
 from sjs_opt.experiment.peers.learners import calibrated
-from sjs_opt.experiment.running.labelling import CHANCE, Labeller
+from sjs_opt.experiment.running.labelling import CHANCE, FittedOnce, Labeller
 from sjs_opt.experiment.running.scoring import score
 from sjs_opt.experiment.running.segments import segment_column
 from sjs_opt.simulate import Pair, synthetic
@@ -116,3 +117,15 @@ def test_smoothed_residuals_weigh_each_period_half_as_much_as_the_next():
         pair.source, periods[2], history=periods[:2], use_target_labels=True, **pair.options
     )
     assert answer["priors"][1]["estimate"] == pytest.approx(6 / 7)
+
+
+@pytest.mark.parametrize("chosen", [False, True])
+def test_a_fit_that_is_reused_across_draws_gives_what_estimate_gives(chosen):
+    pair = synthetic("joint", diffuse=0.5, source_rows=1000, target_rows=1000)
+    options = (
+        pair.options | {"use_target_labels": True, "segments": "x2"} | ({"label_chance": CHANCE} if chosen else {})
+    )
+    labeller, once = Labeller(pair, 0), FittedOnce()
+    for number in range(2):
+        target = pair.target.assign(**labeller.columns(80, chosen, number))
+        assert once(pair.source, target, **options).to_dict() == estimate(pair.source, target, **options).to_dict()

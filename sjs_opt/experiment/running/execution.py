@@ -15,12 +15,11 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from sjs_opt.errors import InputError
-from sjs_opt.estimator import ShiftEstimator, awaiting_target
 from sjs_opt.experiment.measures import RUN_COLUMNS
 from sjs_opt.experiment.planning import scenarios
 from sjs_opt.experiment.planning.imports import resolve
 from sjs_opt.experiment.planning.plan import Draw, Run
-from sjs_opt.experiment.running.labelling import CHANCE, Labeller
+from sjs_opt.experiment.running.labelling import CHANCE, FittedOnce, Labeller
 from sjs_opt.experiment.running.misfit import Misfits
 from sjs_opt.experiment.running.scoring import score
 from sjs_opt.experiment.running.segments import segment_column
@@ -87,7 +86,7 @@ def _plain(measures: Any, tags: Iterable[str] = ()) -> Row:
 def _measured(run: Run, case: Any, misfits: Misfits | None, labeller: Labeller, draw: Draw) -> Row:
     """The run's measures; with several draws of the labelled rows, their means."""
     draws = run.method.draws_of(run.budget)
-    function = _fitting_once() if run.method.calls_estimate and draws > 1 else resolve(run.method.call, draw.folder)
+    function = FittedOnce() if run.method.calls_estimate and draws > 1 else resolve(run.method.call, draw.folder)
     rows = []
     for number in range(draws):
         prepare = partial(_prepared, function, run, case, draw.seed, labeller, number)
@@ -115,18 +114,6 @@ def _timed(prepare: Callable[[], Callable[[], Any]], calls: int) -> tuple[Any, f
         seconds = time.perf_counter() - start
         times.append(answer.get("seconds", seconds) if isinstance(answer, Mapping) else seconds)
     return answer, None if None in times else min(times)
-
-
-def _fitting_once() -> Callable[..., Any]:
-    """`estimate()` for calls that differ only in the target."""
-    estimators: list[ShiftEstimator] = []
-
-    def estimate(source: pd.DataFrame, target: pd.DataFrame, **options: Any) -> Any:
-        if not estimators:
-            estimators.append(awaiting_target(source, **options))
-        return estimators[0].estimate(target)
-
-    return estimate
 
 
 def _prepared(

@@ -12,11 +12,11 @@ FEWEST_SCORED_ROWS = 50
 
 
 def segment_column(pair: Pair) -> str:
-    """The feature with the most values, up to twelve, and none missing. A rule, so that nobody picks by the results."""
-    sizes = {name: pair.target[name].nunique() for name in pair.features if pair.target[name].notna().all()}
+    """The feature with the most values, up to twelve. A rule, so that nobody picks by the results."""
+    sizes = {name: pair.target[name].nunique() for name in pair.features}
     suitable = [name for name, size in sizes.items() if 2 <= size <= MOST_SEGMENTS]
     if not suitable:
-        raise InputError(f"segments needs a feature with 2 to {MOST_SEGMENTS} values and none missing.")
+        raise InputError(f"segments needs a feature with 2 to {MOST_SEGMENTS} values.")
     return max(suitable, key=sizes.__getitem__)
 
 
@@ -29,7 +29,7 @@ def true_segments(pair: Pair) -> Iterator[tuple[str, dict[str, float], dict[str,
     """The name, the priors and the accuracy of each segment that is large enough to be scored."""
     names = segment_names(pair.target[segment_column(pair)]).to_numpy()
     labels = pair.labels.to_numpy()
-    for name in dict.fromkeys(names):
+    for name in dict.fromkeys(names[pair.target[segment_column(pair)].notna()]):
         rows = names == name
         if rows.sum() < FEWEST_SCORED_ROWS:
             continue
