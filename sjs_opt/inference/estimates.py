@@ -44,6 +44,8 @@ class Estimates:
         reach = np.fmax(outwards * ends, outwards * estimate)
         reach[:, :REPORTED] = np.minimum(reach[:, :REPORTED], reach[:, [REPORTED]])
         ends = np.clip(outwards * np.maximum.accumulate(reach, axis=1), *limits)
+        # A range that is not identified is about as wide at every level, which would put no mass inside it.
+        ends[:, :REPORTED] = np.where(identified, ends, _normal_sides(estimate, ends[:, REPORTED]))[:, :REPORTED]
         exists = ~np.isnan(estimate)
         return Estimates(source, estimate, np.where(exists, ends, np.nan), identified & exists)
 
@@ -63,10 +65,7 @@ class Estimates:
         if len(table) > len(COLUMNS):
             ends = table[len(COLUMNS) :].reshape(2, len(SCORES), len(estimate))
         else:
-            reported = np.array([lower, upper])
-            centre = _centre(estimate, lower, upper)
-            ends = centre + SCORES[:, None] * (reported - centre)[:, None]
-            ends[:, REPORTED] = reported
+            ends = _normal_sides(_centre(estimate, lower, upper), np.array([lower, upper]))
         return Estimates(source, estimate, ends, identified == 1)
 
     def to_array(self) -> Floats:
@@ -123,6 +122,13 @@ class Estimates:
 
 def _normal_score(level: float) -> float:
     return float(special.ndtri((1 + level) / 2))
+
+
+def _normal_sides(centre: Floats, reported: Floats) -> Floats:
+    """All ends, from the `reported` ones (2, figures), if each side is half of a normal law."""
+    ends = centre + SCORES[:, None] * (reported - centre)[:, None]
+    ends[:, REPORTED] = reported
+    return ends
 
 
 def _centre(estimate: Floats, lower: Floats, upper: Floats) -> Floats:

@@ -45,3 +45,10 @@ def test_a_share_has_one_interval_however_it_is_asked_for(classes):
     assert result.expect(pair.source["y"] == 1).to_dict() == pytest.approx(prior.to_dict())
     others = result.expect(10.0 * (pair.source["y"] != 1))
     assert [others["lower"], others["upper"]] == pytest.approx(10 * (1 - prior[["upper", "lower"]]), abs=0.02)
+
+
+def test_a_range_that_is_not_identified_has_its_mass_inside():
+    limits = np.array([[0], [1]])
+    anything = Estimates.finish(np.zeros(1), np.array([0.5]), lambda _: limits, 0.95, np.zeros(1, bool), limits)
+    assert (anything.lower, anything.upper) == (0, 1)
+    assert anything.probability(operator.lt, 0.25, 0.95) == pytest.approx(stats.norm.cdf(-0.98), abs=1e-3)
