@@ -46,7 +46,7 @@ class Answer:
         return Estimates.concatenate(list(map(self._measure, batches)))
 
     def _measure(self, quantities: Sequence[Quantity]) -> Estimates:
-        judge = Judge.of(self.sides.source, quantities).beside(self.target.sample)
+        judge = Judge.of(self.sides.source, quantities).beside(self.sides, self.target.sample, self.fit)
         if self.update:
             found = self.update.model.whole(judge, self.target, self.level, self.update.sample_weight).estimates
         else:
@@ -69,7 +69,7 @@ class Answer:
 @one_blas_thread()
 def answer(judge: Judge, sides: Sides, target: Target, fit: Fit, names: Names, level: float) -> Answer:
     """Without the target's labels."""
-    judge = judge.beside(target.sample)
+    judge = judge.beside(sides, target.sample, fit)
     assessment = assess(judge, target, fit)
     in_cells = cell_rates(fit, assessment.accounts, target.size)
     caveats = find_caveats(judge, sides, fit, assessment, in_cells, names, level, 0)

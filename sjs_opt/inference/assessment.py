@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sjs_opt.arrays import Bools, Floats, Ints, entries, group_sums, ratio, row_sums, scaled
+from sjs_opt.inference.amounts import imputed, lack_amounts
 from sjs_opt.inference.design import spread_of
 from sjs_opt.inference.mixture import Mixture
 from sjs_opt.inference.quantities import Quantity, Scorecard
@@ -16,6 +17,7 @@ from sjs_opt.methods.explanation import Correction, Explanation, Spread
 from sjs_opt.methods.fit import Fit
 from sjs_opt.rows.cells import Cells
 from sjs_opt.rows.rows import Rows
+from sjs_opt.rows.sides import Sides
 from sjs_opt.rows.target import Target
 from sjs_opt.rows.tilt import corrected
 
@@ -35,6 +37,7 @@ class Judge:
     scorecard: Scorecard
     readings: list[Any]
     on_source: Floats  # the priors and quantities
+    varied: tuple[list[Any], ...] = ()  # the readings with imputed amounts off by each of their standard errors
 
     @staticmethod
     def of(source: Rows, quantities: Sequence[Quantity]) -> "Judge":
@@ -42,13 +45,13 @@ class Judge:
         judge = Judge(source, scorecard, scorecard.read(source), np.empty(0))
         return replace(judge, on_source=judge.weighted(1.0))
 
-    def beside(self, target: Rows) -> "Judge":
-        """Where only the target has amounts, a source row gets their mean among rows with its prediction."""
-        if target.amounts is None or self.source.amounts is not None or target.predictions is None:
+    def beside(self, sides: Sides, target: Rows, fit: Fit) -> "Judge":
+        """With amounts for the source rows that lack one, as far as the target shows them."""
+        if not lack_amounts(self.source, target):
             return self
-        sums = (group_sums(target.predictions, target.shares * part, target.classes) for part in (target.amounts, 1))
-        source = replace(self.source, amounts=ratio(next(sums), next(sums))[self.source.predictions])
-        return replace(self, source=source, readings=self.scorecard.read(source))
+        source, *varied = imputed(self.source, sides, target, fit.corrector)
+        readings = self.scorecard.read(source)
+        return replace(self, source=source, readings=readings, varied=tuple(map(self.scorecard.read, varied)))
 
     def only_metrics(self, and_tables: tuple[str, ...] = ()) -> "Judge":
         """Without the figures class by class and the comparisons, except those of `and_tables`."""
@@ -208,6 +211,8 @@ def _account(
     residuals = scorecard.along(sums, target.size, judge.readings, surprises)
     spread = spread_of(explanation, source, target.size, target.design, residuals)
     floor = np.full(len(values), (UNSEEN_EVENTS / max(source.effective_size(weights), 1)) ** 2)
+    for readings in judge.varied:
+        floor += (scorecard.evaluate(scorecard.add(readings, mass, start=expected), target.size) - values) ** 2
     floor += _thin_cell_bias(source, explanation, spread) ** 2
     if target.size <= SMALL_TARGET or source.amounts is not None:
         row_variances = (source.shares * weights) @ residuals**2

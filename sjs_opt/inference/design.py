@@ -13,6 +13,7 @@ from scipy import sparse
 
 from sjs_opt.arrays import Floats, Ints, group_sums, ratio
 from sjs_opt.arrays.threads import side_by_side
+from sjs_opt.inference.repeats import are_repeated, as_clusters
 from sjs_opt.methods.explanation import Explanation, Spread
 from sjs_opt.rows.levels import learn_levels
 from sjs_opt.rows.rows import Keys, Rows, scramble
@@ -27,7 +28,10 @@ MOST_CLUSTERS = 20_000
 MOST_ROWS = 5e10
 
 
-def design_of(records: Records) -> Design:
+def design_of(records: Records, repeated: bool = False) -> Design:
+    """`repeated`: equal rows form a cluster."""
+    if repeated:
+        return replace(design_of(as_clusters(records)), repeated=True)
     if records.sampling_weights is None and records.clusters is None:
         return _of_counts(records.counts.sum())
     mass, copies = _mass(records), records.counts
@@ -48,25 +52,26 @@ def design_of(records: Records) -> Design:
     return Design(float(rows / mass.sum() / effect), float(effect), float(by_weights), float(whole / by_weights))
 
 
-def design_of_partitions(partitions: Partitions, layout: Layout) -> Design:
+def design_of_partitions(partitions: Partitions, layout: Layout, source: Records) -> Design:
     """The weights and the clusters' sizes are measured on all pieces; how alike a cluster's rows are, on the first."""
-    if layout.roles["weight"] is None and layout.roles["sampling_weight"] is None and layout.cluster is None:
-        return Design()
     head = extract(partitions.head(), layout, labelled=False)
-    if layout.roles["sampling_weight"] is None and layout.cluster is None:
+    repeated = are_repeated(head, layout, source)
+    if layout.roles["sampling_weight"] is None and layout.cluster is None and not repeated:
         return _of_counts(head.counts.mean() * partitions.rows)
-    first = design_of(head)
-    sums, keys, clusters = zip(*partitions.map(partial(_piece_sums, layout), "Weighing the target"), strict=True)
+    first = design_of(head, repeated)
+    pieces = partitions.map(partial(_piece_sums, layout, repeated), "Weighing the target")
+    sums, keys, clusters = zip(*pieces, strict=True)
     rows, mass, squares = np.sum(sums, axis=0)
     _, cluster = np.unique(np.concatenate(keys), return_inverse=True)
     sizes, row_squares = group_sums(cluster, np.concatenate(clusters), cluster.max(initial=0) + 1)[:MOST_CLUSTERS].T
     by_weights, cluster_rows = rows * squares / mass**2, float(ratio(sizes @ sizes, row_squares.sum(), 1.0))
     effect = by_weights * max(first.effect / first.by_weights, 1 + first.likeness * (cluster_rows - 1))
-    return Design(rows / mass / effect, effect, by_weights, cluster_rows)
+    return Design(rows / mass / effect, effect, by_weights, cluster_rows, repeated)
 
 
 def as_independent(design: Design, records: Records) -> Records:
     """Counts that add up to the independent rows that the table is worth."""
+    records = as_clusters(records) if design.repeated else records
     if records.sampling_weights is None and records.clusters is None and design.scale == 1:
         return records
     return replace(records, counts=_mass(records) * design.scale, copies=records.counts)
@@ -135,8 +140,9 @@ def _level_variance(shares: Floats, members: sparse.csr_array, scale: Floats, of
     return float(ratio(max(ratio(scale @ by_unit, overall).sum() - of_sizes, 0), int(np.count_nonzero(overall)) - 1))
 
 
-def _piece_sums(layout: Layout, table: Table, _: int) -> tuple[list[float], Keys, Floats]:
+def _piece_sums(layout: Layout, repeated: bool, table: Table, _: int) -> tuple[list[float], Keys, Floats]:
     records = extract(table, layout, labelled=False)
+    records = as_clusters(records) if repeated else records
     terms = np.column_stack([mass := _mass(records), ratio(mass**2, records.counts)])
     clusters = np.empty(0, np.uint64) if records.clusters is None else scramble(records.clusters)
     keys, cluster = np.unique(clusters, return_inverse=True)

@@ -1,9 +1,8 @@
 """A fitted source, and the way from any target to its answer."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from sjs_opt.inference.labels.learning import Stream, with_labels
 from sjs_opt.inference.labels.sample import check_not_by_outcome, widened
 from sjs_opt.inference.quantities import Quantity, Scorecard, breakdown
 from sjs_opt.inference.quantities.metrics import Model
+from sjs_opt.inference.repeats import are_repeated, as_clusters
 from sjs_opt.inference.segments.figures import segment_estimates
 from sjs_opt.inference.segments.offsets import segment_offsets
 from sjs_opt.inference.segments.segmentation import Counterpart, Segmentation
@@ -46,11 +46,11 @@ class Reference:
     model: Model
     judge: Judge  # of all that every result holds
     segmentation: Segmentation | None = None  # of the target at hand
-    kept: dict[Hashable, Any] = field(init=False, default_factory=dict, compare=False)  # work on the source alone
 
     @staticmethod
     def fit(records: Records, layout: Layout, options: Options) -> "Reference":
         if records.copies is None:
+            records = as_clusters(records) if are_repeated(records, layout) else records
             records = as_independent(design_of(records), records)
         encoder, rows = learn_encoder(records, len(layout.classes), options)
         return Reference.of(records, encoder, rows, layout, options)
@@ -62,22 +62,17 @@ class Reference:
         quantities = _quantities(model, layout, options)
         return Reference(options, layout, records, encoder, rows, model, Judge.of(rows, quantities))
 
-    def cut_into(self, segmentation: Segmentation) -> "Reference":
-        """The same source, so the work that is kept on it is shared."""
-        segmented = replace(self, segmentation=segmentation)
-        object.__setattr__(segmented, "kept", self.kept)
-        return segmented
-
     @one_blas_thread()
     def target(self, data: Records | Partitions) -> Target:
         most, seed = sample_size(self.rows), self.options.seed
         if isinstance(data, Partitions):
-            design = design_of_partitions(data, self.layout)
+            design = design_of_partitions(data, self.layout, self.records)
             new_classes = _new_classes(self.layout, data)
             read = partial(_read, self.layout, design, new_classes, self.segmentation)
             target = partitioned(data, read, self.encoder, most, seed)
         else:
-            design = design_of(data)
+            repeated = are_repeated(data, self.layout, self.records)
+            design = design_of(data, repeated)
             new_classes = new_classes_of(data)
             records = as_independent(design, with_new_classes(data, self.rows.classes, new_classes))
             target = in_memory(records, self.encoder.rows(records), self.encoder, most, seed)
@@ -85,7 +80,7 @@ class Reference:
 
     def beside(self, target: Target) -> Sides:
         changes = method_named(self.options.method).changes(self.rows.classes)
-        return Sides(self.rows, self.records, target.sample, self.encoder, changes, self.options.without, self.kept)
+        return Sides(self.rows, self.records, target.sample, self.encoder, changes, self.options.without)
 
     def answer(self, target: Target) -> Answer:
         sides = self.beside(target)

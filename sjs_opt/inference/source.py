@@ -79,7 +79,7 @@ def _segmented(
     segmentation = Segmentation(columns.names, columns.known, counterparts)
     if isinstance(data, Records):
         data = replace(data, segments=segmentation.codes(members, len(table)))
-    return reference.cut_into(segmentation), data
+    return replace(reference, segmentation=segmentation), data
 
 
 def paths_of(data: Any) -> tuple[Any, ...]:

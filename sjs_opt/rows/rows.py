@@ -1,7 +1,8 @@
 """Rows as the estimators see them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +43,11 @@ class Rows:
     @cached
     def shares(self) -> Floats:
         return self.counts / self.total
+
+    @cached
+    def kept(self) -> dict[Hashable, Any]:
+        """Work on these rows alone, which every target of a source can share."""
+        return {}
 
     @property
     def actual(self) -> Floats:

@@ -23,7 +23,7 @@ class Sides:
     """`target` may be a sample; its counts add up to the number of rows that it is worth.
 
     `changes` (classes, directions) spans the ways in which the method lets a cell's weights move. `off` names the
-    parts of the default method that are switched off. `kept_for_source` is shared by all targets of one source.
+    parts of the default method that are switched off.
     """
 
     def __init__(
@@ -34,7 +34,6 @@ class Sides:
         encoder: Encoder,
         changes: Floats,
         off: Collection[str] = (),
-        kept_for_source: dict[Hashable, Any] | None = None,
     ) -> None:
         self.source = source
         self.records = records
@@ -53,7 +52,6 @@ class Sides:
         self.features = sorted(range(len(levels)), key=lambda feature: levels[feature].name)
         self.reading: Reading | None = None  # what gave the posteriors, if not the encoder
         self._kept: dict[Hashable, Any] = {}
-        self._kept_for_source = {} if kept_for_source is None else kept_for_source
 
     def once(self, what: Hashable, work: Callable[[], T]) -> T:
         if what not in self._kept:
@@ -62,9 +60,9 @@ class Sides:
 
     def once_per_source(self, what: Hashable, work: Callable[[], T]) -> T:
         """For work that does not read the target."""
-        if what not in self._kept_for_source:
-            self._kept_for_source[what] = work()
-        return self._kept_for_source[what]
+        if what not in self.source.kept:
+            self.source.kept[what] = work()
+        return self.source.kept[what]
 
     def without(self, broken: tuple[int, ...], scores: bool) -> "Sides":
         """The same tables, with these features and perhaps the scores neither compared nor read for the posteriors."""

@@ -31,6 +31,7 @@ class Design:
     effect: float = 1.0  # real rows for each independent one
     by_weights: float = 1.0  # the part of that which unequal weights cause
     cluster_rows: float = 1.0  # the size of a row's cluster, on average
+    repeated: bool = False  # whether the clusters are copies of a row
 
     @property
     def likeness(self) -> float:

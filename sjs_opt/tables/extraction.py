@@ -101,10 +101,12 @@ def _feature(table: Table, layout: Layout, spec: Field) -> Column:
 
 
 def _amounts(table: Table, name: str, labelled: bool) -> Floats | None:
-    """The source's amounts only give a figure to compare with, so it goes without them unless every row has one."""
+    """The source may lack the column, or some of its values, which are then NaN."""
     if labelled:
-        amounts = None if table.find(name) is None else table.column(name).floats
-        return amounts if amounts is not None and np.isfinite(amounts).all() else None
+        if table.find(name) is None:
+            return None
+        amounts = table.column(name).floats
+        return np.where(np.isfinite(amounts), amounts, np.nan)
     amounts = table.column(name, "named in amount").numbers()
     fault = f"The amount {name!r} is missing or infinite"
     refuse_rows(table, ~np.isfinite(amounts), fault, "Give every row an amount: 0 where nothing is at stake.")

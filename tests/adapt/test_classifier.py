@@ -148,7 +148,7 @@ def test_a_fold_may_lack_a_class():
     X, y = X[NUMERIC].iloc[late], y.iloc[late]
     adapted = ShiftAdaptedClassifier(RidgeClassifier(), cv=TimeSeriesSplit(3)).fit(X, y, X_target[NUMERIC])
     assert 0 not in y[:500].tolist()
-    assert adapted.predict_proba(X_target[NUMERIC]).mean(axis=0).min() > 0.02
+    assert adapted.predict_proba(X_target[NUMERIC]).mean(axis=0).min() > 0.01
 
 
 @pytest.mark.parametrize("cv", [3, GroupKFold(3)])

@@ -19,6 +19,7 @@ from sjs_opt.inference.findings.subjects import Subject, subjects_named
 from sjs_opt.inference.findings.table import Block, EstimateTable
 from sjs_opt.inference.labels.planning import label_costs, places_of
 from sjs_opt.inference.reference import Reference
+from sjs_opt.inference.repeats import repeats_note
 from sjs_opt.inference.unknown import MOST_UNKNOWN_SHARE
 
 # An interval that reaches further than this to each side is wide. The advice is for one that reaches half as far.
@@ -77,7 +78,9 @@ def _explained(table: EstimateTable) -> Subject | None:
 
 
 def notes_of(reference: Reference, answer: Answer) -> tuple[Note, ...]:
-    return *answer.caveats.notes, *answer.fit.notes, *remarks_on(answer), *reference.encoder.notes
+    in_source = reference.rows.clusters is not None and reference.layout.cluster is None
+    repeats = repeats_note(in_source, answer.target.design.repeated)
+    return *answer.caveats.notes, *answer.fit.notes, *remarks_on(answer), *reference.encoder.notes, *repeats
 
 
 def shift_of(answer: Answer) -> Shift:

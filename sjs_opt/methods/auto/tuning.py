@@ -37,6 +37,10 @@ class Tuning:
     drift_scales: tuple[float, ...] = (0.05, 0.15, 0.5)
     # In a table wider than this, the same drift is shared among more features. Injected.
     drift_features: int = 25
+    # The test of fit cuts each score into this many bins. Judged.
+    score_bins: int = 5
+    # It skips a direction with less information, which has too few rows for a chi-squared law. Injected.
+    least_information: float = 0.3
     # Log prior odds of a drift; each chosen feature adds one, having taken the clearest drift from the test. Injected.
     drift_log_odds: float = -2.5
     # At this p-value of its test of fit, a sparse shift is as likely wrong as right. Real and injected.
@@ -57,9 +61,16 @@ class Tuning:
     # A feature is examined once this share of its rows has changed level; or this, if one level is left. Judged.
     suspect_share: float = 0.2
     stuck_share: float = 0.05
+    # No feature is judged on fewer target rows. Judged.
+    fault_rows: int = 50
 
     # A diffuse shift. The prior probability that the labels moved on top of the drift. Injected.
     label_probability: float = 0.3
+    # The degrees of freedom by which the features' scales of drift scatter. Injected.
+    drift_tail: float = 6.0
+    # The test of interactions crosses this many features, each cut at this many standard deviations. Judged.
+    crossed_features: int = 6
+    winsorised: float = 3.0
     # The log prior odds, for each feature, of a joint shift under the drift. Real drifts show weak signs of one by
     # accident, and more rows would prove each, so evidence counts up to this precision: 5,000 rows a side. Real.
     joint_log_odds: float = -12.0

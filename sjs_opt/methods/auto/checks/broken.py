@@ -17,7 +17,6 @@ from sjs_opt.rows.sides import Sides
 from sjs_opt.rows.target import Target
 from sjs_opt.tables import Records
 
-FEWEST_ROWS = 50
 NEARLY_ALL = 0.99
 STUCK = "stuck at one value"
 
@@ -30,7 +29,7 @@ class Fault:
 
 def broken_features(sides: Sides, target: Target, kept: tuple[int, ...]) -> dict[int, Fault]:
     """`kept` are the features that the user vouches for."""
-    if sides.target.total < FEWEST_ROWS or "feature-test" in sides.off:
+    if sides.target.total < TUNING.fault_rows or "feature-test" in sides.off:
         return {}
     found = {}
     for feature in sides.features:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from sjs_opt.arrays import Floats, Ints, bin_of, group_products, group_sums, row_sums
+from sjs_opt.arrays import Floats, Ints, bin_of, group_products, group_sums, ratio, row_sums, scaled
 from sjs_opt.methods.auto.sparse.moments import integrate
 from sjs_opt.methods.auto.sparse.pilot import open_changes, pilot_of
 from sjs_opt.methods.auto.tuning import TUNING
@@ -16,11 +16,8 @@ from sjs_opt.rows.regression.matrix import Design
 from sjs_opt.rows.rows import Rows
 from sjs_opt.rows.sides import Sides
 
-SCORE_BINS = 5
 SMALLEST_SCORE = 0.01
 MOST_SCORED_CLASSES = 4
-# A direction with less information than this has too few rows for a chi-squared law, or is absorbed by the cells.
-LEAST_INFORMATION = 0.3
 CELLS_AT_ONCE = 500
 
 
@@ -71,9 +68,9 @@ def check_scores(sides: Sides, features: FeatureSet, probabilities: Floats) -> F
     pilot = pilot_of(sides, features)
     scores, roots = pilot.comparison.relative()
     score, root = row_sums(scores), row_sums(roots)
-    changes = open_changes(sides)
-    scores = scores @ changes
-    roots = roots @ changes
+    # The weights' scores are taken as one more column of the same residuals, so that a saturated model has none left.
+    roots = roots @ open_changes(sides)
+    scores = scaled(roots, ratio(score, root))
     rank, size, free = scores.shape[1], pilot.cells.size, TUNING.free_scale**2
     sums = group_sums(pilot.cell, scores, size), group_products(pilot.cell, roots, roots, size)
     cells = integrate(*sums, free * np.eye(rank))
@@ -118,7 +115,7 @@ def check_scores(sides: Sides, features: FeatureSet, probabilities: Floats) -> F
 def directions(residual: Floats, information: Floats) -> tuple[Floats, Floats]:
     """The residual's variance and square along each of its independent directions that can be tested."""
     values, vectors = np.linalg.eigh(information)
-    tested = values > LEAST_INFORMATION
+    tested = values > TUNING.least_information
     return values[tested], (residual @ vectors[:, tested]) ** 2
 
 
@@ -144,7 +141,7 @@ def _score_columns(source: Rows, probabilities: Floats) -> tuple[list[Ints], Flo
     common, log_odds = common_scores(source, probabilities)
     bins: list[Ints] = []
     for column in common.T:
-        wanted = np.arange(1, SCORE_BINS) / SCORE_BINS + 1e-9
+        wanted = np.arange(1, TUNING.score_bins) / TUNING.score_bins + 1e-9
         edges = np.quantile(column[: len(source)], wanted, weights=source.counts, method="inverted_cdf")
         bins.append(bin_of(np.nextafter(edges, 2), column))
     return bins, np.array([*common.T, *log_odds.T])

@@ -23,25 +23,34 @@ from sjs_opt.rows.sides import Sides
 
 def scores_changed(sides: Sides, features: FeatureSet, challenger: int | None = None) -> bool:
     """Of the monitored model, or of a challenger, under the fitted shift of `features`."""
-    source, target = sides.source, sides.target
-    if source.predictions is None or not sides.features or "score-test" in sides.off:
+    if sides.source.predictions is None or "score-test" in sides.off:
         return False
-    scores = np.concatenate([_outputs(source, challenger), _outputs(target, challenger)])
-    before, after = np.split(common_scores(source, scores)[1], [len(source)])
-    columns, effects, held_out = sides.once_per_source(("regression", challenger), lambda: _regress(sides, before))
-
-    slope, error = _slope(source, source.shares, before, held_out)
-    if slope < TUNING.fault_deviations * error:
-        return False  # no feature predicts the score, so there is nothing to test
-    weights = source.at_label(pilot_of(sides, features).comparison.weights[: len(source)])
-    expected, expected_error = _slope(source, source.shares * weights, before, held_out)
-    seen, seen_error = _slope(target, target.shares, after, columns.apply(target.codes, effects))
-    if expected - seen > max(expected / 2, TUNING.fault_deviations * np.hypot(expected_error, seen_error)):
-        return True
-
+    scores = np.concatenate([_outputs(sides.source, challenger), _outputs(sides.target, challenger)])
+    lost = _slope_is_lost(sides, features, scores, challenger) if sides.features else None
+    # Where no feature predicts the score there is nothing to test, unless the one that did has broken.
+    if lost or (lost is None and len(sides.features) == len(sides.levels)):
+        return bool(lost)
     test = partial(check_fit, sides) if challenger is None else partial(check_scores, sides, probabilities=scores)
     significant = test(features).scores_p_value < special.ndtr(-TUNING.fault_deviations)
     return significant and test(()).scores_lead > TUNING.score_lead
+
+
+def _slope_is_lost(sides: Sides, features: FeatureSet, scores: Floats, challenger: int | None) -> bool | None:
+    """None if the source shows no slope to lose."""
+    source, target = sides.source, sides.target
+    before, after = np.split(common_scores(source, scores)[1], [len(source)])
+    columns, effects, held_out = sides.once_per_source(("regression", challenger), lambda: _regress(sides, before))
+    slope, error = _slope(source, source.shares, before, held_out)
+    if slope < TUNING.fault_deviations * error:
+        return None
+    weights = source.at_label(pilot_of(sides, features).comparison.weights[: len(source)])
+    expected, expected_error = _slope(source, source.shares * weights, before, held_out)
+    seen, seen_error = _slope(target, target.shares, after, columns.apply(target.codes, effects))
+    # The slope of a rough regression depends on the mix of rows too, so more of it must be gone.
+    variance = source.shares @ row_sums((before - source.shares @ before) ** 2)
+    unexplained = 1 - source.shares @ row_sums(held_out**2) / variance
+    least = expected * max(1 / 2, unexplained)
+    return bool(expected - seen > max(least, TUNING.fault_deviations * np.hypot(expected_error, seen_error)))
 
 
 def _outputs(rows: Rows, challenger: int | None) -> Floats:

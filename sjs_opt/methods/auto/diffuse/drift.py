@@ -14,6 +14,7 @@ from sjs_opt.arrays import Floats, Ints, row_sums
 from sjs_opt.methods.auto.checks.fit_test import chi_squared, common_scores, directions
 from sjs_opt.methods.auto.margins import margins_of
 from sjs_opt.methods.auto.sparse.moments import integrate
+from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.rows.cells import Cells, FeatureSet
 from sjs_opt.rows.regression.columns import batches, one_hot
 from sjs_opt.rows.regression.logistic import Logistic, Round
@@ -22,7 +23,7 @@ from sjs_opt.rows.regression.ridge import Hierarchy, posterior
 from sjs_opt.rows.sides import Sides
 
 ROUNDS = 4
-MOST_CROSSED_FEATURES = 6
+LARGEST_LOG = 30.0  # far from overflow
 
 
 @dataclass(frozen=True)
@@ -106,28 +107,32 @@ def _fit_drift(sides: Sides, labels: Labels) -> Drift:
     # A numeric feature's trend is of one family with the categories; what its bins add to the trend is of another.
     family = np.array([feature in ordered for feature in features] + [0] * len(ordered), dtype=np.intp)
     group = np.concatenate([levels.owner, len(features) + np.arange(len(ordered)), np.full(1 + coefficients, -1)])
-    hierarchy = Hierarchy(group, family, tail=6.0)
-    variances = np.concatenate([np.full(width, 0.05), [25.0], np.ones(coefficients)])
+    hierarchy = Hierarchy(group, family, tail=TUNING.drift_tail)
+    variances = np.concatenate(
+        [np.full(width, TUNING.drift_scales[1] ** 2), [TUNING.free_scale**2], np.ones(coefficients)]
+    )
 
     in_target = (np.arange(len(sides.codes)) >= len(source)).astype(float)
     counts, sizes = np.concatenate([source.counts, target.counts]), np.log(target.total / source.total)
     point = np.zeros(len(variances))
     for number in range(ROUNDS):
         # Gauss-Newton: the labels' term is replaced by its tangent, whose slopes are the corrected posteriors.
-        tilted = sides.posteriors * np.exp(labels.table(point[of_b]).clip(-30, 30)).take(labels.cell, axis=0)
+        tilted = sides.posteriors * np.exp(labels.table(point[of_b]).clip(-LARGEST_LOG, LARGEST_LOG)).take(
+            labels.cell, axis=0
+        )
         by_labels = row_sums(tilted)
         tilted /= by_labels[:, None]
         dense = np.vstack([np.ones(len(tilted)), labels.columns(tilted)])
         offset = sizes + np.log(by_labels) - point[of_b] @ dense[1:]
         model = Logistic(Design(columns, dense), offset, in_target, counts)
-        fit = model.improve(model.at(point), variances, 2, hierarchy if number else None, updates=4)
+        fit = model.improve(model.at(point), variances, 2, hierarchy if number else None, updates=ROUNDS)
         point, variances = fit.position.point, fit.variances
 
     drift, shares = columns.times(point[:width]), counts / counts.sum()
     carried = fit.information[of_b, rest] @ posterior(fit.information[rest, rest], variances[rest])
     owner = np.append(levels.owner, np.array([features.index(feature) for feature in ordered], dtype=np.intp))
     strengths = np.bincount(owner, point[:width] ** 2 * fit.information.diagonal()[:width], len(features))
-    strongest = np.argsort(-strengths.round(6), kind="stable")[:MOST_CROSSED_FEATURES]
+    strongest = np.argsort(-strengths.round(6), kind="stable")[: TUNING.crossed_features]
     effects = [columns.times(point[:width] * (owner == place)) for place in strongest]
     return Drift(
         labels,
@@ -146,7 +151,7 @@ def _interactions(model: Logistic, fit: Round, effects: list[Floats], log_odds: 
     parts, shares = np.vstack([*effects, log_odds]), model.counts / model.counts.sum()
     parts -= (parts @ shares)[:, None]
     parts /= np.sqrt(parts**2 @ shares + 1e-12)[:, None]
-    parts = np.vstack([parts.clip(-3, 3), np.ones(len(shares))])
+    parts = np.vstack([parts.clip(-TUNING.winsorised, TUNING.winsorised), np.ones(len(shares))])
     first, second = np.triu_indices(len(parts))
     # An effect alone or squared is in the model already.
     new = (first < len(parts) - 1) & ((first >= len(effects)) | ((first < second) & (second < len(parts) - 1)))

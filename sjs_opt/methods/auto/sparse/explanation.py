@@ -13,7 +13,7 @@ from sjs_opt.methods.auto.sparse.moments import Sizes, compare
 from sjs_opt.methods.auto.sparse.pilot import Pilot, pilot_of
 from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.methods.explanation import Correction, Explanation, Spread, sampling_terms
-from sjs_opt.methods.identification import blind_cells, posterior_singular_values
+from sjs_opt.methods.identification import blind_cells, inseparable_classes, posterior_singular_values
 from sjs_opt.methods.open_rates import OpenRates
 from sjs_opt.options import Options
 from sjs_opt.rows.cells import FeatureSet
@@ -44,9 +44,9 @@ def _gather_evidence(sides: Sides, target: Target, features: FeatureSet) -> Evid
     source, pilot = sides.source, pilot_of(sides, features)
     singular_values = posterior_singular_values(source, pilot.cells)
     blind, inseparable = blind_cells(source, pilot.cells, singular_values)
-    # Where no cell shows its class rates, they stay as they were, and the identified set gives the interval.
+    # Where the scores show nothing inside the cells, the rates stay as they were.
     mixed = (pilot.cells.source_rows > 0).sum(axis=1) > 1
-    no_signal = blind[mixed].all() and "signal-test" not in sides.off
+    no_signal = blind.any() and inseparable_classes(source, pilot.cells, mixed)[1] and "signal-test" not in sides.off
     prior = {UNCHANGED: 1.0} if no_signal else grid(bool(features), sides.off)
     if features:
         # A thin cell's pilot weights follow its noise. Equations taken there are biased, all in one direction.

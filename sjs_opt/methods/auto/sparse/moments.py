@@ -57,7 +57,7 @@ def compare(source: Rows, target: Rows, weights: Floats, sizes: Sizes, skip: Int
         expected, variance = sizes.moments(posteriors, weights[place])
         scores[place] = posteriors * (shares * (-expected if labelled else 1) / variance)[:, None]
         if labelled:
-            scores[place] -= _label_scores(source, rows, weights[place], expected, sizes)
+            scores[place] -= _label_scores(source, rows, weights[place], expected, variance, sizes)
         # Both tables estimate the source's law together, so a cell that one of them lacks still has a variance.
         pooled = shares * size / (sizes.source + sizes.target * expected)
         roots[place] = posteriors * np.sqrt(pooled / variance)[:, None]
@@ -72,13 +72,17 @@ def compare(source: Rows, target: Rows, weights: Floats, sizes: Sizes, skip: Int
     return Comparison(scores, roots, weights)
 
 
-def _label_scores(source: Rows, rows: slice, weights: Floats, expected: Floats, sizes: Sizes) -> Floats:
+def _label_scores(
+    source: Rows, rows: slice, weights: Floats, expected: Floats, variance: Floats, sizes: Sizes
+) -> Floats:
     """The part of a weight that depends on the row's label meets held-out posteriors."""
     assert source.held_out is not None
     assert source.labels is not None
     surprise = weights[np.arange(len(weights)), source.labels[rows]] - expected
-    instruments = sizes.instruments(np.asfortranarray(source.held_out[rows]), weights)
-    return instruments * (source.shares[rows] * surprise)[:, None]
+    held_out = np.asfortranarray(source.held_out[rows])
+    # Without its own label, the one exception in a pattern would seem free of noise and outweigh all other rows.
+    variance = np.maximum(sizes.moments(held_out, weights)[1], variance / 2)
+    return held_out * (source.shares[rows] * surprise / variance)[:, None]
 
 
 @dataclass(frozen=True)

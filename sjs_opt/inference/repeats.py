@@ -1,0 +1,82 @@
+"""Rows that a join or an export has repeated. Their copies are no new evidence, so they count as one cluster."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from sjs_opt.arrays import Floats, Ints
+from sjs_opt.errors import Note
+from sjs_opt.rows.rows import Keys, row_keys
+from sjs_opt.tables import Column, Layout, Records
+from sjs_opt.tables.records import Categories
+
+# Rows are repeated if each has this many copies on average, and this many times as many as chance would give.
+LEAST_COPIES = 0.25
+OVER_CHANCE = 20
+# A join copies the label too. Equal rows may differ in it this often, relative to any two rows.
+MOST_DISAGREEMENT = 0.01
+FEWEST_DISTINCT_ROWS = 30
+SCREENED_ROWS = 20_000
+
+
+def are_repeated(records: Records, layout: Layout, source: Records | None = None) -> bool:
+    """Whether equal rows recur far more often than the columns' variety explains. A target is given its `source`."""
+    if layout.cluster is not None or any(layout.roles[role] is not None for role in ("weight", "sampling_weight")):
+        return False
+    rows = len(records.counts)
+    if rows > SCREENED_ROWS:
+        records = records.take(np.sort(np.random.default_rng(0).choice(rows, SCREENED_ROWS, replace=False)))
+    keys = _keys(records)
+    rate = _collision_rate(keys)
+    if rate * (rows - 1) < LEAST_COPIES:
+        return False
+
+    _, distinct = np.unique(keys, return_index=True)
+    # The scores follow from the features, so they add to the variety only where they are all that there is.
+    columns = list(map(_values, records.features.values())) or [keys]
+    chance = np.prod([_collision_rate(column[distinct]) + 1 / len(distinct) for column in columns])
+    if len(distinct) < FEWEST_DISTINCT_ROWS or rate < OVER_CHANCE * chance:
+        return False
+    # Features that go together allow fewer patterns than that. The source shows it, by equal rows with unequal labels.
+    if source is not None:
+        return source.clusters is not None or rate > OVER_CHANCE * _collision_rate(_keys(source))
+    assert records.labels is not None
+    disagreement = 1 - _collision_rate(row_keys([keys, records.labels], len(keys))) / rate
+    return disagreement <= MOST_DISAGREEMENT * (1 - _collision_rate(records.labels))
+
+
+def as_clusters(records: Records) -> Records:
+    return replace(records, clusters=_keys(records))
+
+
+def repeats_note(source: bool, target: bool) -> tuple[Note, ...]:
+    """`source` and `target` say whose rows are repeated."""
+    if not (source or target):
+        return ()
+    tables = "both tables" if source and target else "the source" if source else "the target"
+    message = (
+        f"In {tables}, equal rows recur far more often than chance explains, as they do after a join. The copies of a "
+        "row count as one piece of evidence. If they are independent cases, name a column of ones in `weight`."
+    )
+    return (Note("repeated-rows", message),)
+
+
+def _keys(records: Records) -> Keys:
+    """A hash of all that is known of a row apart from its label, the same in every piece of a table."""
+    columns = [_values(records.features[name]) for name in sorted(records.features)]
+    columns.extend(() if records.scores is None else records.scores.T)
+    columns.extend(part for part in (records.predictions, records.amounts) if part is not None)
+    return row_keys(columns, len(records.counts))
+
+
+def _values(column: Column) -> Floats | Ints:
+    if isinstance(column, Categories):
+        return np.append(pd.util.hash_array(np.array(column.names, dtype=object)), np.uint64(0)).take(column.codes)
+    return column
+
+
+def _collision_rate(values: Floats | Ints) -> float:
+    """The share of all pairs of rows that are equal."""
+    counts = np.bincount(pd.factorize(values, use_na_sentinel=False)[0])
+    return float(counts @ (counts - 1) / max(len(values) * (len(values) - 1), 1))
