@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import numpy as np
-from outcomes import assert_valid, covers
+from outcomes import assert_valid, covers, run
 
 from sjs_opt import experiment
 
@@ -15,8 +15,7 @@ def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", PAGE, flags=re.DOTALL)
 
 
-def test_the_examples(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_examples():
     names = {}
     exec("\n".join(blocks("python")), names)
     pair = names["pair"]
@@ -33,12 +32,12 @@ def test_the_examples(tmp_path, monkeypatch):
     assert 0 < np.count_nonzero(np.abs(steps) < 1e-6) < len(steps)
     assert np.diff(names["by_age"].rates.value[names["married"][:3], names["high"]]).min() > -1e-7
 
-    lower, upper = np.transpose(names["ranges"])
-    assert lower[0] < pair.metrics["accuracy"] < upper[0]
-    assert (np.diff(lower) < 0).all()
-    assert (np.diff(upper) > 0).all()
-    assert (tmp_path / "stress.png").exists()
-    assert names["p_covariate"] < 0.001 < 0.05 < names["p_joint"]
+    stressed, plain = (names[name].bounds(names[name].accuracy) for name in ("stressed", "program"))
+    assert stressed[0] < plain[0] < pair.metrics["accuracy"] < plain[1] < stressed[1]
+    assert names["stressed"].least_hidden() == 1
+
+    joint, covariate = (run(pair, method=method, shifted=["marital_status"]) for method in ("sees-c", "covariate"))
+    assert covariate.shift.fit_p_value < 0.001 < 0.05 < joint.shift.fit_p_value
 
 
 def test_the_ridge_enters_a_study(tmp_path):
