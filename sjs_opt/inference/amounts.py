@@ -35,7 +35,7 @@ def imputed(source: Rows, sides: Sides, target: Rows, corrector: Corrector) -> l
     errors = (directions * np.sqrt(variances.clip(0))).T[-MOST_DIRECTIONS:]
 
     sums, rows = (group_sums(target.predictions, target.shares * part, target.classes) for part in (target.amounts, 1))
-    level = ratio(sums, rows, target.shares @ target.amounts)[source.predictions]
+    level = ratio(sums, rows, float(target.shares @ target.amounts))[source.predictions]
     surprises = source.indicators - corrector(source)
     known = np.full(len(source), np.nan) if source.amounts is None else source.amounts
     return [
