@@ -13,7 +13,7 @@ from scipy import sparse
 
 from sjs_opt.arrays import Floats, Ints, group_sums, ratio
 from sjs_opt.arrays.threads import side_by_side
-from sjs_opt.inference.repeats import are_repeated, as_clusters
+from sjs_opt.inference.repeats import as_clusters, may_be_repeated
 from sjs_opt.methods.explanation import Explanation, Spread
 from sjs_opt.rows.levels import learn_levels
 from sjs_opt.rows.rows import Keys, Rows, scramble
@@ -52,10 +52,11 @@ def design_of(records: Records, repeated: bool = False) -> Design:
     return Design(float(rows / mass.sum() / effect), float(effect), float(by_weights), float(whole / by_weights))
 
 
-def design_of_partitions(partitions: Partitions, layout: Layout, source: Records) -> Design:
+def design_of_partitions(partitions: Partitions, layout: Layout, repeated: bool = False) -> Design:
     """The weights and the clusters' sizes are measured on all pieces; how alike a cluster's rows are, on the first."""
+    if may_be_repeated(layout) and not repeated:
+        return Design()
     head = extract(partitions.head(), layout, labelled=False)
-    repeated = are_repeated(head, layout, source)
     if layout.roles["sampling_weight"] is None and layout.cluster is None and not repeated:
         return _of_counts(head.counts.mean() * partitions.rows)
     first = design_of(head, repeated)

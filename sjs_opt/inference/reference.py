@@ -16,7 +16,7 @@ from sjs_opt.inference.labels.learning import Stream, with_labels
 from sjs_opt.inference.labels.sample import check_not_by_outcome, widened
 from sjs_opt.inference.quantities import Quantity, Scorecard, breakdown
 from sjs_opt.inference.quantities.metrics import Model
-from sjs_opt.inference.repeats import are_repeated, as_clusters
+from sjs_opt.inference.repeats import are_repeated, may_be_repeated
 from sjs_opt.inference.segments.figures import segment_estimates
 from sjs_opt.inference.segments.offsets import segment_offsets
 from sjs_opt.inference.segments.segmentation import Counterpart, Segmentation
@@ -50,8 +50,8 @@ class Reference:
     @staticmethod
     def fit(records: Records, layout: Layout, options: Options) -> "Reference":
         if records.copies is None:
-            records = as_clusters(records) if are_repeated(records, layout) else records
-            records = as_independent(design_of(records), records)
+            repeated = may_be_repeated(layout) and are_repeated(records)
+            records = as_independent(design_of(records, repeated), records)
         encoder, rows = learn_encoder(records, len(layout.classes), options)
         return Reference.of(records, encoder, rows, layout, options)
 
@@ -64,18 +64,23 @@ class Reference:
 
     @one_blas_thread()
     def target(self, data: Records | Partitions) -> Target:
-        most, seed = sample_size(self.rows), self.options.seed
         if isinstance(data, Partitions):
-            design = design_of_partitions(data, self.layout, self.records)
-            new_classes = _new_classes(self.layout, data)
-            read = partial(_read, self.layout, design, new_classes, self.segmentation)
-            target = partitioned(data, read, self.encoder, most, seed)
-        else:
-            repeated = are_repeated(data, self.layout, self.records)
-            design = design_of(data, repeated)
-            new_classes = new_classes_of(data)
-            records = as_independent(design, with_new_classes(data, self.rows.classes, new_classes))
-            target = in_memory(records, self.encoder.rows(records), self.encoder, most, seed)
+            target = self._partitioned(data, design_of_partitions(data, self.layout))
+            if may_be_repeated(self.layout) and target.copies > 0:
+                head = extract(data.head(), self.layout, labelled=False)
+                if are_repeated(head, self.records, target):
+                    return self._partitioned(data, design_of_partitions(data, self.layout, repeated=True))
+            return target
+        design = design_of(data, may_be_repeated(self.layout) and are_repeated(data, self.records))
+        new_classes = new_classes_of(data)
+        records = as_independent(design, with_new_classes(data, self.rows.classes, new_classes))
+        target = in_memory(records, self.encoder.rows(records), self.encoder, sample_size(self.rows), self.options.seed)
+        return replace(target, design=design, new_classes=new_classes)
+
+    def _partitioned(self, data: Partitions, design: Design) -> Target:
+        new_classes = _new_classes(self.layout, data)
+        read = partial(_read, self.layout, design, new_classes, self.segmentation)
+        target = partitioned(data, read, self.encoder, sample_size(self.rows), self.options.seed)
         return replace(target, design=design, new_classes=new_classes)
 
     def beside(self, target: Target) -> Sides:

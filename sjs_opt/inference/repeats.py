@@ -8,6 +8,7 @@ import pandas as pd
 from sjs_opt.arrays import Floats, Ints
 from sjs_opt.errors import Note
 from sjs_opt.rows.rows import Keys, row_keys
+from sjs_opt.rows.target import Target
 from sjs_opt.tables import Column, Layout, Records
 from sjs_opt.tables.records import Categories
 
@@ -20,16 +21,23 @@ FEWEST_DISTINCT_ROWS = 30
 SCREENED_ROWS = 20_000
 
 
-def are_repeated(records: Records, layout: Layout, source: Records | None = None) -> bool:
-    """Whether equal rows recur far more often than the columns' variety explains. A target is given its `source`."""
-    if layout.cluster is not None or any(layout.roles[role] is not None for role in ("weight", "sampling_weight")):
-        return False
-    rows = len(records.counts)
-    if rows > SCREENED_ROWS:
-        records = records.take(np.sort(np.random.default_rng(0).choice(rows, SCREENED_ROWS, replace=False)))
+def may_be_repeated(layout: Layout) -> bool:
+    """With weights or clusters, the user has said what a row stands for."""
+    return layout.cluster is None and layout.roles["weight"] is None and layout.roles["sampling_weight"] is None
+
+
+def are_repeated(records: Records, source: Records | None = None, whole: Target | None = None) -> bool:
+    """Whether equal rows recur far more often than the columns' variety explains.
+
+    A target is given its `source`. Where `records` are only its first piece, the `whole` tells how often rows recur.
+    """
+    rows = len(records.counts) if whole is None else whole.size
+    if len(records.counts) > SCREENED_ROWS:
+        screened = np.random.default_rng(0).choice(len(records.counts), SCREENED_ROWS, replace=False)
+        records = records.take(np.sort(screened))
     keys = _keys(records)
-    rate = _collision_rate(keys)
-    if rate * (rows - 1) < LEAST_COPIES:
+    rate = _collision_rate(keys) if whole is None else whole.copies / rows
+    if rate * rows < LEAST_COPIES:
         return False
 
     _, distinct = np.unique(keys, return_index=True)

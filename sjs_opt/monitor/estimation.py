@@ -167,7 +167,7 @@ class Estimator:
             found[key] = self._counterparts[which]
         segmentation = Segmentation(columns.names, columns.known, {key: each for key, (each, _) in found.items()})
         records = replace(records, segments=segmentation.codes(members, len(records.counts)))
-        return reference.cut_into(segmentation), records, [figures for _, figures in found.values()]
+        return replace(reference, segmentation=segmentation), records, [figures for _, figures in found.values()]
 
     def _subpopulation(self, place: Place) -> Subpopulation:
         if self._subpopulations is None:

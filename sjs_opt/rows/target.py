@@ -51,6 +51,7 @@ class Target:
     by_piece: Callable[[Callable[[Rows], Sums]], Iterator[Sums]]
     # Adds up a function of each piece's values as they were read, before any binning.
     total_of_records: Callable[[Callable[[Records], Floats]], Floats]
+    copies: float = 0.0  # of a partitioned target: how many further rows are equal to a row, on average
     design: Design = Design()
     new_classes: tuple[str, ...] = ()  # that the source lacks; the labels number them on from its classes
 
@@ -103,7 +104,8 @@ def partitioned(partitions: Partitions, read: Reader, encoder: Encoder, most: in
             pieces = [_join(found)] if (found := [*pieces, *batch.map(draw, "Sampling the target again")]) else []
         (whole,) = pieces
     by_piece = partial(_by_partition, partitions, read, encoder, whole.sample.take(slice(1)))
-    return _target(whole, None, by_piece, partial(_sum_of_records, partitions, read))
+    target = _target(whole, None, by_piece, partial(_sum_of_records, partitions, read))
+    return replace(target, copies=float(whole.sample.shares @ (whole.drawn_counts - 1)))
 
 
 def _reduce_table(read: Reader, encoder: Encoder, share: float, seed: int, table: Table, _: int) -> _Piece:

@@ -93,9 +93,9 @@ def test_expect_takes_values_in_any_form(pair, result):
             result.expect(bad)
 
 
-def test_a_higher_level_gives_wider_intervals(pair, result):
-    wide = run(pair, level=0.999).metrics
-    ratio = (wide["upper"] - wide["lower"]) / (result.metrics["upper"] - result.metrics["lower"])
+def test_a_higher_level_gives_wider_intervals(pair):
+    usual, wide = (run(pair, level=level, shifted=list(pair.shifted)).metrics for level in (0.95, 0.999))
+    ratio = (wide["upper"] - wide["lower"]) / (usual["upper"] - usual["lower"])
     np.testing.assert_allclose(ratio, 3.29 / 1.96, rtol=0.1)
 
 

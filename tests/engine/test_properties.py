@@ -111,8 +111,11 @@ def test_a_table_of_counts_equals_its_rows_written_out(kind, method, classes, sc
     pair = simulate.synthetic(kind, classes=classes, source_rows=500, target_rows=400, signal=1.5, seed=4)
     rng = np.random.default_rng(1)
     counted = [table.assign(n=rng.integers(0, 4, len(table))) for table in (pair.source, pair.target)]
-    written = [table.loc[table.index.repeat(table["n"])] for table in counted]
+    written = [table.loc[table.index.repeat(table["n"])].assign(n=1) for table in counted]
     options = pair.options | {"method": method, "features": pair.features, "proba": pair.proba if scores else None}
-    by_counts, by_rows = sjs_opt.estimate(*counted, weight="n", **options), sjs_opt.estimate(*written, **options)
+    by_counts, by_rows = (
+        sjs_opt.estimate(*counted, weight="n", **options),
+        sjs_opt.estimate(*written, weight="n", **options),
+    )
     assert by_counts.shift.features == by_rows.shift.features
     np.testing.assert_allclose(numbers(by_counts), numbers(by_rows), atol=1e-7)
