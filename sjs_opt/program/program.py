@@ -151,11 +151,11 @@ class Program:
             solver_options = {**(options.solver_options or {}), **solver_options}
         if solver_options and solver in ("auto", "newton"):
             solver = "clarabel"
-        own, penalty = self._split(self.objective if objective is None else checked_objective(objective, self.rates))
+        own, penalty = (None, None) if objective is None else self._split(checked_objective(objective, self.rates))
         reference = self._origin.reference
         if constraints or penalty is not None:
             solution = joint.minimise(
-                own, self.rates, constraints, solver, solver_options, setting.unconstrained, penalty
+                own or setting.joint, self.rates, constraints, solver, solver_options, setting.unconstrained, penalty
             )
             fit = constrained_fit(setting, self._diagnosis, solution, constraints, options.level)
             # Each interval takes cone programs, so the figures class by class wait until they are asked for.
