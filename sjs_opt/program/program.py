@@ -19,7 +19,6 @@ from sjs_opt.methods.auto.diagnosis import diagnose
 from sjs_opt.methods.fit import Diagnosis
 from sjs_opt.methods.identification import RANK_TOLERANCE
 from sjs_opt.methods.smooth import SmoothRates
-from sjs_opt.methods.subcells import SubCells
 from sjs_opt.options import Options, parse_options
 from sjs_opt.program.checks import (
     check_level,
@@ -30,10 +29,10 @@ from sjs_opt.program.checks import (
 )
 from sjs_opt.program.constrained import constrained_fit
 from sjs_opt.program.hidden import Masses
+from sjs_opt.program.refusal import Refusal
 from sjs_opt.program.region import Region, region
-from sjs_opt.program.rejection import HiddenTest, chi_square_p_value, constraints_p_value
 from sjs_opt.program.sampled import Ball
-from sjs_opt.program.setting import Mean, Setting, frozen
+from sjs_opt.program.setting import Mean, Setting
 from sjs_opt.program.smooth import SmoothSetting
 from sjs_opt.result import Result, source_values
 from sjs_opt.rows.naming import Names
@@ -70,8 +69,9 @@ class Program:
         target = reference.target(origin.target_data)
         sides = reference.beside(target)
         self._setting, self._diagnosis = _posed(sides, target, diagnose(sides, target, self._options), self._options)
+        self._refusal = Refusal(self._setting, self._diagnosis, hidden)
         if hidden > 1:
-            self._subcells("`hidden`")
+            self._setting.subcells_for("`hidden`")
 
     @property
     def cells(self) -> pd.DataFrame:
@@ -178,10 +178,9 @@ class Program:
         expression = checked_expression(expression, self.rates)
         constraints = checked_constraints(constraints, self.rates)
         check_level(level)
-        self._refuse_faults()
         means = setting.means_in([expression, *constraints])
         with joint.restoring([self.rates, *expression.variables(), *joint.variables_of(constraints)]):
-            self._refuse_rejected([frozen(each) for each in constraints])
+            self._refusal.check(constraints)
             # Solvers need numbers near one, and a mean may be in any unit.
             scales = _scales(expression)
             vector = joint.flat(expression) / scales
@@ -199,12 +198,8 @@ class Program:
     def least_hidden(self, level: float = 0.95) -> float:
         """The smallest factor Γ by which sparse joint shift must fail: a lower confidence bound at `level`."""
         check_level(level, exact=False)
-        self._subcells("`least_hidden`")
-        self._refuse_faults()
         with joint.restoring([self.rates]):
-            if self._diagnosis.fit_p_value >= published.REJECTION and self._hidden_test.p_value(1.0) >= 1 - level:
-                return 1.0
-            return self._hidden_test.least_factor(1 - level)
+            return self._refusal.least_hidden(level)
 
     def _split(self, objective: cp.Expression) -> tuple[Objective, cp.Expression | None]:
         """The part of a sum that is the program's own objective, which Newton's method takes, and the rest."""
@@ -219,48 +214,6 @@ class Program:
             rest = others
         return own, cp.sum(cp.hstack(rest)) if rest else None
 
-    def _refuse_faults(self) -> None:
-        if faults := self._diagnosis.faults:
-            raise InputError(f"These tables bound nothing. {faults[0].message}")
-
-    def _refuse_rejected(self, constraints: joint.Constraints) -> None:
-        remedy = "let sparse joint shift fail by a factor in `hidden`; `least_hidden()` says how large it must be."
-        if self._setting.subcells is None:
-            remedy = f'use method="sees-d" and {remedy}'
-        if (p_value := self._model_p_value) < published.REJECTION:
-            model = f"the model with hidden={self._hidden:g}" if self._hidden > 1 else "the model"
-            raise InputError(
-                f"The data reject {model} (p = {max(p_value, 1e-300):.1g}), so it bounds nothing. Name other features "
-                f"in `shifted`, or {remedy}"
-            )
-        if constraints and (p_value := self._constraints_p_value(constraints)) < published.REJECTION:
-            raise InputError(
-                f"The data reject the constraints (p = {max(p_value, 1e-300):.1g}), so no rates are left to bound. "
-                f"Loosen them, or if they are sure, {remedy}"
-            )
-
-    @cached_property
-    def _model_p_value(self) -> float:
-        of_fit = self._diagnosis.fit_p_value if self._hidden == 1 else 1.0
-        if of_fit < published.REJECTION or self._setting.subcells is None:
-            return of_fit
-        return self._hidden_test.p_value(self._hidden)
-
-    @cached_property
-    def _hidden_test(self) -> HiddenTest:
-        return HiddenTest(self._setting, self._subcells("`hidden`"))
-
-    def _constraints_p_value(self, constraints: joint.Constraints) -> float:
-        if self._hidden == 1:
-            return constraints_p_value(self._setting, self._best_under(constraints), constraints)
-        masses = self._masses(self._setting.means_in([*constraints]))
-        excess = masses.least_misfit(constraints) - masses.least_misfit([])
-        return chi_square_p_value(excess, sum(each.size for each in constraints))
-
-    def _best_under(self, constraints: joint.Constraints) -> Floats:
-        setting = self._setting
-        return joint.minimise(setting.joint, self.rates, constraints, "auto", None, setting.unconstrained).rates
-
     def _exact(self, means: list[Mean], constraints: joint.Constraints) -> Region:
         setting = self._setting
         if self._hidden > 1:
@@ -273,16 +226,11 @@ class Program:
         # Newton's answer has more digits than a constrained one, so it is kept wherever the constraints allow.
         kept = around(setting.unconstrained)
         if constraints and not joint.is_feasible(kept.constraints):
-            return around(self._best_under(open_set.constraints))
+            return around(setting.best_under(open_set.constraints))
         return kept
 
     def _masses(self, means: list[Mean]) -> Masses:
-        return Masses(self._setting, self._subcells("`hidden`"), self._hidden, means)
-
-    def _subcells(self, wanted: str) -> SubCells:
-        if self._setting.subcells is None:
-            raise InputError(f'{wanted} is defined on sub-cells, so it needs method="sees-d" or method="confusion".')
-        return self._setting.subcells
+        return Masses(self._setting, self._setting.subcells_for("`hidden`"), self._hidden, means)
 
     def __repr__(self) -> str:
         features = ", ".join(self.cells.columns) or "no feature"

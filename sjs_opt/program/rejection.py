@@ -1,4 +1,4 @@
-"""Whether the data reject a program's model or its constraints. Its confidence set is then empty."""
+"""The tests of a program's constraints, and of the factor by which its model may fail."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -10,6 +10,7 @@ import pandas as pd
 from cvxpy.lin_ops.lin_utils import ID_COUNTER
 
 from sjs_opt.arrays import Bools, Floats, ratio
+from sjs_opt.errors import InputError
 from sjs_opt.methods import published
 from sjs_opt.methods.equations import Equations, assumed_equations, class_means, equations_of, posterior_densities
 from sjs_opt.methods.explanation import Explanation
@@ -22,7 +23,7 @@ from sjs_opt.rows.naming import Names
 from sjs_opt.rows.sides import Sides
 from sjs_opt.rows.target import Target
 from sjs_opt.solvers import Solution
-from sjs_opt.solvers.joint import flat
+from sjs_opt.solvers.joint import Constraints, flat, minimise
 from sjs_opt.solvers.objective import Objective
 
 Tree = TypeVar("Tree", cp.Expression, cp.Constraint)
@@ -116,6 +117,14 @@ class Setting:
         problems = self.method.problems
         listed = replace(problems, allowed=self.allowed, reference=problems.reference[: self.size])
         return Objective.of(listed, weights)
+
+    def best_under(self, constraints: Constraints) -> Floats:
+        return minimise(self.joint, self.rates, constraints, "auto", None, self.unconstrained).rates
+
+    def subcells_for(self, wanted: str) -> SubCells:
+        if self.subcells is None:
+            raise InputError(f'{wanted} is defined on sub-cells, so it needs method="sees-d" or method="confusion".')
+        return self.subcells
 
     def with_every_cell(self, rates: Floats) -> Floats:
         return np.vstack([rates, self.method.solution.rates[self.size :]])
