@@ -54,12 +54,15 @@ class Answer:
         return found.take(range(judge.source.classes, len(found)))
 
     @property
+    def sampling_variances(self) -> Floats:
+        """The part of each label-free figure's variance that more rows would remove."""
+        return np.maximum(self.fit.shares @ np.array([each.sampling_variances for each in self.assessment.accounts]), 0)
+
+    @property
     def doubt(self) -> str:
         """What makes up most of the priors' intervals."""
         classes = self.judge.source.classes
-        accounts = self.assessment.accounts
-        variances = self.fit.shares @ np.array([account.sampling_variances for account in accounts])[:, :classes]
-        sampled = 2 * special.ndtri((1 + self.level) / 2) * np.sqrt(np.maximum(variances, 0)).sum()
+        sampled = 2 * special.ndtri((1 + self.level) / 2) * np.sqrt(self.sampling_variances[:classes]).sum()
         whole = (self.estimates.upper - self.estimates.lower)[:classes].sum()
         if self.update:
             sampled = self.update.sampling_width

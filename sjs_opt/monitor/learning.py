@@ -32,12 +32,13 @@ class Teacher:
     """The latest labelled period. What it learnt holds all that the earlier ones did."""
 
     period: Period
-    shares: Floats | None = None  # the classes' level, which is all that an earlier model's period hands on
+    shares: Floats | None = None  # the classes' level, if the period is an earlier model's
 
     @cached_property
     def past(self) -> Past:
         if self.shares is not None:
-            return Past(Record.of_shares(self.shares))
+            scales = np.array(self.period.learnt["probabilities"]) if self.period.learnt else None
+            return Past(Record.of_shares(self.shares), probabilities=scales)
         assert self.period.learnt is not None
         return Past.from_json(self.period.learnt)
 

@@ -10,6 +10,10 @@ from sjs_opt.arrays import Floats, Ints, normalised, ratio
 ALIKE = 0.01
 # The most that an uncertain delay adds to the variance of a class's level.
 MOST_VARIANCE = 1.0
+# The labels that take longer than the whole history are at most this many times as many as its delays suggest.
+# Their number has this relative error.
+MOST_OVERDUE = 3.0
+OVERDUE_ERROR = 0.5
 
 
 @dataclass(frozen=True)
@@ -71,14 +75,14 @@ class Delays:
         # Each class's share of all rows, counting only labels that arrive within the oldest row's age.
         counts = np.bincount(labels[labels >= 0], minlength=len(shapes))
         shares = ratio(counts, np.array([exposure @ delay.arrived(ages) for delay in shapes]))
-        # The other rows belong to classes whose labels were still arriving in the later half of that time, or have not
-        # begun to. If there are none, labels get lost whatever their class.
-        still_arriving = 1 - np.array([delay.arrived(np.array([ages.max() / 2]))[0] for delay in shapes])
-        likely = source_shares * still_arriving + 1e-3 * shares
-        unseen = max(1 - shares.sum(), 0) * normalised(likely)
-        completeness = ratio(shares, shares + unseen)
-        # Were the rows shared out by the classes' shares alone, or not at all to this one, it would differ by so much.
-        doubts = (1 - completeness) * np.sqrt(still_arriving)
+        # Were a class's delays exponential, the odds of arriving in the later half of that time would give its share
+        # of labels that take longer still. Rows that this does not explain have lost their label, whatever their class.
+        early = np.array([delay.arrived(np.array([ages.max() / 2]))[0] for delay in shapes])
+        overdue = source_shares * np.minimum(ratio(1 - early, early, 1.0), 1) ** 2
+        unseen = max(1 - shares.sum(), 0)
+        overdue *= min(float(ratio(unseen, overdue.sum())), MOST_OVERDUE)
+        completeness = ratio(shares, shares + overdue) * (shares + overdue).sum() / (shares.sum() + unseen)
+        doubts = OVERDUE_ERROR * ratio(overdue, shares + overdue)
         parts = zip(shapes, completeness, doubts, strict=True)
         return Delays(tuple(Delay(each.times, each.shape, each.ages, part, doubt) for each, part, doubt in parts))
 
@@ -90,5 +94,7 @@ class Delays:
         mean = arrived.mean(axis=0)
         if np.ptp(mean) <= ALIKE * mean.max():
             return None
-        variances = np.array([delay.variance(ages) for delay in self.by_class])
+        # A class's delay matters as far as its labels have arrived, beside the others'.
+        says = normalised(mean / (1 - mean + ALIKE))
+        variances = says**2 * [delay.variance(ages) for delay in self.by_class]
         return Waiting(np.maximum(1 - exposure[:, None] * arrived, 1e-6), variances)

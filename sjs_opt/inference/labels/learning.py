@@ -65,7 +65,8 @@ def with_labels(free: Answer, scorecards: Scorecards, offsets: SegmentOffsets | 
     sample = label_sample(free.sides, target) if target.labelled is not None and not waiting else None
     rows = target.thinned(COMPARED_ROWS)[0]
     terms = _terms(free, rows, offsets, sample, past)
-    prior = past.prior(terms, _label_free_noise(free, terms, rows, past))
+    sparse_probability = 1 - free.fit.diagnosis.diffuse_probability
+    prior = past.prior(terms, _label_free_noise(free, terms, rows, past), sparse_probability)
 
     known = rows.classes
     references = [_main(free.judge.scorecard, free.assessment.values, known), main_figures(rows, rows.posteriors)]
@@ -74,7 +75,7 @@ def with_labels(free: Answer, scorecards: Scorecards, offsets: SegmentOffsets | 
         posteriors = terms.posteriors(prior.mean, rows)
         expected = main_figures(rows, posteriors)
         forecasts = past.record.forecasts(np.append(expected[:known], expected[-1]), *references)
-        combined = past.record.combined(forecasts, 1 - free.fit.diagnosis.diffuse_probability)
+        combined = past.record.combined(forecasts, sparse_probability)
         expected[:known] = (
             normalised(combined[:known] + tuning.ROW_FLOOR * terms.source_shares) * expected[:known].sum()
         )
@@ -129,15 +130,16 @@ def _terms(free: Answer, rows: Rows, offsets: SegmentOffsets | None, sample: Lab
 def _label_free_noise(free: Answer, terms: Terms, rows: Rows, past: Past) -> Floats:
     """The label-free priors' own variance, as white noise of the levels.
 
-    Under a diffuse shift the scales stand for it, except in the rows that no label can reach. After a labelled
-    period, it is at most their squared move since then: an error that they had before has been learnt.
+    The scales stand for the failure of assumptions, so this is their sampling variance. It is that of their whole
+    interval where they are not identified, and in the rows that no label can reach. After a labelled period, it is at
+    most their squared move since then: an error that they had before has been learnt.
     """
     estimates = free.estimates.take(range(rows.classes))
     deviations = (estimates.upper - estimates.lower) / (2 * special.ndtri((1 + free.level) / 2))
     posteriors = terms.baseline(rows)
     slope = (rows.shares @ (posteriors * (1 - posteriors))).mean()
     variance = np.mean(deviations**2)
-    of_level = variance * (1 - free.fit.diagnosis.diffuse_probability if estimates.identified.all() else 1.0)
+    of_level = free.sampling_variances[: rows.classes].mean() if estimates.identified.all() else variance
     if past.record:
         before = past.record.smoothed[1 if past.record.weight else 0]
         of_level = min(of_level, np.mean((free.assessment.values[: rows.classes] - before[:-1]) ** 2))

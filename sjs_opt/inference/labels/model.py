@@ -170,7 +170,7 @@ class LabelModel:
         It also limits how far the model may move a prior or a metric (Efron and Morris, 1971).
         """
         assert self.sample is not None
-        weight = self.sample.effective_size / (self.sample.effective_size + tuning.HALFWAY_LABELS)
+        weight = self.sample.effective_size**2 / (self.sample.effective_size**2 + tuning.HALFWAY_LABELS**2)
         if not self.guaranteed:
             return weight
         main = np.array([True] * scorecard.classes + [name in ("accuracy", "precision") for name in scorecard.names])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sjs_opt.arrays import Floats
+from sjs_opt.arrays import Floats, normalised
 from sjs_opt.inference.labels import tuning
 from sjs_opt.inference.labels.forecast import Record
 from sjs_opt.inference.labels.regression import Prior
@@ -25,7 +25,7 @@ class Past:
     names: tuple[tuple[str, ...], ...] = ()
     mean: Floats = field(default_factory=lambda: np.zeros(0))
     covariance: Floats = field(default_factory=lambda: np.zeros((0, 0)))
-    probabilities: Floats = field(default_factory=lambda: np.full(len(SCALES), 1 / len(SCALES)))
+    probabilities: Floats | None = None
     misfits: dict[str, float] = field(default_factory=dict)  # by metric: what the labels showed beyond the regression
     new_shares: dict[str, float] = field(default_factory=dict)  # of the classes that the source lacks
     periods_ago: int = 1
@@ -34,10 +34,10 @@ class Past:
     def segments(self) -> list[str]:
         return [name[1] for name in self.names if name[0] == "segment hit"]
 
-    def prior(self, terms: Terms, noise: Floats) -> Prior:
+    def prior(self, terms: Terms, noise: Floats, sparse_probability: float) -> Prior:
         """The coefficients follow an autoregression of order one, plus white noise, of which `noise` is a part.
 
-        One that the past does not have starts from its full prior variance.
+        One that the past does not have starts from its full prior variance, except for a level that is on record.
         """
         deviations = terms.unit * [(tuning.OVERALL | tuning.LOCAL)[kind] for kind in terms.kinds]
         is_overall = np.isin(terms.kinds, list(tuning.OVERALL))
@@ -52,10 +52,17 @@ class Past:
         carried = np.zeros((len(mean), len(mean)))
         carried[np.ix_(kept, kept)] = decay**2 * self.covariance[np.ix_(before, before)]
         lasting = np.full(len(mean), 1 - tuning.WHITE_NOISE)
-        lasting[kept] = tuning.INNOVATION * (1 - decay**2) / (1 - tuning.AUTOREGRESSION**2)
+        is_known = np.isin(np.arange(len(mean)), kept)
+        if self.record and not self.names:
+            is_known = terms.kinds == "level"
+        lasting[is_known] = tuning.INNOVATION * (1 - decay**2) / (1 - tuning.AUTOREGRESSION**2)
 
-        same_scales = (1 - tuning.NEW_SCALES) ** self.periods_ago
-        probabilities = same_scales * self.probabilities + (1 - same_scales) / len(SCALES)
+        probabilities = np.full(len(SCALES), 1 / len(SCALES))
+        if self.probabilities is not None:
+            probabilities += (1 - tuning.NEW_SCALES) ** self.periods_ago * (self.probabilities - probabilities)
+        elif not self.record:
+            smallest = normalised(1.0 * (SCALES[:, 0] == tuning.OVERALL_SCALES[0]))
+            probabilities += tuning.SPARSE_TRUST * sparse_probability * (smallest - probabilities)
         return Prior(mean, carried, lasting * variances, tuning.WHITE_NOISE * variances + noise, probabilities)
 
     def to_json(self) -> dict[str, Any]:
@@ -68,7 +75,7 @@ class Past:
             "names": [list(name) for name in self.names],
             "mean": self.mean.tolist(),
             "factor": base64.b64encode(factor.astype("<f4").tobytes()).decode(),
-            "probabilities": self.probabilities.tolist(),
+            "probabilities": np.asarray(self.probabilities).tolist(),
             "misfits": self.misfits,
             "new_shares": self.new_shares,
         }

@@ -7,9 +7,11 @@ They were set on public tables with real shifts. Deviations are on the logit sca
 # For components it is that of their sum over a row.
 OVERALL = {"level": 1.0, "unreached": 1.0, "slope": 0.2, "hit": 0.3}
 LOCAL = {"output": 0.7, "feature": 0.7, "segment level": 0.35, "segment hit": 0.25}
-# Each group's deviations are multiplied by one of these. All nine pairs are equally likely beforehand.
-OVERALL_SCALES = (0.12, 0.45, 1.5)
+# Each group's deviations are multiplied by one of these. All pairs are equally likely beforehand, except that the first
+# overall scale has this much more probability where a sparse shift explains the target.
+OVERALL_SCALES = (0.06, 0.2, 0.55, 1.5)
 LOCAL_SCALES = (0.25, 0.7, 1.8)
+SPARSE_TRUST = 0.7
 # The whole, or one segment, may break with the rest. Its level and hit then have this further deviation.
 BREAK_PROBABILITY = 0.05
 BREAK_DEVIATION = 1.5

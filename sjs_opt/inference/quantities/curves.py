@@ -62,8 +62,7 @@ def _gradient(ranking: Ranking, slopes: Slopes, sums: Floats, rows: float) -> Fl
 
 
 def _has_both(curve: Floats, rows: float) -> bool:
-    share = curve[0].sum()
-    return rows >= 2 and min(share, 1 - share) * rows >= 0.499
+    return rows >= 2 and min(curve[0].sum(), (curve[1] - curve[0]).sum()) * rows >= 0.499
 
 
 def _mean(values: Floats, mass: Floats) -> Floats:
