@@ -10,7 +10,6 @@ import numpy as np
 from sjs_opt.arrays import Floats, normalised
 from sjs_opt.inference.findings.alerts import faults_among
 from sjs_opt.inference.labels.delays import Delays, Waiting
-from sjs_opt.inference.labels.forecast import Record
 from sjs_opt.inference.labels.learning import Stream
 from sjs_opt.inference.labels.past import Past
 from sjs_opt.monitor.batch import Batch
@@ -37,8 +36,7 @@ class Teacher:
     @cached_property
     def past(self) -> Past:
         if self.shares is not None:
-            scales = np.array(self.period.learnt["probabilities"]) if self.period.learnt else None
-            return Past(Record.of_shares(self.shares), probabilities=scales)
+            return Past.for_new_model(self.shares, self.period.learnt)
         assert self.period.learnt is not None
         return Past.from_json(self.period.learnt)
 

@@ -143,3 +143,57 @@ def test_a_segment_is_not_taken_for_a_stuck_column(halves):
     periods = estimator.monitor(target.drop(columns="y"), by="group").to_dict()["periods"]
     assert len(periods) > 3
     assert "broken-feature" not in {note["code"] for period in periods for note in period["warnings"]}
+
+
+def in_shops(halves, seed):
+    rng = np.random.default_rng(seed)
+    return (table.assign(shop=rng.choice(list("abcdefghijkl"), len(table))) for table in halves)
+
+
+def accuracy_by_shop(target):
+    return ((target["p"] > 0.5) == target["y"]).groupby(target["shop"]).mean()
+
+
+@pytest.mark.parametrize("labels", [0, 20, 2000])
+def test_segments_add_up_to_the_whole(halves, labels):
+    source, target = halves
+    target = target.assign(y=target["y"].sample(labels, random_state=0))
+    result = run(source, target, use_target_labels=True, payoffs={(1, 0): -1, (0, 1): -0.2}, amount="age")
+    wholes = pd.concat([result.priors, result.metrics])["estimate"]
+    for name in ("1", "accuracy", "brier", "value"):
+        rows = figure(result, name)
+        assert np.average(rows["estimate"], weights=rows["rows"]) == pytest.approx(wholes[name], abs=1e-9)
+
+
+def test_with_every_label_each_segment_is_the_truth(halves):
+    source, target = halves
+    auc = figure(run(source, target, use_target_labels=True), "roc_auc")
+    truth = {name: roc_auc_score(rows["y"], rows["p"]) for name, rows in target.groupby("group")}
+    for column in ("lower", "upper"):
+        assert auc[column].to_dict() == pytest.approx(truth, abs=2e-4)
+
+
+def test_segments_that_all_fell_learn_it_from_each_others_labels(halves):
+    """By 12 points. A segment's own 20 labels would leave an error of 8."""
+    errors = []
+    for seed in range(5):
+        source, target = in_shops(halves, seed)
+        target = target.assign(y=target["y"].mask(np.arange(len(target)) % 7 == 0, 1 * (target["p"] <= 0.5)))
+        some = target.assign(y=target["y"].sample(240, random_state=seed))
+        found = figure(run(source, some, "shop", use_target_labels=True), "accuracy")
+        errors.append((found["estimate"] - accuracy_by_shop(target)).abs().mean())
+    assert np.mean(errors) < 0.05
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_segment_that_collapses_alone_is_found(halves, seed):
+    source, target = in_shops(halves, seed)
+    collapsed = (target["shop"] == "c") & (np.arange(len(target)) % 2 == 0)
+    target = target.assign(y=target["y"].mask(collapsed, 1 * (target["p"] <= 0.5)))
+    result = run(source, target.assign(y=target["y"].sample(480, random_state=seed)), "shop", use_target_labels=True)
+    found = figure(result, "accuracy")
+    errors = (found["estimate"] - accuracy_by_shop(target)).abs()
+    assert found.index[0] == "c"
+    assert found.loc["c", "upper"] < found.loc["c", "source"]
+    assert errors["c"] < 0.15
+    assert errors.drop("c").mean() < 0.05

@@ -107,3 +107,61 @@ def test_the_number_of_workers_changes_nothing(learner, week, monkeypatch):
         found.append(learner.monitor(rows, **WEEKLY).to_dict())
     assert found[0] == found[1]
     assert np.isfinite(found[0]["periods"][-1]["metrics"]["roc_auc"]["lower"])
+
+
+def test_a_week_whose_only_labels_are_its_first_positives_keeps_its_forecast(learner, week):
+    weeks = [week(k, 1000) for k in range(2)]
+    early = weeks[1].index[(weeks[1]["y"] == 1) & (weeks[1]["p"] < 0.5)][:12]
+    monitoring = learner.monitor(pd.concat([weeks[0], weeks[1].assign(y=weeks[1]["y"][early])]), **WEEKLY)
+    assert any("label_time" in note.message for note in monitoring.warnings if note.code == "labels-unused")
+    assert last(monitoring).loc["1", "estimate"] == pytest.approx(weeks[1]["y"].mean(), abs=0.05)
+
+
+def as_of(rows, day):
+    """With the labels that are known by then."""
+    known = rows["known"] <= pd.Timestamp("2024-01-01") + pd.Timedelta(days=day)
+    return rows.assign(y=rows["y"].where(known), known=rows["known"].where(known))
+
+
+@pytest.mark.parametrize("negative_delay", [20, 5000], ids=["later", "never"])
+def test_labels_that_arrive_by_outcome_show_a_rise_in_time(source, week, tmp_path, negative_delay):
+    rows = pd.concat([week(k, 600, drift=0.2 * (k >= 10)) for k in range(12)], ignore_index=True)
+    delays = np.where(rows["y"], np.random.default_rng(0).exponential(6, len(rows)), negative_delay)
+    rows["known"] = pd.to_datetime(rows["day"]) + pd.to_timedelta(np.ceil(delays), unit="D")
+    estimator = ShiftEstimator("y", proba="p", use_target_labels=True, label_time="known").fit(source)
+    table = estimator.monitor(as_of(rows, 86), **WEEKLY).table.query("name == '1'")
+    truth = rows.groupby(rows["id"] // 10_000)["y"].mean().to_numpy()
+    np.testing.assert_allclose(table["estimate"], truth, atol=0.05)
+    assert np.mean((table["lower"] - 1e-3 <= truth) & (truth <= table["upper"] + 1e-3)) > 0.9
+    assert table["lower"].iloc[-1] > truth[:10].mean()
+
+    job = {**WEEKLY, "history": tmp_path / "history.db"}
+    estimator.monitor(as_of(rows[: 11 * 600], 77), **job)
+    labels = as_of(rows, 86)[["id", "y", "known"]].dropna()
+    kept = estimator.monitor(rows[11 * 600 :].drop(columns=["y", "known"]), labels=labels, **job).table
+    np.testing.assert_allclose(kept.query("name == '1'")["estimate"], table["estimate"], atol=0.005)
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize("retrained_on_the_change", [False, True])
+def test_the_level_carries_over_to_a_new_model(learner, source, week, tmp_path, late, retrained_on_the_change):
+    job = {**WEEKLY, "history": tmp_path / "history.db"}
+    before = pd.concat([week(k, 1000, drift=0.3) for k in range(2)])
+    learner.monitor(before.drop(columns="y") if late else before, **job, model="v1")
+    fresh = week(-9, 1500, drift=0.3)[source.columns] if retrained_on_the_change else source
+    retrained = ShiftEstimator("y", proba="p", use_target_labels=True).fit(fresh.assign(p=fresh["p"] ** 1.5))
+    rows = week(2, 1000, drift=0.3)
+    scored = rows.assign(p=rows["p"] ** 1.5).drop(columns="y")
+    row = last(retrained.monitor(scored, labels=before[["id", "y"]] if late else None, **job, model="v2")).loc["1"]
+    assert row["estimate"] == pytest.approx(rows["y"].mean(), abs=0.04)
+    assert row["lower"] < rows["y"].mean() < row["upper"]
+
+
+def test_a_new_class_is_expected_in_the_next_period_too(source, week):
+    weeks = [week(k, 700) for k in range(3)]
+    weeks[1]["y"] = weeks[1]["y"].mask(weeks[1].index % 5 == 0, 2)
+    estimator = ShiftEstimator("y", proba="p", positive=1, use_target_labels=True).fit(source)
+    monitoring = estimator.monitor(stream(weeks, [700, 700, 0]), **WEEKLY)
+    assert monitoring.table.query("name == '2'")["estimate"].tolist()[1:] == pytest.approx([0.2, 0.2], abs=0.02)
+    assert last(monitoring).loc[["0", "1", "2"], "estimate"].sum() == pytest.approx(1)
+    assert "new-class" in {note.code for note in monitoring.warnings}

@@ -176,7 +176,7 @@ def _fitted(
         weights = some.counts * some.total / ratio(some.counts**2, some.actual).sum()
         weights /= sample.drawn_together if sample else free.target.design.effect / free.target.design.by_weights
         likelihood = Likelihood(terms.design(some), seen[fitted], weights)
-        posterior, lasting = regression.fit(prior, likelihood, terms.groups, terms.unit)
+        posterior, lasting = regression.fit(prior, likelihood, terms.stages, terms.unit)
     if waiting:
         variances = np.zeros(len(terms.names))
         by_class = np.append(waiting.variances, np.zeros(len(terms.new_shares)))

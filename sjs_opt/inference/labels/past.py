@@ -30,6 +30,14 @@ class Past:
     new_shares: dict[str, float] = field(default_factory=dict)  # of the classes that the source lacks
     periods_ago: int = 1
 
+    @staticmethod
+    def for_new_model(shares: Floats, stored: dict[str, Any] | None) -> "Past":
+        """The classes' level carries over, and so does how fast it drifts, if that is `stored` for today's scales."""
+        probabilities = np.array((stored or {}).get("probabilities", []))
+        return Past(
+            Record.of_shares(shares), probabilities=probabilities if len(probabilities) == len(SCALES) else None
+        )
+
     @property
     def segments(self) -> list[str]:
         return [name[1] for name in self.names if name[0] == "segment hit"]

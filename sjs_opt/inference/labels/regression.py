@@ -84,28 +84,58 @@ class Likelihood:
         return score, information
 
 
-def fit(prior: Prior, likelihood: Likelihood, groups: list[Ints], unit: Floats) -> tuple[Posterior, Posterior]:
+@dataclass(frozen=True)
+class Expansion:
+    """At a distance d from the prior's mean, the log-likelihood is about `score @ d - d @ information @ d / 2`."""
+
+    point: Floats  # where it was taken
+    score: Floats
+    information: Floats
+
+    def posteriors(self, prior: Prior) -> tuple[Posterior, Posterior]:
+        """Of this period's coefficients, and of their lasting part."""
+        covariances = prior.covariances
+        widening = np.eye(len(self.score)) + self.information @ covariances
+        shrinkage = np.linalg.inv(widening)
+        pulls = shrinkage @ self.score
+        moves = times(covariances, pulls)
+        evidence = (moves @ self.score - np.linalg.slogdet(widening)[1]) / 2
+        probabilities = special.softmax(np.log(prior.probabilities) + evidence)
+        own = Posterior(probabilities, prior.mean + moves, covariances @ shrinkage)
+
+        lasting = covariances - _diagonal(prior.noise)
+        left = lasting - lasting @ shrinkage @ self.information @ lasting
+        return own, Posterior(probabilities, prior.mean + times(lasting, pulls), left)
+
+    def break_variances(self, covariance: Floats, groups: Ints, variances: Floats) -> Floats:
+        """For each group, its further `variances` times the squared posterior probability that it has them.
+
+        The Bayes factor of a further variance has a closed form (Tipping and Faul, 2003).
+        """
+        shrinkage = np.linalg.inv(np.eye(len(self.score)) + self.information @ covariance)
+        pulls = shrinkage @ self.score
+        curvature = shrinkage @ self.information
+        added = np.zeros(len(pulls))
+        for group in groups:
+            widening = np.eye(len(group)) + curvature[np.ix_(group, group)] * variances[group]
+            gain = (variances[group] * pulls[group]) @ np.linalg.solve(widening, pulls[group])
+            log_odds = special.logit(tuning.BREAK_PROBABILITY) + (gain - np.linalg.slogdet(widening)[1]) / 2
+            added[group] = special.expit(log_odds) ** 2 * variances[group]
+        return added
+
+
+def fit(prior: Prior, likelihood: Likelihood, stages: list[Ints], unit: Floats) -> tuple[Posterior, Posterior]:
     """The posteriors of this period's coefficients and of their lasting part.
 
-    Each of the `groups` of coefficients may have broken with the rest, by a deviation in multiples of `unit`.
+    Each of the `stages` holds groups of coefficients that may have broken with the rest, by a deviation in multiples
+    of `unit`. They are tried in turn, so that what the whole explains is not laid to its segments.
     """
-    mode, score, information = _expansion(prior, likelihood, prior.mean)
-    breaks = _break_variances(prior, score, information, groups, (tuning.BREAK_DEVIATION * unit) ** 2)
-    prior = replace(prior, innovations=prior.innovations + breaks)
-    _, score, information = _expansion(prior, likelihood, mode)
-
-    covariances = prior.covariances
-    widening = np.eye(len(score)) + information @ covariances
-    shrinkage = np.linalg.inv(widening)
-    pulls = shrinkage @ score
-    moves = times(covariances, pulls)
-    evidence = (moves @ score - np.linalg.slogdet(widening)[1]) / 2
-    probabilities = special.softmax(np.log(prior.probabilities) + evidence)
-    own = Posterior(probabilities, prior.mean + moves, covariances @ shrinkage)
-
-    lasting = covariances - _diagonal(prior.noise)
-    left = lasting - lasting @ shrinkage @ information @ lasting
-    return own, Posterior(probabilities, prior.mean + times(lasting, pulls), left)
+    expansion = _expanded(prior.mean, prior.covariance, likelihood, prior.mean)
+    for groups in stages:
+        breaks = expansion.break_variances(prior.covariance, groups, (tuning.BREAK_DEVIATION * unit) ** 2)
+        prior = replace(prior, innovations=prior.innovations + breaks)
+        expansion = _expanded(prior.mean, prior.covariance, likelihood, expansion.point)
+    return expansion.posteriors(prior)
 
 
 def held_out_residuals(likelihood: Likelihood, posterior: Posterior) -> Floats:
@@ -123,20 +153,17 @@ def held_out_residuals(likelihood: Likelihood, posterior: Posterior) -> Floats:
     return likelihood.seen - softmax(logits - steps / (1 - leverage)[:, None])
 
 
-def _expansion(prior: Prior, likelihood: Likelihood, start: Floats) -> tuple[Floats, Floats, Floats]:
-    """The mode under the prior's mean covariance, and the log-likelihood's quadratic expansion there.
-
-    With d the distance from the prior's mean, that is `score @ d - d @ information @ d / 2`.
-    """
-    precision = np.linalg.inv(prior.covariance)
+def _expanded(mean: Floats, covariance: Floats, likelihood: Likelihood, start: Floats) -> Expansion:
+    """At the posterior's mode under one normal prior, found by Newton's method."""
+    precision = np.linalg.inv(covariance)
 
     def objective(point: Floats) -> float:
-        return likelihood.log(point) - (point - prior.mean) @ precision @ (point - prior.mean) / 2
+        return likelihood.log(point) - (point - mean) @ precision @ (point - mean) / 2
 
     point = start
     for remaining in reversed(range(NEWTON_STEPS)):
         score, information = likelihood.derivatives(point)
-        slope = score - precision @ (point - prior.mean)
+        slope = score - precision @ (point - mean)
         step = np.linalg.solve(information + precision, slope)
         if slope @ step / 2 < LEAST_GAIN or not remaining:
             break
@@ -144,24 +171,7 @@ def _expansion(prior: Prior, likelihood: Likelihood, start: Floats) -> tuple[Flo
         while objective(point + step) < here and np.abs(step).max() > 1e-9:
             step /= 2
         point = point + step
-    return point, score + information @ (point - prior.mean), information
-
-
-def _break_variances(prior: Prior, score: Floats, information: Floats, groups: list[Ints], variances: Floats) -> Floats:
-    """For each group, its further `variances` times the squared posterior probability that it has them.
-
-    The Bayes factor of a further variance has a closed form (Tipping and Faul, 2003).
-    """
-    shrinkage = np.linalg.inv(np.eye(len(score)) + information @ prior.covariance)
-    pulls = shrinkage @ score
-    curvature = shrinkage @ information
-    added = np.zeros(len(score))
-    for group in groups:
-        widening = np.eye(len(group)) + curvature[np.ix_(group, group)] * variances[group]
-        gain = (variances[group] * pulls[group]) @ np.linalg.solve(widening, pulls[group])
-        log_odds = special.logit(tuning.BREAK_PROBABILITY) + (gain - np.linalg.slogdet(widening)[1]) / 2
-        added[group] = special.expit(log_odds) ** 2 * variances[group]
-    return added
+    return Expansion(point, score + information @ (point - mean), information)
 
 
 def _diagonal(variances: Floats) -> Floats:

@@ -117,10 +117,11 @@ def check_not_by_outcome(
         return
     if expected.estimate[label] > most:
         return
-    # Rows that were chosen for their scores are judged by their own posteriors.
-    ends = np.array([expected.estimate[label], expected.upper[label]])
-    room = np.diff(special.logit(np.nan_to_num(ends, nan=1e-6).clip(1e-6, 1 - 1e-9)))
-    logits = special.logit(posteriors(rows)[:, label].clip(1e-6, 1 - 1e-9)) + room
+    estimate, upper = special.logit(np.clip([expected.estimate[label], expected.upper[label]], 1e-6, 1 - 1e-9))
+    logits = np.full(len(rows), upper)
+    if rows.chances is not None and np.ptp(rows.chances):
+        # Rows that were chosen for their scores are judged by their own posteriors.
+        logits += special.logit(posteriors(rows)[:, label].clip(1e-6, 1 - 1e-9)) - estimate
     if rows.actual @ special.log_expit(logits) < np.log(ONE_CLASS_REFUSALS):
         raise InputError(
             f"All {rows.actual.sum():,.0f} labels are {classes[label]!r}, far beyond chance, so they are no fair "

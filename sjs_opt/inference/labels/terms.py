@@ -137,9 +137,10 @@ class Terms:
         return np.where(np.isin(self.kinds, ["slope", "hit", "segment hit"]), 1.0, of_class)
 
     @cached_property
-    def groups(self) -> list[Ints]:
-        """The level and hit coefficients of the whole, and those of each segment."""
-        return [np.flatnonzero(np.isin(self.kinds, ["level", "hit"])), *self._segment_places]
+    def stages(self) -> list[Ints]:
+        """(groups, places): the level and hit coefficients of the whole, and then those of any segments."""
+        whole = np.flatnonzero(np.isin(self.kinds, ["level", "hit"]))[None]
+        return [whole, self._segment_places] if self.segments else [whole]
 
     @cached_property
     def _class_places(self) -> Ints:

@@ -14,7 +14,7 @@ LOCAL_SCALES = (0.25, 0.7, 1.8)
 SPARSE_TRUST = 0.7
 # The whole, or one segment, may break with the rest. Its level and hit then have this further deviation.
 BREAK_PROBABILITY = 0.05
-BREAK_DEVIATION = 1.5
+BREAK_DEVIATION = 2.5
 
 # From one period to the next: the autoregression, and the variances of the innovation and of the white noise as
 # shares of the prior variance. The pair of scales is drawn anew with the last probability.
