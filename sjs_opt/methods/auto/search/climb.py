@@ -20,6 +20,7 @@ from sjs_opt.rows.sides import Sides
 DEFAULT_MOST_FEATURES = 3
 # All sets of several features are screened while sets times directions squared stay below this.
 EXHAUSTIVE_BUDGET = 1000
+MOST_SWAPS = 2
 
 
 def choose_by_evidence(sides: Sides, most: int | None) -> Choice:
@@ -35,18 +36,33 @@ class _Search:
         self._refinements: tuple[FeatureSet, Refinements] | None = None
 
     def run(self) -> Choice:
-        """Climb from no feature, and again from the screening's leader, since some sets show in no single feature."""
         screened = self._screen()
         best = self._climb(())
         top = self._path_score(best)
+        measured = {rival: top + self._lead(rival, best) for rival in (best, *self._rivals(best, top, screened))}
+        best = max(measured, key=lambda features: round(measured[features], 6))
+        top = measured[best]
+        # Scores from different starting weights do not compare, so only nested or measured sets can be near the best.
+        distant = top - 2 * self.cost
+        scores = {features: min(score, distant) for features, score in screened.items()}
+        for features, gain in self._neighbours(best).items():
+            scores[features] = min(top + gain, distant if len(features) == len(best) else top)
+        return Choice(best, scores | measured, self.cost)
+
+    def _rivals(self, best: FeatureSet, top: float, screened: dict[FeatureSet, float]) -> list[FeatureSet]:
+        """Sets that the climb may have passed by."""
+        swaps = {features: gain for features, gain in self._neighbours(best).items() if len(features) == len(best)}
+        near = [features for features, gain in swaps.items() if gain > -2 * self.cost and features != best]
+        rivals = sorted(near, key=swaps.__getitem__, reverse=True)[:MOST_SWAPS]
+        # A set may show in none of its single features.
         leader = max(screened, key=screened.__getitem__)
-        if screened[leader] > top + 1e-6 and (lead := self._lead(leader, best)) > 1e-6:
-            best = self._climb(leader)
-            top += lead + self._lead(best, leader)
-        # Scores from different starting weights do not compare, so only the neighbours of the best can be near it.
-        scores = {features: min(score, top - 2 * self.cost) for features, score in screened.items()}
-        scores |= {features: top + min(gain, 0) for features, gain in self._neighbours(best).items()}
-        return Choice(best, scores | {best: top}, self.cost)
+        if screened[leader] > top + 1e-6 and self._fits(leader):
+            rivals.append(self._climb(leader))
+        # Several features may stand in for one, which then needs no further one.
+        others = [(feature,) for feature in self.features if feature not in best and screened.get((feature,), 0) > 0]
+        if others and max(self._steps(single := max(others, key=screened.__getitem__)).values(), default=0) <= 0:
+            rivals.append(single)
+        return [features for features in rivals if self._fits(features)]
 
     def _screen(self) -> dict[FeatureSet, float]:
         """All single features, and larger sets as far as that is cheap: they may shift with no trace in a margin."""
@@ -82,8 +98,6 @@ class _Search:
     def _lead(self, one: FeatureSet, other: FeatureSet) -> float:
         """The log odds of one set against another, through their union."""
         union = tuple(sorted({*one, *other}))
-        if not self._fits(one):
-            return -np.inf
         of_one, of_other = (0.0 if part == union else self._gains(part, [union])[union] for part in (one, other))
         return of_other - of_one
 
