@@ -26,7 +26,7 @@ def updated_rates(model: LabelModel, cells: Cells, before: CellRates, rows: Rows
     rates = _means(cell, posteriors, rows.shares, cells.size)
     of_one_row = _means(cell, posteriors * (1 - posteriors), rows.shares, cells.size)
     variances = before.variances + UNIFORM_VARIANCE * before.blind[:, None]
-    variances += (tuning.LOCAL["segment level"] * of_one_row) ** 2
+    variances += (tuning.SHAPE["segment level"] * of_one_row) ** 2
     is_seen = rates.any(axis=1, keepdims=True)
     if (sample := model.sample) and model.evidence:
         cell = cells.assign(sample.rows.codes)

@@ -160,7 +160,7 @@ class LabelModel:
         if segment is not None:
             # The levels that the segment has no coefficients for keep their prior.
             lacking = np.setdiff1d(self.terms.free, self.terms.free_in_segments)
-            variances += tuning.LOCAL["segment level"] ** 2 / 2 * row_sums(changes[lacking].sum(axis=1).T ** 2)
+            variances += tuning.SHAPE["segment level"] ** 2 / 2 * row_sums(changes[lacking].sum(axis=1).T ** 2)
         step = half_row(influence, shares, size)
         return ModelError((self.posterior.means - self.posterior.mean) @ gradients, variances, step)
 

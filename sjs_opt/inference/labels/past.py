@@ -13,7 +13,7 @@ from sjs_opt.inference.labels.forecast import Record
 from sjs_opt.inference.labels.regression import Prior
 from sjs_opt.inference.labels.terms import Terms
 
-SCALES = np.array(list(product(tuning.OVERALL_SCALES, tuning.LOCAL_SCALES)))
+SCALES = np.array(list(product(tuning.LEVEL_SCALES, tuning.SHAPE_SCALES)))
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ class Past:
 
         One that the past does not have starts from its full prior variance, except for a level that is on record.
         """
-        deviations = terms.unit * [(tuning.OVERALL | tuning.LOCAL)[kind] for kind in terms.kinds]
-        is_overall = np.isin(terms.kinds, list(tuning.OVERALL))
-        variances = (deviations * np.where(is_overall, SCALES[:, :1], SCALES[:, 1:])) ** 2
+        deviations = terms.unit * [(tuning.LEVEL | tuning.SHAPE)[kind] for kind in terms.kinds]
+        is_level = np.isin(terms.kinds, list(tuning.LEVEL))
+        variances = (deviations * np.where(is_level, SCALES[:, :1], SCALES[:, 1:])) ** 2
 
         place_of = {name: place for place, name in enumerate(self.names)}
         kept = np.flatnonzero([name in place_of for name in terms.names])
@@ -69,7 +69,7 @@ class Past:
         if self.probabilities is not None:
             probabilities += (1 - tuning.NEW_SCALES) ** self.periods_ago * (self.probabilities - probabilities)
         elif not self.record:
-            smallest = normalised(1.0 * (SCALES[:, 0] == tuning.OVERALL_SCALES[0]))
+            smallest = normalised(1.0 * (SCALES[:, 0] == tuning.LEVEL_SCALES[0]))
             probabilities += tuning.SPARSE_TRUST * sparse_probability * (smallest - probabilities)
         return Prior(mean, carried, lasting * variances, tuning.WHITE_NOISE * variances + noise, probabilities)
 
