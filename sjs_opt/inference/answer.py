@@ -13,7 +13,7 @@ from sjs_opt.inference.assessment import Assessment, Judge, assess
 from sjs_opt.inference.caveats import Caveats, find_caveats
 from sjs_opt.inference.cell_rates import CellRates, cell_rates
 from sjs_opt.inference.estimates import Estimates
-from sjs_opt.inference.labels.update import Update
+from sjs_opt.inference.labels.model import Update
 from sjs_opt.inference.quantities import Quantity
 from sjs_opt.methods.fit import Adjustment, Fit, Totals
 from sjs_opt.rows.naming import Names

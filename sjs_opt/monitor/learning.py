@@ -160,6 +160,10 @@ def _waiting(estimator: Estimator, places: Iterable[Place], batch_of: Callable[[
         return {}
     classes = reference.rows.classes
     periods = {place.name: _Arrivals.of(batch_of(place).records, classes) for place in places if not place.missing}
+    # Labels that all lack a time did not arrive by outcome. They were asked for, as on a sheet.
+    periods = {
+        name: each for name, each in periods.items() if np.isfinite(each.label_times).any() or (each.labels < 0).all()
+    }
     if not any(np.isfinite(each.label_times).any() for each in periods.values()):
         return {}
     labels, times, label_times, exposure = map(np.concatenate, zip(*periods.values(), strict=True))

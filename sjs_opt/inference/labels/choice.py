@@ -27,7 +27,8 @@ class Draw:
 def choose_rows(origin: Origin, answer: Answer, budget: int, goal: str | None, seed: int) -> pd.DataFrame:
     """Rows that have a label already are not chosen again, and the chances then cover both rounds."""
     check_choice(budget, seed)
-    of_records, target = partial(needs_of, origin.reference, Plan.of(answer, budget, goal)), origin.target_data
+    of_records = partial(needs_of, origin.reference, Plan.of(answer, budget, goal))
+    target = origin.target_data
     if isinstance(target, Partitions):
         rows = pd.concat(target.map(partial(_of_piece, origin.reference, of_records), "Weighing the rows"))
     else:
@@ -69,7 +70,8 @@ def draw_round(
     rows = np.flatnonzero(~taken & (needs > 0) & (reach < 1))
     if budget >= len(rows):
         return Draw(rows, np.where(needs > 0, 1.0, reach), 2 / needs[rows].min(initial=1))
-    need, before = needs[rows], reach[rows]
+    need = needs[rows]
+    before = reach[rows]
 
     def chances(factor: float) -> Floats:
         """Given that the row has not been drawn so far."""

@@ -2,38 +2,36 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from scipy import special
 
-from sjs_opt.arrays import Floats, Ints, group_sums, normalised, ratio
+from sjs_opt.arrays import Floats, group_sums, normalised
 from sjs_opt.arrays.blas import one_blas_thread
 from sjs_opt.inference.answer import Answer
 from sjs_opt.inference.assessment import Assessment, Judge
 from sjs_opt.inference.caveats import find_caveats
-from sjs_opt.inference.labels import regression, tuning
+from sjs_opt.inference.labels import tuning
 from sjs_opt.inference.labels.baseline import Baseline, main_figures, raking_shifts
 from sjs_opt.inference.labels.cells import updated_rates
 from sjs_opt.inference.labels.delays import Waiting
 from sjs_opt.inference.labels.difference import Difference
-from sjs_opt.inference.labels.forecast import recorded
-from sjs_opt.inference.labels.model import Evidence, LabelModel, Whole
+from sjs_opt.inference.labels.fitting import fit_arrivals, fit_sample
+from sjs_opt.inference.labels.forecast import Record, recorded
+from sjs_opt.inference.labels.model import LabelModel, Update
 from sjs_opt.inference.labels.past import Past
-from sjs_opt.inference.labels.regression import Likelihood, Posterior, Prior
-from sjs_opt.inference.labels.sample import COMPARED_ROWS, LabelSample, label_sample, spread_by_size, widened
+from sjs_opt.inference.labels.regression import Prior
+from sjs_opt.inference.labels.sample import COMPARED_ROWS, LabelSample, label_sample, widened
 from sjs_opt.inference.labels.terms import Terms
-from sjs_opt.inference.labels.update import Update
 from sjs_opt.inference.quantities import Scorecard
 from sjs_opt.inference.quantities.tallies import Confusion
 from sjs_opt.inference.segments.offsets import SegmentOffsets
 from sjs_opt.inference.segments.splitting import MAX_SEGMENTS
 from sjs_opt.inference.unknown import MOST_UNKNOWN_SHARE
-from sjs_opt.methods.fit import Totals
+from sjs_opt.methods.fit import Corrector, Totals
 from sjs_opt.rows.rows import Rows
 
-# The regression is fitted to a number of rows between these, so that one Newton step takes about so many products.
-FITTED_ROWS = (1000, 20_000)
-FITTED_PRODUCTS = 2e9
 # A label-free interval of any width says no more than this variance does, on the logit scale.
 MOST_LEVEL_VARIANCE = 9.0
 # A new class that no label of this period shows is forgotten below this share.
@@ -61,7 +59,8 @@ def baseline_of(answer: Answer, offsets: SegmentOffsets | None) -> Baseline:
 def with_labels(free: Answer, scorecards: Scorecards, offsets: SegmentOffsets | None, stream: Stream | None) -> Answer:
     """Without a `stream`, nothing is learnt for later periods."""
     target = free.target
-    past, waiting = (stream.past, stream.waiting) if stream else (Past(), None)
+    past = stream.past if stream else Past()
+    waiting = stream.waiting if stream else None
     sample = label_sample(free.sides, target) if target.labelled is not None and not waiting else None
     rows = target.thinned(COMPARED_ROWS)[0]
     terms = _terms(free, rows, offsets, sample, past)
@@ -72,36 +71,46 @@ def with_labels(free: Answer, scorecards: Scorecards, offsets: SegmentOffsets | 
     references = [_main(free.judge.scorecard, free.assessment.values, known), main_figures(rows, rows.posteriors)]
     forecasts = None
     if past.record:
-        posteriors = terms.posteriors(prior.mean, rows)
-        expected = main_figures(rows, posteriors)
-        forecasts = past.record.forecasts(np.append(expected[:known], expected[-1]), *references)
-        combined = past.record.combined(forecasts, sparse_probability)
-        expected[:known] = (
-            normalised(combined[:known] + tuning.ROW_FLOOR * terms.source_shares) * expected[:known].sum()
-        )
-        expected[-1] = combined[-1]
-        prior = replace(prior, mean=terms.shifted(prior.mean, *raking_shifts(rows, posteriors, expected)))
+        prior, forecasts = _at_forecast(prior, terms, rows, past.record, references, sparse_probability)
 
-    model, lasting = _fitted(free, terms, prior, sample, waiting, past.misfits, learns=stream is not None)
-    judge = free.judge
-    if len(terms.classes) > known:
-        source = widened(judge.source, len(terms.classes))
-        judge = Judge.of(source, scorecards(source, terms.classes[known:]).quantities)
-    whole = model.whole(judge, target, free.level)
+    if waiting:
+        posterior, evidence, lasting = fit_arrivals(terms, prior, target, waiting)
+    elif sample:
+        is_census = sample.rows.total >= target.size * (1 - 1e-9)
+        posterior, evidence, lasting = fit_sample(terms, prior, sample, is_needed=bool(stream) or not is_census)
+    else:
+        return _finished(free, LabelModel(terms, prior.as_posterior(), None, None, past.misfits), scorecards)
+    answer = _finished(free, LabelModel(terms, posterior, evidence, sample, past.misfits), scorecards)
+    if not stream or not lasting or not answer.update:
+        return answer
 
-    learnt = None
-    if stream and lasting:
-        figures = np.array([_main(judge.scorecard, whole.estimates.estimate, known), *references])
-        learnt = Past(
-            record=recorded(past.record, forecasts, figures),
-            names=tuple(terms.names),
-            mean=lasting.mean,
-            covariance=lasting.covariance,
-            probabilities=lasting.probabilities,
-            misfits=_misfits(judge.scorecard, whole),
-            new_shares=dict(zip(terms.classes[known:], whole.estimates.estimate[known:].tolist(), strict=False)),
-        )
-    return _finished(free, model, whole, learnt)
+    card = free.judge.scorecard
+    figures = np.array([_main(card, answer.estimates.estimate, known), *references])
+    learnt = Past(
+        record=recorded(past.record, forecasts, figures),
+        names=tuple(terms.names),
+        mean=lasting.mean,
+        covariance=lasting.covariance,
+        probabilities=lasting.probabilities,
+        misfits=_misfits(card, answer.update.gap[len(terms.classes) :]),
+        new_shares={name: float(each.estimate[0]) for name, each in answer.update.new_classes.items()},
+    )
+    return replace(answer, update=replace(answer.update, learnt=learnt))
+
+
+def _at_forecast(
+    prior: Prior, terms: Terms, rows: Rows, record: Record, references: list[Floats], sparse_probability: float
+) -> tuple[Prior, Floats]:
+    """The prior, moved to the combined forecast of the priors and the accuracy; and the single forecasts."""
+    known = rows.classes
+    posteriors = terms.posteriors(prior.mean, rows)
+    expected = main_figures(rows, posteriors)
+    forecasts = record.forecasts(np.append(expected[:known], expected[-1]), *references)
+    combined = record.combined(forecasts, sparse_probability)
+    # New classes keep the regression's shares.
+    shares = expected[:known].sum() * normalised(combined[:known] + tuning.ROW_FLOOR * terms.source_shares)
+    wanted = np.concatenate([shares, expected[known:-1], combined[-1:]])
+    return replace(prior, mean=terms.shifted(prior.mean, *raking_shifts(rows, posteriors, wanted))), forecasts
 
 
 def _main(scorecard: Scorecard, values: Floats, classes: int) -> Floats:
@@ -147,64 +156,23 @@ def _label_free_noise(free: Answer, terms: Terms, rows: Rows, past: Past) -> Flo
     return np.minimum(variances / (slope**2 + 1e-12), MOST_LEVEL_VARIANCE) * terms.unit**2
 
 
-def _fitted(
-    free: Answer,
-    terms: Terms,
-    prior: Prior,
-    sample: LabelSample | None,
-    waiting: Waiting | None,
-    misfits: dict[str, float],
-    learns: bool,
-) -> tuple[LabelModel, Posterior | None]:
-    """Also the posterior of the coefficients' lasting part, if there was anything to fit."""
-    rows = free.target.rows if waiting else free.target.labelled
-    if rows is None:
-        return LabelModel(terms, prior.as_posterior(), None, None, misfits), None
-    seen = widened(rows, len(terms.classes)).indicators.copy()
-    if waiting:
-        # The labels of a new class are taken to be as late as the others' on average.
-        seen[np.asarray(rows.labels) < 0] = waiting.survival.mean(axis=1, keepdims=True)
-        seen[np.asarray(rows.labels) < 0, : rows.classes] = waiting.survival
-
-    posterior, lasting, held_out = prior.as_posterior(), None, None
-    fitted: Ints = np.zeros(0, dtype=np.intp)
-    if learns or rows.total < free.target.size * (1 - 1e-9):
-        most = int(np.clip(FITTED_PRODUCTS / len(terms.names) ** 2, *FITTED_ROWS))
-        fitted = spread_by_size(rows, np.ones(len(rows)), most)[0]
-        some = rows.take(fitted)
-        # Survey weights count in proportion, and add up to Kish's effective size.
-        weights = some.counts * some.total / ratio(some.counts**2, some.actual).sum()
-        weights /= sample.drawn_together if sample else free.target.design.effect / free.target.design.by_weights
-        likelihood = Likelihood(terms.design(some), seen[fitted], weights)
-        posterior, lasting = regression.fit(prior, likelihood, terms.stages, terms.unit)
-    if waiting:
-        variances = np.zeros(len(terms.names))
-        by_class = np.append(waiting.variances, np.zeros(len(terms.new_shares)))
-        variances[terms.kinds == "level"] = by_class[terms.free] + np.delete(by_class, terms.free).sum()
-        posterior = posterior.widened(variances)
-
-    posteriors = terms.posteriors(posterior.mean, rows)
-    residuals = normalised(posteriors * seen) - posteriors
-    if sample:
-        held_out = residuals.copy()
-        if len(fitted):
-            held_out[fitted] = regression.held_out_residuals(likelihood, posterior)
-    return LabelModel(terms, posterior, Evidence(rows, seen, residuals, held_out), sample, misfits), lasting
-
-
-def _misfits(scorecard: Scorecard, whole: Whole) -> dict[str, float]:
+def _misfits(scorecard: Scorecard, gaps: Floats) -> dict[str, float]:
     """Of the metrics that no confusion matrix gives. The regression's own terms see to the others."""
-    gaps = np.nan_to_num(whole.estimates.estimate - whole.modelled)[scorecard.classes :].tolist()
-    pairs = zip(scorecard.quantities, gaps, strict=True)
+    pairs = zip(scorecard.quantities, np.nan_to_num(gaps).tolist(), strict=True)
     return {
         each.name: gap for each, gap in pairs if isinstance(each.name, str) and not isinstance(each.tally, Confusion)
     }
 
 
-def _finished(free: Answer, model: LabelModel, whole: Whole, learnt: Past | None) -> Answer:
-    """The answer's other parts, made to agree with the new figures."""
+def _finished(free: Answer, model: LabelModel, scorecards: Scorecards) -> Answer:
+    """The model's figures, and the answer's other parts made to agree with them."""
     known = free.sides.source.classes
     classes = len(model.terms.classes)
+    judge = free.judge
+    if classes > known:
+        source = widened(judge.source, classes)
+        judge = Judge.of(source, scorecards(source, model.terms.classes[known:]).quantities)
+    whole = model.whole(judge, free.target, free.level)
     places = [*range(known), *range(classes, len(whole.estimates))]
     estimates = whole.estimates.take(places)
     new_classes = {model.terms.classes[label]: whole.estimates.take([label]) for label in range(known, classes)}
@@ -219,17 +187,24 @@ def _finished(free: Answer, model: LabelModel, whole: Whole, learnt: Past | None
         estimates = replace(estimates, identified=estimates.identified & free.estimates.identified)
     p_value = _p_value(free.judge.scorecard, free.assessment, whole.difference, places) if whole.difference else None
     priors = normalised(estimates.estimate[:known] + 1e-12)
-    totals = Totals(priors, in_cells.shares, in_cells.rates, in_cells.mean_posteriors)
+    corrector = model.corrector(free.fit.cells)
+    (by_cell,) = free.target.total(partial(_by_cell, corrector))
+    totals = Totals(priors, in_cells.shares, in_cells.rates, normalised(by_cell))
     gap = whole.estimates.estimate - whole.modelled
     sampling_width = np.ptp(whole.difference.interval(free.level), axis=0)[:known].sum() if whole.difference else 0.0
     return replace(
         free,
-        update=Update(model, whole.sample_weight, gap, float(sampling_width), p_value, new_classes, learnt),
+        update=Update(model, whole.sample_weight, gap, float(sampling_width), p_value, new_classes),
         caveats=caveats,
         estimates=estimates,
         cell_rates=in_cells,
-        adjustment=free.fit.adjust(free.fit.corrector, totals),
+        adjustment=free.fit.adjust(corrector, totals),
     )
+
+
+def _by_cell(corrector: Corrector, rows: Rows) -> list[Floats]:
+    cells = corrector.cells
+    return [group_sums(cells.assign(rows.codes), corrector(rows) * rows.counts[:, None], cells.size)]
 
 
 def _p_value(scorecard: Scorecard, free: Assessment, difference: Difference, places: list[int]) -> float:

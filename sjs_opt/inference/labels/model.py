@@ -20,12 +20,20 @@ from sjs_opt.inference.labels.linearisation import (
     sensitivities,
     sums_of,
 )
+from sjs_opt.inference.labels.past import Past
 from sjs_opt.inference.labels.regression import Posterior
 from sjs_opt.inference.labels.sample import LabelSample, spread_by_size
 from sjs_opt.inference.labels.terms import Terms
 from sjs_opt.inference.quantities import Scorecard
+from sjs_opt.methods.explanation import Correction
+from sjs_opt.methods.fit import Corrector
+from sjs_opt.rows.cells import Cells
 from sjs_opt.rows.rows import Rows
 from sjs_opt.rows.target import Target
+
+CONTRADICTION = 0.01
+# The figures that the model may not move far from the sample's own, besides the priors.
+LIMITED = ("accuracy", "precision", "value")
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,15 @@ class LabelModel:
     def posteriors(self) -> partial[Floats]:
         """For any rows, whatever their own labels. It can be sent to another process."""
         return partial(self.terms.posteriors, self.posterior.mean)
+
+    def corrector(self, cells: Cells) -> Corrector:
+        """The posteriors among the source's classes, in the form that a method gives its own."""
+        classes = len(self.terms.source_shares)
+        reading = partial(_among, classes, self.posteriors)
+        correction = Correction(
+            cells, np.ones((cells.size, classes)), np.zeros(cells.size, dtype=bool), reading=reading
+        )
+        return Corrector(((1.0, correction),), cells)
 
     def on(self, sample: LabelSample) -> "LabelModel":
         """For the same labelled rows, read again with other columns."""
@@ -173,9 +190,34 @@ class LabelModel:
         weight = self.sample.effective_size**2 / (self.sample.effective_size**2 + tuning.HALFWAY_LABELS**2)
         if not self.guaranteed:
             return weight
-        main = np.array([True] * scorecard.classes + [name in ("accuracy", "precision") for name in scorecard.names])
+        main = np.array([True] * scorecard.classes + [name in LIMITED for name in scorecard.names])
         departures = np.nan_to_num(ratio(np.abs(modelled - difference.values), np.sqrt(difference.variances)))
         return max(weight, 1 - float(ratio(tuning.MOST_DEPARTURE, departures[main].max(), 1.0)))
+
+
+@dataclass(frozen=True)
+class Update:
+    """What labels added to an answer."""
+
+    model: LabelModel
+    sample_weight: float  # of the difference estimator; one number, so that all figures agree with each other
+    gap: Floats  # the whole's figures less the sums over the model's posteriors, with the priors of all classes first
+    sampling_width: float  # the priors' intervals, added up, without the part of rows that had no chance of a label
+    p_value: float | None  # that a sample's labels agree with the estimate made without them
+    new_classes: dict[str, Estimates]  # the prior of each class that the source lacks
+    learnt: Past | None = None  # for the next period
+
+    @property
+    def sample(self) -> LabelSample | None:
+        return self.model.sample
+
+    @property
+    def contradicts(self) -> bool:
+        return self.p_value is not None and self.p_value < CONTRADICTION
+
+
+def _among(classes: int, posteriors: partial[Floats], rows: Rows) -> Floats:
+    return normalised(posteriors(rows)[:, :classes])
 
 
 def _by_design(difference: Difference, values: Floats, unreached: Floats, limits: Floats, level: float) -> Floats:

@@ -61,7 +61,8 @@ class Allocation:
         """A row whose chance reaches one costs a label and adds no variance. The others share the rest."""
         sure = np.zeros(len(self.shares), dtype=bool)
         while True:
-            spread, need = self.shares * self.variances * ~sure, self.shares @ (self.needs * ~sure)
+            spread = self.shares * self.variances * ~sure
+            need = self.shares @ (self.needs * ~sure)
             cost = Cost(float(need * spread @ (1 / self.needs)), float(spread @ self.weights), self.rows)
             drawn = cost.labels_for(half_width, level)
             more = ~sure & (drawn * self.weights * self.needs > need)
@@ -83,7 +84,8 @@ class Stakes:
     @staticmethod
     def of(answer: Answer, places: list[int] | None = None) -> "Stakes":
         """Of all the answer's quantities, or of the priors and those at `places`."""
-        card, sums = answer.judge.scorecard, answer.assessment.sums
+        card = answer.judge.scorecard
+        sums = answer.assessment.sums
         if places is not None:
             card, sums = card.only([place - card.classes for place in places if place >= card.classes], sums)
         return Stakes(card, sums, answer.target.size, answer.fit.corrector, answer.assessment.values[: card.classes])
@@ -108,20 +110,22 @@ class Stakes:
 
 def label_costs(answer: Answer, places: list[int] | None = None) -> list[Allocation]:
     """For each prior and quantity of the answer, were it the goal; or for those at the rising `places`."""
-    (sample, _), design, stakes = answer.target.thinned(COMPARED_ROWS), answer.target.design, Stakes.of(answer, places)
+    (sample, _) = answer.target.thinned(COMPARED_ROWS)
+    design = answer.target.design
+    stakes = Stakes.of(answer, places)
     wanted = slice(None) if places is None else stakes.among(places)
-    variances, deviations = (
-        stakes.variances(sample, distrust=0)[:, wanted],
-        np.sqrt(stakes.variances(sample)[:, wanted]),
-    )
+    variances = stakes.variances(sample, distrust=0)[:, wanted]
+    deviations = np.sqrt(stakes.variances(sample)[:, wanted])
     rows = answer.target.size * design.effect
-    weights, needs = sample.counts / sample.actual / answer.target.size, _needs(deviations, sample.shares @ deviations)
+    weights = sample.counts / sample.actual / answer.target.size
+    needs = _needs(deviations, sample.shares @ deviations)
     return [Allocation(sample.shares, weights, *columns, rows) for columns in zip(needs.T, variances.T, strict=True)]
 
 
 def places_of(goal: str | None, answer: Answer) -> list[int]:
     """Among the priors and quantities: the one that `goal` names, or by default the priors and the accuracy."""
-    classes, names = answer.names.classes, answer.judge.scorecard.names
+    classes = answer.names.classes
+    names = answer.judge.scorecard.names
     if goal is None:
         return [*range(len(classes)), *([len(classes) + names.index("accuracy")] if "accuracy" in names else [])]
     kind, _, of_class = (part.strip() for part in str(goal).partition(":"))

@@ -24,9 +24,11 @@ class Strata:
 
 def cut_strata(places: Floats, chances: Floats) -> Strata:
     """Each node is cut across its widest direction, into halves of equal chance."""
-    levels, node = [], np.zeros(len(places), dtype=np.intp)
+    levels = []
+    node = np.zeros(len(places), dtype=np.intp)
     for depth in range(int(np.clip(np.ceil(np.log2(chances.sum())), 0, MOST_LEVELS))):
-        nodes, mass = 2**depth, group_sums(node, chances, 2**depth)
+        nodes = 2**depth
+        mass = group_sums(node, chances, 2**depth)
         centred = places - ratio(group_sums(node, places * chances[:, None], nodes), mass[:, None])[node]
         directions = np.ones((nodes, places.shape[1]))
         for _ in range(6):  # the power method

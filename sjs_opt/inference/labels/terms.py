@@ -22,7 +22,8 @@ from sjs_opt.rows.sides import Sides
 MOST_COMPONENT_COEFFICIENTS = 120
 MOST_SEGMENT_COEFFICIENTS = 600
 COMPONENT_ROWS = 20_000
-SLOPE, HIT = 0, 1
+SLOPE = 0
+HIT = 1
 
 
 @dataclass(frozen=True)

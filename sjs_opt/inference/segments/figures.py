@@ -155,7 +155,8 @@ def _without_labels(
     answer: Answer, offsets: SegmentOffsets, posteriors: Callable[[Rows], Floats], parts: list[_Part], values: Floats
 ) -> tuple[Interval, np.ndarray]:
     """The whole's interval on the logit scale, widened by what is the segment's own; and what is identified."""
-    whole, target = answer.estimates, answer.target
+    whole = answer.estimates
+    target = answer.target
     scale = LogitScale(answer.judge.scorecard.limits)
     centre = np.nan_to_num(answer.assessment.values)
     known = np.nan_to_num(values)

@@ -52,7 +52,8 @@ def _label_shifts(answer: Answer, members: list, offsets: Floats) -> tuple[Float
     The score compares the segment's mean posterior with the class shares of its weighted source rows, as the EM
     method's first step does (Saerens, Latinne and Decaestecker, 2002). Both have sampling noise.
     """
-    source, rows = answer.sides.source, answer.target.sample
+    source = answer.sides.source
+    rows = answer.target.sample
     assert rows.segments is not None
     weights = source.counts * answer.adjustment.weights
     by_class = _sums(source.indicators * weights[:, None], members)

@@ -20,12 +20,14 @@ MAX_SEGMENTS = 200
 
 def split_table(columns: Sequence[str], known: Known, table: Table) -> dict[Key, Ints]:
     """The rows of each segment that the table has, in natural order."""
-    codes, names = [], []
+    codes = []
+    names = []
     for column in columns:
         values = table.column(column, "to cut segments by")
         # Spellings can merge, so the exact count comes later; this spares the work on a column of ids.
         _check_count([column], len(values.texts), slack=10)
-        found, in_source = values.spellings(np.ones(len(table))), known.get(column, ())
+        found = values.spellings(np.ones(len(table)))
+        in_source = known.get(column, ())
         spelled = [in_source[at] if at >= 0 else name for name, at in zip(found, match(found, in_source), strict=True)]
         distinct = [*dict.fromkeys(spelled), None]
         codes.append(np.array([*map(distinct.index, spelled), -1])[values.categories(found).codes])

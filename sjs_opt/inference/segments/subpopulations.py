@@ -82,7 +82,8 @@ def _borrowing(part: Reference, vouched: bool) -> Reference:
     The rows count for as many as before, so the intervals stay as wide as so few rows make them. Comparing the target
     with all of the source's rows instead would mistake its other features for a shift of labels.
     """
-    rows, classes = part.rows, part.rows.classes
+    rows = part.rows
+    classes = part.rows.classes
     assert rows.held_out is not None
     split = np.arange(0, len(rows), -(-len(rows) * classes // MOST_SPLIT_ROWS))
     borrowed = np.zeros(len(rows))
@@ -92,7 +93,8 @@ def _borrowing(part: Reference, vouched: bool) -> Reference:
     shares = parts[places, labels]
     changes: dict[str, Any] = {"labels": labels, "counts": rows.counts[places] * shares}
     changes["copies"] = None if rows.copies is None else rows.copies[places] * shares
-    records, softened = replace(part.records.take(places), **changes), replace(rows.take(places), **changes)
+    records = replace(part.records.take(places), **changes)
+    softened = replace(rows.take(places), **changes)
     if vouched:
         softened = replace(softened, vouched=np.ones(len(places), dtype=bool))
     borrowing = Reference.of(records, part.encoder, softened, part.layout, part.options)
