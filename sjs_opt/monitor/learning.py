@@ -152,6 +152,11 @@ class _Arrivals(NamedTuple):
         parts = labels, np.asarray(records.times), np.asarray(records.label_times), exposure
         return _Arrivals(*(part[records.counts > 0] for part in parts))
 
+    @property
+    def is_timed(self) -> bool:
+        """Labels that mostly have no time, as on a sheet, did not arrive by themselves, and are a plain sample."""
+        return 2 * np.isfinite(self.label_times[self.labels >= 0]).sum() >= (self.labels >= 0).sum()
+
 
 def _waiting(estimator: Estimator, places: Iterable[Place], batch_of: Callable[[Place], Batch]) -> dict[str, Waiting]:
     """By name, the periods whose labels so far are not a random part of them, as of the latest label."""
@@ -160,10 +165,7 @@ def _waiting(estimator: Estimator, places: Iterable[Place], batch_of: Callable[[
         return {}
     classes = reference.rows.classes
     periods = {place.name: _Arrivals.of(batch_of(place).records, classes) for place in places if not place.missing}
-    # Labels that all lack a time did not arrive by outcome. They were asked for, as on a sheet.
-    periods = {
-        name: each for name, each in periods.items() if np.isfinite(each.label_times).any() or (each.labels < 0).all()
-    }
+    periods = {name: each for name, each in periods.items() if each.is_timed}
     if not any(np.isfinite(each.label_times).any() for each in periods.values()):
         return {}
     labels, times, label_times, exposure = map(np.concatenate, zip(*periods.values(), strict=True))

@@ -16,7 +16,7 @@ from sjs_opt.monitor.batch import Batch
 from sjs_opt.monitor.cut import Place
 from sjs_opt.monitor.estimation import Estimator
 from sjs_opt.monitor.history import History
-from sjs_opt.monitor.storage.choosing import Choice, Chooser
+from sjs_opt.monitor.storage.choosing import Chooser
 from sjs_opt.report import REPORT_FORMATS
 from sjs_opt.report.text import timeline_text
 from sjs_opt.report.timeline import noun
@@ -38,7 +38,7 @@ class Monitoring:
     _paths: tuple[Any, ...]  # never to be written over
     _estimator: Estimator
     _batch_of: Callable[[Place], Batch]
-    _chooser: Chooser | None
+    _chooser: Chooser
 
     @property
     def table(self) -> pd.DataFrame:
@@ -105,7 +105,7 @@ class Monitoring:
 
         The history remembers the draw. Give their labels to a later run in `labels`, with the key or with the id.
         """
-        choice = self._choice(budget, goal, seed)
+        choice = self._chooser.choose(budget, goal, seed)
         return choice.rows.assign(chance=[key.chance for key in choice.keys], **{KEY: list(map(str, choice.keys))})
 
     def write_sheet(
@@ -113,18 +113,13 @@ class Monitoring:
     ) -> int:
         """Write the rows of `choose_rows` to a new xlsx, CSV or TSV file, if there are any, and count them."""
         check_new_sheet(Path(path), self._paths)
-        choice = self._choice(budget, goal, None)
+        choice = self._chooser.choose(budget, goal, None)
         reference = self._estimator.reference
         if choice.keys:
             write_sheet(
                 sheet_of(choice.rows, choice.keys, reference.options, columns), reference.layout.classes, Path(path)
             )
         return len(choice.keys)
-
-    def _choice(self, budget: int, goal: str | None, seed: int | None) -> Choice:
-        if self._chooser is None:
-            raise InputError("This model has no period with an estimate yet, so there are no rows to choose from.")
-        return self._chooser.choose(budget, goal, seed)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON types. docs/monitor.md describes the format."""

@@ -145,9 +145,3 @@ def _as_planned(table: Table, options: Options) -> Table:
     chance = Roles.of(options)["label_chance"]
     lacking = {chance: np.nan} if chance and not table.find(chance) else {}
     return replace(table, frame=table.frame.assign(**lacking), partial=True)
-
-
-def _load_labels(labels: Any, options: Options) -> Table:
-    """A week may bring no label at all."""
-    table = load(labels, "table", options)
-    return replace(table, name=table.name.replace("the table", "the labels", 1))

@@ -1,5 +1,6 @@
 """A job that chooses its labels, and outlives its model."""
 
+import io
 import json
 import shutil
 import sqlite3
@@ -208,3 +209,64 @@ def test_a_class_that_was_new_to_the_earlier_model_keeps_its_figures(run, source
     assert figure(new, "2", "estimate")[0] == figure(old, "2", "estimate")[0] == pytest.approx(0.2, abs=0.05)
     assert figure(new, "1", "realised")[0] == pytest.approx((rows["y"] == 1).mean())
     assert new.to_dict()["periods"][0]["labelled_rows"] == 400
+
+
+@pytest.mark.parametrize(("chargebacks", "timed"), [(400, False), (4, False), (400, True)])
+def test_chargebacks_at_hand_are_no_first_round(chargebacks, timed, run, source, week):
+    estimator = ShiftEstimator("y", proba="p", use_target_labels=True, label_time="known" if timed else None).fit(
+        source
+    )
+    rows = week(0, 2000)
+    early = rows.query("y == 1")[["id", "y"]][:chargebacks].assign(known="2024-01-09")
+    chosen = run(blind(rows), estimator, labels=early).choose_rows(200).assign(y=rows["y"])
+    later = run(blind(rows), estimator, labels=chosen[["label_key", "y"]])
+    assert figure(later, "1", "realised") == pytest.approx([np.average(chosen["y"], weights=1 / chosen["chance"])])
+    assert figure(later, "1", "estimate") == pytest.approx([rows["y"].mean()], abs=0.04)
+    assert later.to_dict()["periods"][0]["labelled_rows"] == 200
+
+
+def test_a_mistyped_date_does_not_draw_the_sample_to_itself(run, watcher, week):
+    rows = blind(week(0))
+    rows.loc[0, "day"] = "2042-01-01"
+    assert len(run(rows, watcher).choose_rows(50)) == 50
+    chosen = run(blind(week(1)), watcher).choose_rows(50)
+    assert chosen["id"].isin(week(1)["id"]).sum() == 50
+
+
+def test_a_wrong_goal_is_refused_when_a_round_is_given_again(run, watcher, week):
+    monitoring = run(blind(week(0)), watcher)
+    monitoring.choose_rows(20)
+    with pytest.raises(InputError, match="acuracy"):
+        monitoring.choose_rows(20, goal="acuracy")
+
+
+def test_a_new_class_is_one_class_in_all_files(run, week):
+    def with_class(rows, name):
+        return rows.assign(y=rows["y"].astype(str).mask(rows.index < 40, name))
+
+    run(with_class(week(0), "disputed"))
+    run(with_class(week(1), "DISPUTED"), labels=with_class(week(2), "Disputed")[["id", "y"]])
+    monitoring = run(blind(week(2)))
+    assert set(monitoring.table.query("quantity == 'prior'")["name"]) == {"0", "1", "disputed"}
+    assert figure(monitoring, "disputed", "estimate") == pytest.approx([0.1] * 3)
+
+
+def test_ids_that_format_1_read_as_numbers_find_their_rows(tmp_path):
+    """That release kept 17.10 as 17.1, so the fixture's ids are given that form."""
+    path = shutil.copy(FIXTURE / "history.db", tmp_path)
+    with closing(sqlite3.connect(path)) as connection, connection:
+        for table in ("ids", "waiting"):
+            connection.execute(f"UPDATE {table} SET id = id || '.1'")
+        for period, content in connection.execute("SELECT period, content FROM rows").fetchall():
+            kept = pd.read_parquet(io.BytesIO(content))
+            changed = kept.assign(id=kept["id"] + ".1").to_parquet(index=False)
+            connection.execute("UPDATE rows SET content = ? WHERE period = ?", [changed, period])
+    rows = pd.read_csv(FIXTURE / "target.csv")
+    _, second, third = (
+        part.assign(id=part["id"].map("{}.10".format)) for _, part in rows.groupby(rows["id"] // 10_000)
+    )
+    estimator = ShiftEstimator("y", proba="p", use_target_labels=True).fit(FIXTURE / "source.csv")
+    options = {"time": "day", "every": "week", "id": "id", "history": path}
+    monitoring = estimator.monitor(blind(pd.concat([second, third])), labels=second[["id", "y"]], **options)
+    assert figure(monitoring, "1", "rows") == [80, 80, 80]
+    assert [period["labelled_rows"] for period in monitoring.to_dict()["periods"]] == [80, 80, 1]

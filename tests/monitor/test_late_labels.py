@@ -179,15 +179,21 @@ def test_a_cumulative_file_reads_only_the_periods_that_it_changes(run, source, w
         (lambda k: f"{'0' * (1 - k % 2)}{1 + k // 2}", lambda id: str(int(id)), "without its zeros"),
     ],
 )
-def test_ids_that_a_spreadsheet_turned_into_others_are_refused(ids, spoilt, message, run, week, tmp_path):
+@pytest.mark.parametrize("step", [10, 400])
+def test_ids_that_a_spreadsheet_turned_into_others_are_refused(step, ids, spoilt, message, run, week, tmp_path):
     rows = week(0).assign(id=list(map(ids, range(400))))
     rows.drop(columns="y").to_csv(path := tmp_path / "rows.csv", index=False)
-    given = rows[["id", "y"]][2::10]
+    given = rows[["id", "y"]][2::step]
     given.assign(id=given["id"].map(spoilt)).to_csv(tmp_path / "labels.csv", index=False)
     with pytest.raises(InputError, match=message):
         run(path, labels=tmp_path / "labels.csv")
     rows[["id", "y"]].to_csv(tmp_path / "labels.csv", index=False)
     assert share(run(path, labels=tmp_path / "labels.csv")) == pytest.approx([rows["y"].mean()])
+
+
+def test_a_long_id_that_ends_in_a_zero_passes_where_no_other_rounds_to_it(run, week):
+    rows = week(0).assign(id=[str(4_000_123_400_000_000 + 101 * k) for k in range(400)])
+    assert share(run(rows.drop(columns="y"), labels=rows[["id", "y"]][10:11])) == [rows["y"][10]]
 
 
 @pytest.mark.parametrize(

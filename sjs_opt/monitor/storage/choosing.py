@@ -7,14 +7,19 @@ import numpy as np
 import pandas as pd
 
 from sjs_opt.arrays import Ints
-from sjs_opt.inference.labels.choice import check_choice, draw_round, needs_of, reach_so_far
+from sjs_opt.errors import InputError
+from sjs_opt.inference.labels.choice import Draw, check_choice, draw_round, needs_of, reach_so_far
 from sjs_opt.inference.labels.planning import Plan
 from sjs_opt.inference.reference import Reference
+from sjs_opt.monitor.period import Period
 from sjs_opt.monitor.storage import labels, rows
 from sjs_opt.monitor.storage.intake import Arrival
 from sjs_opt.monitor.storage.store import Shelf
 from sjs_opt.tables.labelling.keys import Key
 from sjs_opt.tables.labelling.rounds import Round
+
+# A period with under this share of the usual rows may hold only mistyped dates, or the first hours of the next week.
+STRAY_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class Choice:
 @dataclass(frozen=True)
 class Chooser:
     shelf: Shelf
-    period: str
+    periods: list[Period]
     reference: Reference
     arrival: Arrival
     id: str | None
@@ -37,68 +42,97 @@ class Chooser:
         """A round that has no label yet is given again, so that a run can be repeated. Otherwise another follows."""
         seed = self.reference.options.seed if seed is None else seed
         check_choice(budget, seed)
+        period = self._newest(budget)
         with self.shelf.opened(changing=True) as store:
-            kept = store.rows(self.period)
+            kept = store.rows(period.name)
+            needs = self._needs(kept, budget, goal)
             if not _awaits_labels(kept, budget):
-                before = kept
-                kept = self._with_round(kept, budget, goal, seed)
-                if kept is before:
+                if labels.ROUND not in kept and self._has_sample(period, kept, needs):
+                    kept = _with_first_round(kept, needs)
+                draw = _next_draw(kept, needs, budget, [seed, _number_of(period.name)])
+                if needs["labelled"].all() or not len(draw.chosen):
                     return Choice(self.arrival.table.frame[:0], [])
-                store.set_rows(self.period, kept, revised=False)  # a round counts only once it has labels
-            keys = self._keys(kept)
-            store.add_chosen(self.period, map(str, keys))
-        return Choice(self._shown(kept, np.array([key.row for key in keys], dtype=np.intp)), keys)
+                kept = labels.with_round(kept, draw.chosen, draw.reach)
+                store.set_rows(period.name, kept, revised=False)  # a round counts only once it has labels
+            keys = _keys(kept, period.name)
+            store.add_chosen(period.name, map(str, keys))
+        return Choice(self._shown(kept, period.name, np.array([key.row for key in keys], dtype=np.intp)), keys)
 
-    def _with_round(self, kept: pd.DataFrame, budget: int, goal: str | None, seed: int) -> pd.DataFrame:
+    def _newest(self, budget: int) -> Period:
+        own = [each for each in self.periods if each.whole and not each.frozen]
+        if not own:
+            raise InputError("This model has no period with an estimate yet, so there are no rows to choose from.")
+        dated = [each for each in own if not each.place.missing] or own
+        least = min(budget, STRAY_SHARE * np.median([each.rows for each in dated]))
+        return [each for each in dated if each.rows >= least][-1]
+
+    def _needs(self, kept: pd.DataFrame, budget: int, goal: str | None) -> pd.DataFrame:
         reference = self.reference
         batch = rows.to_batch(kept, reference.layout)
         records = batch.records
         if columns := list(batch.segments):
             segments = batch.segments.groupby(columns, observed=True, dropna=False).ngroup()
             records = replace(records, segments=segments.to_numpy())
-        blind = records.without_labels()
-        needs = needs_of(reference, Plan.of(reference.answer(reference.target(blind)), budget, goal), records)
-        labelled = needs["labelled"].to_numpy()
-        if labelled.all():
-            return kept
-        if labels.ROUND not in kept and labelled.any() and (reference.options.use_target_labels or "chance" in needs):
-            # The labels at hand are the first round. A row that they do not list had about the least of their chances.
-            chances = needs["chance"].fillna(needs["chance"].min()).to_numpy() if "chance" in needs else None
-            kept = labels.with_round(kept, np.flatnonzero(labelled), reach_so_far(labelled, chances))
-        reaches = [np.zeros(len(kept)), *labels.reaches(kept)]
-        taken = ~np.isnan(labels.rounds_of(kept))
-        random = np.random.default_rng([seed, zlib.crc32(self.period.encode()), len(reaches)])
-        draw = draw_round(
-            needs["need"].to_numpy(float), needs["stratum"].to_numpy(), reaches[-1], taken, budget, random
-        )
-        return labels.with_round(kept, draw.chosen, draw.reach) if len(draw.chosen) else kept
+        answer = reference.answer(reference.target(records.without_labels()))
+        return needs_of(reference, Plan.of(answer, budget, goal), records)
 
-    def _keys(self, kept: pd.DataFrame) -> list[Key]:
-        rounds = labels.rounds_of(kept)
-        reaches = labels.reaches(kept)
-        chosen = np.flatnonzero(rounds == len(reaches) - 1)
-        run = f"{zlib.crc32(self.period.encode()) % 16**6:06x}"
-        round_ = Round(int((rounds < len(reaches) - 1).sum()), len(chosen), 1.0, run)
-        chosen = np.random.default_rng(chosen).permutation(chosen)
-        names = kept[rows.ID].to_numpy()[chosen] if rows.ID in kept else chosen
-        return [
-            Key(round_, place, int(row), float(reaches[-1][row])).sealed(f"{self.period} {name}", 0)
-            for place, (row, name) in enumerate(zip(chosen, names, strict=True), 1)
-        ]
+    def _has_sample(self, period: Period, kept: pd.DataFrame, needs: pd.DataFrame) -> bool:
+        """Whether the labels at hand can be a first round. Those that arrive by outcome, as chargebacks do, cannot."""
+        reference = self.reference
+        assert period.whole is not None
+        if reference.layout.roles["label_time"] or any(note.code == "labels-unused" for note in period.whole.warnings):
+            return False
+        if "chance" in needs:
+            return bool(needs["labelled"].any())
+        # No test can reject a handful of labels, but a random handful would hold the commonest class.
+        classes = reference.layout.classes
+        commonest = reference.judge.on_source[: len(classes)].argmax()
+        return reference.options.use_target_labels and commonest in labels.label_codes(kept, classes)[0]
 
-    def _shown(self, kept: pd.DataFrame, positions: Ints) -> pd.DataFrame:
+    def _shown(self, kept: pd.DataFrame, period: str, positions: Ints) -> pd.DataFrame:
         """As this run's file has them. Of an earlier run's row, the history has the id and the features."""
         table = self.arrival.table
-        lines = self.arrival.kept_in.get(self.period, pd.Series(dtype=int)).reindex(positions)
+        lines = self.arrival.kept_in.get(period, pd.Series(dtype=int)).reindex(positions)
         here = lines.notna().to_numpy()
         given = table.frame.iloc[lines[here].astype(int)]
         if here.all():
             return given
-        earlier = rows.as_shown(kept.iloc[positions[~here]], self.id).rename(
-            columns=lambda name: table.find(name) or name
-        )
+        earlier = rows.as_shown(kept.iloc[positions[~here]], self.id)
+        earlier = earlier.rename(columns=lambda name: table.find(name) or name)
         both = pd.concat([given.set_axis(positions[here]).astype(object), earlier.astype(object)])
         return both.loc[positions].reset_index(drop=True)
+
+
+def _with_first_round(kept: pd.DataFrame, needs: pd.DataFrame) -> pd.DataFrame:
+    """Of the labels at hand. A row that they do not list had about the least of their chances."""
+    labelled = needs["labelled"].to_numpy()
+    chances = needs["chance"].fillna(needs["chance"].min()).to_numpy() if "chance" in needs else None
+    return labels.with_round(kept, np.flatnonzero(labelled), reach_so_far(labelled, chances))
+
+
+def _next_draw(kept: pd.DataFrame, needs: pd.DataFrame, budget: int, seeds: list[int]) -> Draw:
+    reaches = [np.zeros(len(kept)), *labels.reaches(kept)]
+    taken = ~np.isnan(labels.rounds_of(kept))
+    random = np.random.default_rng([*seeds, len(reaches)])
+    return draw_round(needs["need"].to_numpy(float), needs["stratum"].to_numpy(), reaches[-1], taken, budget, random)
+
+
+def _keys(kept: pd.DataFrame, period: str) -> list[Key]:
+    """Those of the last round."""
+    rounds = labels.rounds_of(kept)
+    reaches = labels.reaches(kept)
+    chosen = np.flatnonzero(rounds == len(reaches) - 1)
+    round_ = Round(int((rounds < len(reaches) - 1).sum()), len(chosen), 1.0, f"{_number_of(period) % 16**6:06x}")
+    chosen = np.random.default_rng(chosen).permutation(chosen)
+    names = kept[rows.ID].to_numpy()[chosen] if rows.ID in kept else chosen
+    return [
+        Key(round_, place, int(row), float(reaches[-1][row])).sealed(f"{period} {name}", 0)
+        for place, (row, name) in enumerate(zip(chosen, names, strict=True), 1)
+    ]
+
+
+def _number_of(period: str) -> int:
+    return zlib.crc32(period.encode())
 
 
 def _awaits_labels(kept: pd.DataFrame, size: int) -> bool:

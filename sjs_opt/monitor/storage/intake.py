@@ -1,6 +1,7 @@
 """Add a file of rows to a history."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -55,6 +56,8 @@ def add_rows(store: Store, export: Export, frame: pd.DataFrame, cut: Cut, layout
     slices = in_known_spelling(store, cut, export.slices)
     new_classes = export.batch.records.new_classes
     is_new = store.path is None or store.is_new(_rows_mark(frame, slices, export))
+    if new_classes is not None:
+        new_classes = replace(new_classes, names=tuple(spelt_as_before(store, new_classes.names)))
     frame = rows.in_layer(frame, labels.ROWS, layout.classes, new_classes)
     intake = _Intake(store, model, is_new, Arrival(export.table))
     for place, members in slices:
@@ -69,6 +72,14 @@ def in_known_spelling(store: Store, cut: Cut, slices: dict[Place, Ints]) -> list
         (place if found < 0 else replace(place, name=known[found]), members)
         for (place, members), found in zip(slices.items(), match([place.name for place in slices], known), strict=True)
     ]
+
+
+def spelt_as_before(store: Store, new_classes: Sequence[str]) -> list[str]:
+    """A class that the source lacks keeps the spelling that the history first saw."""
+    known = store.settings().get("new_classes", [])
+    names = [name if at < 0 else known[at] for name, at in zip(new_classes, match(new_classes, known), strict=True)]
+    store.set_settings({"new_classes": list(dict.fromkeys([*known, *names]))})
+    return names
 
 
 def keep(store: Store, period: str, kept: pd.DataFrame) -> None:
@@ -196,7 +207,8 @@ def _notes(intake: _Intake, cut: Cut) -> list[Note]:
     if recurring:
         message = (
             f"{len(recurring):,} {of_file} have an id that another period has, such as "
-            f"{recurring[0]!r}. They count in each: another {cut.column!r} does not move a row."
+            f"{recurring[0]!r}. They count in each: another {cut.column!r} does not move a row. Their labels "
+            f"need the column {cut.column!r}; any that came earlier without it went to the earlier rows."
         )
         notes.append(Note("ids-recur", message))
     return notes

@@ -18,7 +18,7 @@ from sjs_opt.monitor.storage.choosing import Chooser
 from sjs_opt.monitor.storage.database import create
 from sjs_opt.monitor.storage.frozen import frozen_periods
 from sjs_opt.monitor.storage.late import LabelIntake
-from sjs_opt.monitor.storage.migration import migrate
+from sjs_opt.monitor.storage.migration import migrate, restore_ids
 from sjs_opt.monitor.storage.rows import to_batch
 from sjs_opt.monitor.storage.settings import agreed
 from sjs_opt.monitor.storage.store import Shelf, Store, opened
@@ -46,7 +46,7 @@ class Outcome:
     periods: list[Period]
     notes: list[Note]
     batch_of: Callable[[Place], Batch]
-    chooser: Chooser | None  # None if the model has no period of its own
+    chooser: Chooser
     first: dict[str, Any]  # by period and subject: the figures when first seen
     reported: dict[str, Any] | None  # by period: what earlier runs have shown of it
 
@@ -63,6 +63,7 @@ def run_job(job: Job) -> Outcome:
     with opened(job.path) as store:
         migrate(store)
         reference, cut = agreed(store, job.model, job.source, job.reference, job.cut.anchored(job.target), id)
+        restore_ids(store, [job.target, *job.labels.all], id)
         if cut.origin != job.cut.anchored(job.target).origin:
             export = replace(export, slices=cut.slices(job.target))
         arrival = intake.add_rows(store, export, frame, cut, reference.layout, job.model)
@@ -71,14 +72,12 @@ def run_job(job: Job) -> Outcome:
         estimator = Estimator(reference, job.source, cut, job.with_costs)
         periods = _up_to_date(store, estimator, job.model, export.faults)
         shelf = Shelf(job.path, store.in_memory)
-        own = [each.place for each in periods if each.whole and not each.frozen]
-        newest = [place for place in own if not place.missing] or own
         return Outcome(
             estimator=estimator,
             periods=periods,
             notes=notes,
             batch_of=partial(_batch, shelf, reference.layout),
-            chooser=Chooser(shelf, newest[-1].name, reference, arrival, job.id) if newest else None,
+            chooser=Chooser(shelf, periods, reference, arrival, job.id),
             first=_first_estimates(store, periods, estimator) if job.path else {},
             reported=store.of_periods("reported") if job.path else None,
         )

@@ -104,6 +104,10 @@ def with_keys_returned(rows: pd.DataFrame, positions: Ints) -> pd.DataFrame:
     return _with_values(rows, RETURNED, positions, 1) if len(positions) else rows
 
 
+def returned(rows: pd.DataFrame) -> Bools:
+    return rows[RETURNED].notna().to_numpy() if RETURNED in rows else np.zeros(len(rows), dtype=bool)
+
+
 def answered(rows: pd.DataFrame, labelled: Bools) -> Bools:
     """The chosen rows that got their label because they were chosen.
 
@@ -115,8 +119,7 @@ def answered(rows: pd.DataFrame, labelled: Bools) -> Bools:
     if not done.any() or (done == labelled).all():
         return done
     full = [number for number in np.unique(rounds[done]) if labelled[rounds == number].mean() >= 1 - FEW_OPEN]
-    returned = rows[RETURNED].notna().to_numpy() if RETURNED in rows else False
-    return done & (np.isin(rounds, full) | returned)
+    return done & (np.isin(rounds, full) | returned(rows))
 
 
 def sample_of(rows: pd.DataFrame, labelled: Bools) -> tuple[Bools, Floats | None]:

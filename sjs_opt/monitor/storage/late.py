@@ -16,7 +16,7 @@ from sjs_opt.monitor.batch import label_times
 from sjs_opt.monitor.cut import Cut
 from sjs_opt.monitor.storage import labels, rows
 from sjs_opt.monitor.storage.database import damaged
-from sjs_opt.monitor.storage.intake import UNDO, Arrival, file_mark, in_known_spelling, keep
+from sjs_opt.monitor.storage.intake import UNDO, Arrival, file_mark, in_known_spelling, keep, spelt_as_before
 from sjs_opt.monitor.storage.returned import returned_labels
 from sjs_opt.monitor.storage.store import Store
 from sjs_opt.tables import Layout, Table
@@ -47,7 +47,7 @@ class LabelIntake:
         given += returned_labels(self.store, files.sheets, self.arrival, self.layout, self.id, self.notes)
         new = [frame for name, frame in given if len(frame) and self._is_new(name, frame)]
         if new:
-            placed, ambiguous = self._placed(pd.concat(new, ignore_index=True), wait=True)
+            placed, ambiguous = self._placed(self._respelt(pd.concat(new, ignore_index=True)), wait=True)
             if ambiguous:
                 raise InputError(ambiguous)
             self._join(placed)
@@ -68,6 +68,12 @@ class LabelIntake:
         remedy = f", or add the column {cut.column!r} if they belong to different periods"
         return one_for_each_row(pd.concat({0: lines}), [table], ["id", "period"], remedy).reset_index(drop=True)
 
+    def _respelt(self, given: pd.DataFrame) -> pd.DataFrame:
+        if not (new := [name for name in given["label"].unique() if name not in self.layout.classes]):
+            return given
+        spellings = {name: spelt_as_before(self.store, [name])[0] for name in new}
+        return given.assign(label=given["label"].astype(object).replace(spellings))
+
     def _is_new(self, name: str, given: pd.DataFrame) -> bool:
         if self.store.path is None or self.store.is_new(_labels_mark(given, self.layout)):
             return True
@@ -81,7 +87,7 @@ class LabelIntake:
         """Only a period with a correction can differ from a file that it has had."""
         if not (corrected := self.store.of_periods("corrected")):
             return 0
-        placed, _ = self._placed(given)
+        placed, _ = self._placed(self._respelt(given))
         changed = 0
         for name, part in placed[placed["kept_in"].isin(corrected)].groupby("kept_in"):
             stored = self.store.rows(name)

@@ -62,9 +62,10 @@ def _of_choose(
     sheets.check_rounds(lines)
     try:
         chosen = sheets.rows_behind(lines, arrival.table, layout.label)
-    except sheets.OtherTargetError:
+    except sheets.OtherTargetError as error:
         if id is None or not all(sheet.find(id) for sheet in lines["sheet"].unique()):
-            raise
+            remedy = "If the monitor chose the rows, give the same `history` (--history), or join them by `id` (--id)."
+            raise InputError(f"{error} {remedy}") from error
         return _by_id(store, lines, layout, id, notes)
     answers, remarks = sheets.checked_answers(lines, chosen, layout.label)
     notes += remarks

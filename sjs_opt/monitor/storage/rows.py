@@ -81,7 +81,9 @@ def with_features(rows: pd.DataFrame, features: dict[str, Column], classes: Sequ
     if timed:
         blank = np.full(len(rows), np.nan)
         label_times = labels.numbers(rows, "time")
-        arrays["label_times"] = blank if label_times is None else np.where(used, label_times, np.nan)
+        # A label from a sheet came because its row was chosen, so its delay tells nothing.
+        by_itself = used & ~labels.returned(rows)
+        arrays["label_times"] = blank if label_times is None else np.where(by_itself, label_times, np.nan)
         arrays.setdefault("times", blank)
     records = Records(features=features, positions=np.arange(len(rows)), index=rows.index, **arrays)
     segments = {name.removeprefix(_SEGMENT): rows[name] for name in columns if name.startswith(_SEGMENT)}

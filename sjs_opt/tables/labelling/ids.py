@@ -14,9 +14,10 @@ from sjs_opt.tables.spelling import BLANKS
 from sjs_opt.tables.table import Table
 
 SHEET_DIGITS = 15
-SUSPECT_IDS = 5  # fewer ids in a text file may look damaged by chance
+SUSPECT_IDS = 5  # fewer ids may look damaged by chance
 _EXPONENT = r"^\d([.,]\d+[eE]\+?|[eE]\+)\d+$"
 _REMEDY = "Keep the ids as text: in a spreadsheet, format their column as text before they are typed or imported."
+_IF_RIGHT = "If they are right, add the latter with a blank label."
 
 # The rows' ids that match a pattern with *, ? and [...].
 Search = Callable[[str], Sequence[str]]
@@ -40,27 +41,34 @@ def _read_ids(table: Table, id: str) -> np.ndarray:
 
 def refuse_damaged(table: Table, id: str, search: Search) -> None:
     """Refuse a table of labels whose ids a spreadsheet has turned into those of other rows."""
-    values = table.column(id)
     texts = pa.array(read_ids(table, id), pa.large_string()).drop_null()
-    least = 1 if values.series.dtype.kind == "f" else SUSPECT_IDS
     long = texts.filter(numerals.matches(texts, rf"^[1-9]\d{{{SHEET_DIGITS},}}$"))
     rounded = numerals.matches(long, rf"^\d{{{SHEET_DIGITS}}}0+$")
-    if len(long) >= least and rounded.all() and len(search("?" * SHEET_DIGITS + "*[1-9]")):
+    if len(long) and rounded.all() and (whole := _whole_ids(long.to_pylist(), search)):
         raise InputError(
             f"The ids {id!r} of {table.name} have only zeros after their first {SHEET_DIGITS} digits, as in "
-            f"{long[0].as_py()!r}, and the rows' ids do not. A spreadsheet keeps no more digits than that. {_REMEDY}"
+            f"{long[0].as_py()!r}, and the rows' ids do not, as in {whole[0]!r}. A spreadsheet keeps no more digits "
+            f"than that. {_REMEDY} {_IF_RIGHT}"
         )
     if not len(texts) or not numerals.matches(texts, r"^(0|[1-9]\d*)(\.\d*[1-9])?$").all():
         return
     padded = [*search("0?*"), *(search("*.*0") if numerals.matches(texts, r"\.").any() else ())]
-    shortened = {_as_number(each): each for each in padded if each != _as_number(each)}
+    shortened = {as_number(each): each for each in padded if each != as_number(each)}
     suspects = sorted(shortened.keys() & set(texts.to_pylist())) if shortened else []
     # A shortened id does harm only where it is another row's. Otherwise it matches nothing, and a note says why.
-    if len(suspects) >= least and any(len(search(each)) for each in suspects[:1000]):
+    if any(len(search(each)) for each in suspects[:1000]):
         raise InputError(
             f"The id {suspects[0]!r} in {table.name} may be {shortened[suspects[0]]!r} without its zeros, as "
-            f"none of its ids has such digits. {_REMEDY} If they are right, add the latter with a blank label."
+            f"none of its ids has such digits. {_REMEDY} {_IF_RIGHT}"
         )
+
+
+def _whole_ids(rounded: list[str], search: Search) -> list[str]:
+    """Rows' ids that show these to be damaged. A few may end in zeros by chance, and need a row that rounds to them."""
+    if len(rounded) >= SUSPECT_IDS:
+        return list(search("?" * SHEET_DIGITS + "*[1-9]"))
+    starts = [int(each[:SHEET_DIGITS]) - below for each in rounded if len(search(each)) for below in (0, 1)]
+    return [found for start in starts for found in search(f"{start}*[1-9]")]
 
 
 def likely_cause(unmatched: str, search: Search | None = None) -> str:
@@ -73,7 +81,7 @@ def likely_cause(unmatched: str, search: Search | None = None) -> str:
         return f" It seems to be written as a number, with marks between the thousands. {_REMEDY}"
     if search and unmatched.replace(".", "", 1).isdecimal():
         alike = [*search(f"0*{unmatched}"), *(search(f"{unmatched}0*") if "." in unmatched else ())]
-        if twins := [each for each in alike if _as_number(each) == unmatched]:
+        if twins := [each for each in alike if as_number(each) == unmatched]:
             return f" A row has the id {twins[0]!r}, so its leading or closing zeros seem to be lost. {_REMEDY}"
     return ""
 
@@ -88,6 +96,6 @@ def search_in(ids: np.ndarray) -> Search:
     return search
 
 
-def _as_number(id: str) -> str:
+def as_number(id: str) -> str:
     whole, _, fraction = id.partition(".")
     return f"{whole.lstrip('0') or 0}.{fraction.rstrip('0')}".rstrip(".")
