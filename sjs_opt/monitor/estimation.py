@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -90,11 +91,12 @@ class Estimator:
         reference, records, on_source = self._prepared(task.place, batch)
         free, ahead, answer, notes = self._answers(reference, records, task.stream)
         warnings = (*notes_of(reference, answer), *notes)
-        figures = answer.estimates
-        if answer is ahead and {note.code for note in faults_among(warnings)} - task.known_faults:
-            # The labelled past knows nothing of a new fault in the data.
-            figures = _spanning(figures, free.estimates)
-        labelled = _labelled(reference, records)
+        # The labelled past knows nothing of a new fault in the data, so the intervals then span those without it.
+        has_new_fault = bool({note.code for note in faults_among(warnings)} - task.known_faults)
+        spanned = free if answer is ahead and ahead is not free and has_new_fault else None
+        figures = _spanning(answer.estimates, spanned.estimates) if spanned else answer.estimates
+        # While labels still arrive by outcome, those at hand have no figures that would mean anything.
+        labelled = None if task.stream and task.stream.waiting else _labelled(reference, records)
         costs = label_costs(answer) if self._with_costs else None
         whole = Part(
             rows=period.rows,
@@ -105,14 +107,17 @@ class Estimator:
             figures=figures,
             ahead=figures if answer is ahead else ahead.estimates,
             labelled_rows=float(records.counts @ _has_label(records)),
-            realised=_realised(reference, labelled),
             label_variances=None if costs is None else np.array([cost.finite * cost.rows for cost in costs]),
             new_classes=answer.update.new_classes if answer.update else {},
             informed=ahead is not free,
+            **_realised(reference, labelled),
         )
         parts: dict[str | None, Part] = {None: whole}
         if reference.segmentation:
-            parts.update(_segment_parts(reference, records, answer, whole, labelled, on_source).items())
+            segments = reference.segments(answer, on_source)[0]
+            if spanned:
+                segments = list(map(_spanning, segments, reference.segments(spanned, on_source)[0]))
+            parts.update(_segment_parts(reference, records, whole, labelled, segments).items())
         learnt = answer.update and answer.update.learnt
         return replace(with_parts(period, parts, self.subjects), learnt=learnt.to_json() if learnt else None)
 
@@ -226,30 +231,32 @@ def _labelled(reference: Reference, records: Records) -> tuple[Rows, tuple[str, 
     return replace(rows, counts=records.counts * weights / chances), new_classes
 
 
-def _realised(reference: Reference, labelled: tuple[Rows, tuple[str, ...]] | None) -> Floats | None:
-    """The labelled rows' own figures, in the order of the subjects."""
+def _realised(reference: Reference, labelled: tuple[Rows, tuple[str, ...]] | None) -> dict[str, Any]:
+    """The labelled rows' own figures, as the fields of a `Part`."""
     if labelled is None or not len(labelled[0]):
-        return None
+        return {"realised": None, "realised_new": {}}
     rows, new_classes = labelled
-    return np.delete(reference.figures_of(rows, new_classes), rows.classes + np.arange(len(new_classes)))
+    figures = reference.figures_of(rows, new_classes)
+    places = rows.classes + np.arange(len(new_classes))
+    of_new = dict(zip(new_classes, figures[places].tolist(), strict=True))
+    return {"realised": np.delete(figures, places), "realised_new": of_new}
 
 
 def _segment_parts(
     reference: Reference,
     records: Records,
-    answer: Answer,
     whole: Part,
     labelled: tuple[Rows, tuple[str, ...]] | None,
-    on_source: list[Floats],
+    segments: list[Estimates],
 ) -> dict[str, Part]:
     """They share the whole's account of the shift, since none has a search of its own."""
     assert reference.segmentation is not None
     codes = np.asarray(records.segments)
-    sizes = group_sums(codes, records.counts, len(on_source))
-    label_counts = group_sums(codes, records.counts * _has_label(records), len(on_source))
+    sizes = group_sums(codes, records.counts, len(segments))
+    label_counts = group_sums(codes, records.counts * _has_label(records), len(segments))
     subjects = len(whole.figures)
     parts = {}
-    found = zip(reference.segmentation.counterparts.values(), reference.segments(answer, on_source)[0], strict=True)
+    found = zip(reference.segmentation.counterparts.values(), segments, strict=True)
     for code, (counterpart, estimates) in enumerate(found):
         figures = estimates.take(range(subjects)) if whole.new_classes else estimates
         own = labelled and (labelled[0].take(np.asarray(labelled[0].segments) == code), labelled[1])
@@ -261,12 +268,14 @@ def _segment_parts(
             figures=figures,
             ahead=None,
             labelled_rows=float(label_counts[code]),
-            realised=_realised(reference, own),
             new_classes={name: estimates.take([place]) for place, name in enumerate(whole.new_classes, subjects)},
+            **_realised(reference, own),
         )
     return parts
 
 
 def _spanning(figures: Estimates, other: Estimates) -> Estimates:
+    """`other` lacks the priors of any new classes, which come last."""
+    other = Estimates.concatenate([other, figures.take(range(len(other), len(figures)))])
     ends = np.array([np.fmin(figures.ends[0], other.ends[0]), np.fmax(figures.ends[1], other.ends[1])])
     return replace(figures, ends=np.where(np.isnan(figures.ends), np.nan, ends), identified=other.identified)

@@ -138,13 +138,15 @@ class History:
             lacking = replace(lacking, source=last.figures.source)
         blocks = []
         new_classes: list[dict[str, Estimates]] = []
+        realised: list[dict[str, float]] = []
         for period in self.periods:
             parts = period.parts.items()
             found = [Block(part.figures, part.rows, period.name, name, part.realised) for name, part in parts]
             blocks += found or [Block(lacking, period.rows, period.name)]
             new_classes += [part.new_classes for _, part in parts] or [{}]
+            realised += [part.realised_new for _, part in parts] or [{}]
         table = EstimateTable(self.subjects, tuple(blocks), self.about["label"], self.about["positive"])
-        return table.with_new_classes(new_classes)
+        return table.with_new_classes(new_classes, realised)
 
     def _first_seen(self, block: Block) -> Block:
         """Without a store, with the figures before the period's own labels."""

@@ -36,6 +36,7 @@ class Part:
     realised: Floats | None = None  # on the labelled rows
     label_variances: Floats | None = None  # of one random label, allowing for posteriors that are off
     new_classes: dict[str, Estimates] = field(default_factory=dict)  # the priors of those that the source lacks
+    realised_new: dict[str, float] = field(default_factory=dict)  # their shares of the labelled rows
     informed: bool = False  # whether the labels of earlier periods have a part in it
 
     def labels_to_settle(self, subject: int, threshold: float, level: float) -> int | None:

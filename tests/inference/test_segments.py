@@ -197,3 +197,13 @@ def test_a_segment_that_collapses_alone_is_found(halves, seed):
     assert found.loc["c", "upper"] < found.loc["c", "source"]
     assert errors["c"] < 0.15
     assert errors.drop("c").mean() < 0.05
+
+
+def test_a_segment_with_small_amounts_keeps_a_small_loss(halves):
+    source, target = halves
+    amounts = np.random.default_rng(0).lognormal(0, 1, len(target)) * np.where(target["sex"] == "Male", 100, 1)
+    target = target.assign(amount=amounts)
+    found = figure(run(source, target, "sex", payoffs={(1, 0): -1}, amount="amount"), "value")
+    truth = (-target["amount"] * ((target["y"] == 1) & (target["p"] <= 0.5))).groupby(target["sex"].astype(str)).mean()
+    assert_covers(found, truth)
+    assert found.loc["Female", "estimate"] == pytest.approx(truth["Female"], abs=0.05)

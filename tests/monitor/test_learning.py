@@ -134,6 +134,7 @@ def test_labels_that_arrive_by_outcome_show_a_rise_in_time(source, week, tmp_pat
     np.testing.assert_allclose(table["estimate"], truth, atol=0.05)
     assert np.mean((table["lower"] - 1e-3 <= truth) & (truth <= table["upper"] + 1e-3)) > 0.9
     assert table["lower"].iloc[-1] > truth[:10].mean()
+    assert np.isnan(table["realised"].iloc[-1])
 
     job = {**WEEKLY, "history": tmp_path / "history.db"}
     estimator.monitor(as_of(rows[: 11 * 600], 77), **job)
@@ -164,4 +165,17 @@ def test_a_new_class_is_expected_in_the_next_period_too(source, week):
     monitoring = estimator.monitor(stream(weeks, [700, 700, 0]), **WEEKLY)
     assert monitoring.table.query("name == '2'")["estimate"].tolist()[1:] == pytest.approx([0.2, 0.2], abs=0.02)
     assert last(monitoring).loc[["0", "1", "2"], "estimate"].sum() == pytest.approx(1)
+    assert monitoring.table.query("name == '2'")["realised"].tolist()[:2] == pytest.approx([0, 0.2])
     assert "new-class" in {note.code for note in monitoring.warnings}
+
+
+def test_counts_of_billions_are_learnt_from_as_their_rows_are(source, week):
+    def counted(rows):
+        rows = rows.assign(p=rows["p"].round(1).clip(0.05, 0.95)).drop(columns=["x", "id"], errors="ignore")
+        return (rows.value_counts() * 10**9).rename("n").reset_index()
+
+    weeks = [week(k, 1500, drift=0.3).assign(day=f"2024-01-{7 * k + 1:02}") for k in range(3)]
+    estimator = ShiftEstimator("y", proba="p", weight="n", use_target_labels=True).fit(counted(source))
+    rows = pd.concat([counted(weeks[0]), counted(weeks[1]), counted(weeks[2].drop(columns="y"))])
+    row = last(estimator.monitor(rows, time="day", every="week")).loc["1"]
+    assert row["estimate"] == pytest.approx(weeks[2]["y"].mean(), abs=0.05)

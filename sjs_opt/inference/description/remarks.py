@@ -40,9 +40,7 @@ def remarks_on(answer: Answer) -> list[Note]:
             "none. Only a model speaks for those rows, so their part of each interval rests on assumptions."
         )
     if update and update.new_classes:
-        shares = (
-            f"{name!r} (about {percent(prior.estimate[0])} of the rows)" for name, prior in update.new_classes.items()
-        )
+        shares = (f"{name!r} ({percent(prior.estimate[0])} of the rows)" for name, prior in update.new_classes.items())
         remarks["new-class"] = (
             f"The labels show a class that the source lacks: {listing(shares)}. The model is wrong on all such rows. "
             "If it is another word for a known class, write that one instead."

@@ -62,13 +62,19 @@ class EstimateTable:
             blocks.append(replace(block, figures=Estimates.concatenate([block.figures, more]), realised=realised))
         return replace(self, subjects=(*self.subjects, *subjects), blocks=tuple(blocks))
 
-    def with_new_classes(self, priors: Sequence[Mapping[str, Estimates]]) -> "EstimateTable":
+    def with_new_classes(
+        self, priors: Sequence[Mapping[str, Estimates]], realised: Sequence[Mapping[str, float]] = ()
+    ) -> "EstimateTable":
         """`priors` has, for each block, those of the classes that its labels show and the source lacks."""
         if not (names := sorted({name for found in priors for name in found} - set(self.classes))):
             return self
         unseen = replace(Estimates.missing(1), source=np.zeros(1))
         figures = [Estimates.concatenate([found.get(name, unseen) for name in names]) for found in priors]
-        return replace(self.extended(list(map(Subject.prior, names)), figures), new_classes=tuple(names))
+        table = self.extended(list(map(Subject.prior, names)), figures)
+        for block, shares in zip(table.blocks, realised, strict=False):
+            if block.realised is not None:
+                block.realised[-len(names) :] = [shares.get(name, 0) for name in names]
+        return replace(table, new_classes=tuple(names))
 
     def column(self, subject: Subject) -> Estimates:
         """One subject, with an entry for each block."""

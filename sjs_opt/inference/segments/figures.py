@@ -64,10 +64,12 @@ def segment_estimates(
 
     # The whole's figures hold more than the posteriors do. That gap is spread over the rows without a label.
     sizes = np.array([part.size for part in parts])
-    open_shares = np.array([part.open_share for part in parts])
+    # Money with amounts has no limits, and its gap goes by the amounts.
+    amounts = [1.0 if part.rows.amounts is None else part.rows.shares @ np.abs(part.rows.amounts) for part in parts]
+    portions = np.array([[part.open_share] for part in parts]) * np.where(np.isfinite(limits[1]), 1, np.c_[amounts])
     gap = np.nan_to_num(_gap(answer, posteriors))
     values = np.array([part.scorecard.evaluate(part.sums, part.size) for part in parts])
-    values = np.clip(values + np.outer(ratio(open_shares, normalised(sizes) @ open_shares), gap), *limits)
+    values = np.clip(values + gap * ratio(portions, normalised(sizes) @ portions), *limits)
     values[:, : known + len(new_classes)] = normalised(values[:, : known + len(new_classes)])
 
     all_limits = np.tile(limits, len(parts))
