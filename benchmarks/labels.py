@@ -1,4 +1,4 @@
-"""Coverage with target labels when outcomes change unseen, and what choosing rows gains for a rare class.
+"""Coverage with target labels when outcomes change unseen, and what choosing rows and pooling segments gain.
 
 Prints the figures of docs/labels.md and draws docs/images/labels.png. It takes a few minutes.
 """
@@ -26,10 +26,14 @@ def sampled(labels: pd.Series, before: sjs_opt.Result, budget: int, how: str, go
     return {labels.name: labels.where(plan["chosen"]), "chance": plan["chance"]}
 
 
+def adult() -> pd.DataFrame:
+    table = datasets.adult().sample(frac=1, random_state=0, ignore_index=True)
+    return table.assign(y=table.pop("income") == ">50K", p=table.pop("p_>50K")).drop(columns="p_<=50K")
+
+
 def coverage() -> pd.Series:
     """The model turns wrong on a random part of the rows that it had right."""
-    table = datasets.adult().sample(frac=1, random_state=0, ignore_index=True)
-    table = table.assign(y=table.pop("income") == ">50K", p=table.pop("p_>50K")).drop(columns="p_<=50K")
+    table = adult()
     source, target, options = table[:3000], table[-3000:], {"label": "y", "proba": "p", "shifted": []}
     before = sjs_opt.estimate(source, target, **options)
     after = sjs_opt.ShiftEstimator(**options, use_target_labels=True, label_chance="chance").fit(source)
@@ -73,6 +77,31 @@ def rare_precision() -> pd.Series:
     return pd.DataFrame(errors, columns=["how", "error"]).groupby("how")["error"].mean()
 
 
+def segments() -> pd.DataFrame:
+    """Twelve random shops share 240 labels. The model turns wrong on a share of all shops' rows, or of the first's."""
+    table = adult().assign(shop=lambda rows: np.arange(len(rows)) % 12)
+    source = table[:6000]
+    target = table[-6000:]
+    predicted = target["p"] > 0.5
+    estimator = sjs_opt.ShiftEstimator("y", proba="p", segments="shop", use_target_labels=True).fit(source)
+    found = []
+    for seed, (case, shares) in product(range(DRAWS), {"all": 0.15, "one": 0.5 * (target["shop"] == 0)}.items()):
+        labels = target["y"].mask(np.random.default_rng(seed).random(len(target)) < shares, ~predicted)
+        some = labels.sample(240, random_state=seed)
+        rows = estimator.estimate(target.assign(y=some)).segments.query("name == 'accuracy'")
+        rows = rows.set_index(rows["segment"].astype(int)).sort_index()
+        right = predicted == labels
+        truth = right.groupby(target["shop"]).mean()
+        judged = {
+            "error": (rows["estimate"] - truth).abs(),
+            "error of its own labels": (right[some.index].groupby(target["shop"]).mean() - truth).abs(),
+            "held": truth.between(rows["lower"], rows["upper"]),
+        }
+        kinds = ["all fell"] * 12 if case == "all" else ["collapsed", *["the others"] * 11]
+        found.append(pd.DataFrame(judged).set_axis(kinds))
+    return 100 * pd.concat(found).groupby(level=0).mean()
+
+
 def draw(held: pd.Series) -> Figure:
     figure = Figure(figsize=(7.5, 3), layout="constrained")
     for axes, how in zip(figure.subplots(1, 2, sharey=True), ("random", "chosen"), strict=True):
@@ -89,5 +118,6 @@ def draw(held: pd.Series) -> Figure:
 
 if __name__ == "__main__":
     print(f"Error in precision with 200 labels, in points:\n{rare_precision().round(1)}")
+    print(f"The segments' accuracy, in points:\n{segments().round(1)}")
     print((held := coverage()).unstack().round(3))
     draw(held).savefig(Path(__file__).parents[1] / "docs/images/labels.png", dpi=110)

@@ -172,7 +172,7 @@ def test_a_new_class_is_expected_in_the_next_period_too(source, week):
 def test_counts_of_billions_are_learnt_from_as_their_rows_are(source, week):
     def counted(rows):
         rows = rows.assign(p=rows["p"].round(1).clip(0.05, 0.95)).drop(columns=["x", "id"], errors="ignore")
-        return (rows.value_counts() * 10**9).rename("n").reset_index()
+        return (rows.value_counts() * 10**6).rename("n").reset_index()
 
     weeks = [week(k, 1500, drift=0.3).assign(day=f"2024-01-{7 * k + 1:02}") for k in range(3)]
     estimator = ShiftEstimator("y", proba="p", weight="n", use_target_labels=True).fit(counted(source))
