@@ -95,6 +95,5 @@ def _read_batch(table: Table, cut: Cut, layout: Layout, with_labels: bool) -> Ba
     segments = pd.DataFrame(index=pd.RangeIndex(len(table)))
     for name in layout.roles.columns["segments"]:
         values = table.column(name)
-        column = values.categories(values.spellings(np.ones(len(table))))
-        segments[name] = pd.Categorical.from_codes(column.codes, column.names)
+        segments[name] = values.categories(values.spellings(np.ones(len(table)))).to_pandas()
     return Batch(records, segments)

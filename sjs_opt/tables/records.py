@@ -19,6 +19,9 @@ class Categories:
     def __getitem__(self, rows: Ints) -> "Categories":
         return Categories(self.codes[rows], self.names)
 
+    def to_pandas(self) -> pd.Categorical:
+        return pd.Categorical.from_codes(self.codes, self.names)
+
 
 Column = Floats | Categories  # numbers are NaN where missing, and never infinite
 

@@ -94,6 +94,11 @@ class Values:
         logical = len(texts) <= 4 and set(texts) - BLANKS == {"TRUE", "FALSE", "NA"}  # as R writes one
         return [None if text in BLANKS or (logical and text == "NA") else tidy(text) for text in texts]
 
+    @property
+    def row_names(self) -> np.ndarray:
+        """(rows,) each row's entry of `names`."""
+        return np.array([*self.names, None], dtype=object)[self.codes]
+
     def totals(self, counts: Floats) -> Floats:
         """The count of each of `texts`."""
         return np.bincount(self.codes + 1, counts, len(self._factorised[1]) + 1)[1:].astype(np.float64)

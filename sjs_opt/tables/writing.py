@@ -1,5 +1,6 @@
 """Outputs: checked before the work starts, and written whole or not at all."""
 
+import codecs
 import glob
 import os
 import shutil
@@ -56,7 +57,7 @@ def whole_file(path: PathLike) -> Iterator[Path]:
             temporary.unlink()
 
 
-def write_table(frame: pd.DataFrame, path: PathLike) -> None:
+def write_table(frame: pd.DataFrame, path: PathLike, for_spreadsheet: bool = False) -> None:
     """Write the columns, without the index, as CSV, TSV or Parquet."""
     check_output(path)
     ending = Path(path).suffix.lower()
@@ -65,6 +66,9 @@ def write_table(frame: pd.DataFrame, path: PathLike) -> None:
             frame.rename(columns=str).to_parquet(temporary, index=False)
         else:
             _write_text(frame, temporary, "\t" if ending == ".tsv" else ",")
+            # Without a byte-order mark, a spreadsheet reads UTF-8 in the computer's own encoding.
+            if for_spreadsheet and not (text := temporary.read_bytes()).isascii():
+                temporary.write_bytes(codecs.BOM_UTF8 + text)
 
 
 def _write_text(frame: pd.DataFrame, path: Path, delimiter: str) -> None:

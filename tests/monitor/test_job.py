@@ -270,3 +270,34 @@ def test_ids_that_format_1_read_as_numbers_find_their_rows(tmp_path):
     monitoring = estimator.monitor(blind(pd.concat([second, third])), labels=second[["id", "y"]], **options)
     assert figure(monitoring, "1", "rows") == [80, 80, 80]
     assert [period["labelled_rows"] for period in monitoring.to_dict()["periods"]] == [80, 80, 1]
+
+
+def test_provisional_labels_do_not_come_in_with_a_sample(run, watcher, week):
+    rows = week(0, 2000)
+    chosen = run(rows.assign(y=0), watcher, realised=True).choose_rows(200).assign(y=rows["y"])
+    assert len(chosen) == 200
+    later = run(week(1).assign(y=0), watcher, labels=chosen)
+    assert figure(later, "1", "realised")[0] == pytest.approx(np.average(chosen["y"], weights=1 / chosen["chance"]))
+    assert figure(later, "1", "estimate") == pytest.approx([0.3, 0.3], abs=0.06)
+    assert any("may be provisional" in note.message for note in later.warnings)
+    assert len(later.choose_rows(50)) == 50
+
+
+def test_a_sheet_of_ticks_is_no_new_class(run, watcher, week):
+    chosen = run(blind(week(0)), watcher).choose_rows(50)
+    with pytest.raises(InputError, match=r"No label in .* is a class of the source"):
+        run(blind(week(1)), watcher, labels=chosen.assign(y=week(0)["y"].map({1: "x"})))
+
+
+def test_a_job_in_a_local_encoding(source, week, tmp_path):
+    def local(rows):
+        return blind(rows).assign(結果=rows["y"])
+
+    estimator = ShiftEstimator("結果", proba="p", encoding="cp932", delimiter=",").fit(local(source))
+    options = {"time": "day", "every": "week", "id": "id", "history": tmp_path / "history.db"}
+    (empty := tmp_path / "none.csv").write_text("id,結果\n", "cp932")
+    estimator.monitor(blind(week(0)), labels=empty, **options).write_sheet(sheet := tmp_path / "sheet.csv", 40)
+    assert sheet.read_text("utf-8").startswith("\ufeff結果,")
+    filled = pd.read_csv(sheet).assign(結果=lambda rows: rows["id"].map(week(0).set_index("id")["y"]))
+    filled.to_csv(sheet, sep=";", encoding="cp932", index=False)
+    assert estimator.monitor(blind(week(1)), labels=sheet, **options).to_dict()["periods"][0]["labelled_rows"] == 40

@@ -45,8 +45,9 @@ class Chooser:
         period = self._newest(budget)
         with self.shelf.opened(changing=True) as store:
             kept = store.rows(period.name)
-            needs = self._needs(kept, budget, goal)
-            if not _awaits_labels(kept, budget):
+            counted = kept if self.reference.options.use_target_labels else labels.without_own(kept)
+            needs = self._needs(counted, budget, goal)
+            if not _awaits_labels(counted, budget):
                 if labels.ROUND not in kept and self._has_sample(period, kept, needs):
                     kept = _with_first_round(kept, needs)
                 draw = _next_draw(kept, needs, budget, [seed, _number_of(period.name)])

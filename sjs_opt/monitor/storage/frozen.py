@@ -12,7 +12,7 @@ from sjs_opt.inference.findings.subjects import Subject, subjects_named
 from sjs_opt.inference.reference import Reference, new_classes_of, with_new_classes
 from sjs_opt.monitor.estimation import Estimator
 from sjs_opt.monitor.period import Part, Period
-from sjs_opt.monitor.storage import rows
+from sjs_opt.monitor.storage import labels, rows
 from sjs_opt.monitor.storage.database import damaged
 from sjs_opt.monitor.storage.settings import plain
 from sjs_opt.monitor.storage.store import Store
@@ -46,7 +46,8 @@ def frozen_periods(store: Store, model: str, estimator: Estimator) -> dict[str, 
 
 
 def _with_realised(period: Period, store: Store, settings: dict[str, Any], estimator: Estimator) -> Period:
-    batch = rows.with_features(store.rows(period.name), {}, settings["classes"], timed=False)
+    kept = labels.as_counted(store.rows(period.name), settings["options"].get("use_target_labels", False))
+    batch = rows.with_features(kept, {}, settings["classes"], timed=False)
     members: dict[str | None, Ints] = {None: np.arange(len(batch.segments))}
     if period.segments:
         members.update(estimator.segment_rows(Table("the history", batch.segments)).items())

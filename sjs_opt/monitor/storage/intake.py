@@ -67,11 +67,19 @@ def add_rows(store: Store, export: Export, frame: pd.DataFrame, cut: Cut, layout
 
 def in_known_spelling(store: Store, cut: Cut, slices: dict[Place, Ints]) -> list[tuple[Place, Ints]]:
     """A value of `by` keeps the spelling that the history first saw."""
-    known = [] if cut.unit else list(dict.fromkeys(place.name for place in store.places().values()))
+    known = [] if cut.unit else list(names_by_place(store.places()))
     return [
         (place if found < 0 else replace(place, name=known[found]), members)
         for (place, members), found in zip(slices.items(), match([place.name for place in slices], known), strict=True)
     ]
+
+
+def names_by_place(places: dict[str, Place]) -> dict[str, list[str]]:
+    """The names that each place's rows are kept under, one for each model."""
+    names: dict[str, list[str]] = {}
+    for name, place in places.items():
+        names.setdefault(place.name, []).append(name)
+    return names
 
 
 def spelt_as_before(store: Store, new_classes: Sequence[str]) -> list[str]:
@@ -103,9 +111,7 @@ class _Intake:
         self.arrival = arrival
         self.counts: Counter[str] = Counter()
         self._models = store.of_periods("model")
-        self._names: dict[str, list[str]] = {}
-        for name, place in store.places().items():
-            self._names.setdefault(place.name, []).append(name)
+        self._names = names_by_place(store.places())
 
     def add(self, place: Place, given: pd.DataFrame, members: Ints) -> None:
         names = self._names.get(place.name, [])
@@ -220,5 +226,5 @@ def _rows_mark(frame: pd.DataFrame, slices: list[tuple[Place, Ints]], export: Ex
         periods[members] = number
     frame = frame.assign(period=periods)
     if (new := export.batch.records.new_classes) is not None:
-        frame["new_classes"] = pd.Categorical.from_codes(new.codes, new.names)
+        frame["new_classes"] = new.to_pandas()
     return file_mark(frame, [place.name for place, _ in slices])

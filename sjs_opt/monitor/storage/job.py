@@ -6,9 +6,11 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
+
 from sjs_opt.errors import InputError, Note
 from sjs_opt.inference.reference import Reference
-from sjs_opt.monitor.batch import Batch, Fault, read_export
+from sjs_opt.monitor.batch import Batch, Export, Fault, read_export
 from sjs_opt.monitor.cut import Cut, Place
 from sjs_opt.monitor.estimation import Estimator, Task
 from sjs_opt.monitor.learning import up_to_date
@@ -71,6 +73,7 @@ def run_job(job: Job) -> Outcome:
         notes += LabelIntake(store, arrival, cut, reference.layout, id).add(job.labels)
         estimator = Estimator(reference, job.source, cut, job.with_costs)
         periods = _up_to_date(store, estimator, job.model, export.faults)
+        notes += _notes_on_own_labels(export, reference, periods)
         shelf = Shelf(job.path, store.in_memory)
         return Outcome(
             estimator=estimator,
@@ -111,11 +114,20 @@ def _up_to_date(store: Store, estimator: Estimator, model: str, faults: dict[Pla
     return periods
 
 
+def _notes_on_own_labels(export: Export, reference: Reference, periods: list[Period]) -> list[Note]:
+    sampled = any(each.whole and each.whole.diagnostics["target_labels"] for each in periods)
+    if reference.options.use_target_labels or not sampled or np.asarray(export.batch.records.labels).max() < 0:
+        return []
+    message = (
+        "In periods with chosen rows, the labels in the target's own column are left out, since they may be "
+        "provisional. If they are final, switch on `use_target_labels` (--use-target-labels)."
+    )
+    return [Note("labels-outside-sample", message)]
+
+
 def _in_order(places: dict[str, Place], cut: Cut) -> list[Place]:
     """Under the names that their rows are kept in. Two models' parts of one period follow each other."""
-    names: dict[str, list[str]] = {}
-    for name, place in places.items():
-        names.setdefault(place.name, []).append(name)
+    names = intake.names_by_place(places)
     ordered = cut.in_order({place.name: place for place in places.values()}.values())
     return [replace(place, name=name) for place in ordered for name in names[place.name]]
 

@@ -47,6 +47,16 @@ def label_codes(rows: pd.DataFrame, classes: Sequence[str], layers: Sequence[str
     return codes, names
 
 
+def as_counted(rows: pd.DataFrame, use_own: bool) -> pd.DataFrame:
+    """A sample informs the estimates without `use_target_labels`, and must not bring the rows' own labels along."""
+    is_sampled = ROUND in rows or numbers(rows, "chance") is not None
+    return without_own(rows) if is_sampled and not use_own else rows
+
+
+def without_own(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.drop(columns=f"{ROWS}:label", errors="ignore")
+
+
 def label_texts(rows: pd.DataFrame, layers: Sequence[str] = LAYERS) -> np.ndarray:
     """None where a row has no label."""
     codes, names = label_codes(rows, (), layers)

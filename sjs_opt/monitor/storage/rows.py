@@ -13,6 +13,7 @@ from sjs_opt.monitor.batch import Batch
 from sjs_opt.monitor.storage import labels
 from sjs_opt.tables import Categories, Column, Layout, Records, Table
 from sjs_opt.tables.columns.fields import Field
+from sjs_opt.tables.columns.target_labels import named_labels
 
 ID = "id"
 TIME = "time"
@@ -28,9 +29,7 @@ def to_frame(batch: Batch) -> pd.DataFrame:
     """A column for each feature and each entry of the records' arrays, as in "scores:1"."""
     records = batch.records
     columns = {
-        _FEATURE + name: pd.Categorical.from_codes(column.codes, column.names)
-        if isinstance(column, Categories)
-        else column
+        _FEATURE + name: column.to_pandas() if isinstance(column, Categories) else column
         for name, column in records.features.items()
     }
     columns |= {_SEGMENT + name: column.array for name, column in batch.segments.items()}
@@ -42,12 +41,7 @@ def to_frame(batch: Batch) -> pd.DataFrame:
 
 def in_layer(frame: pd.DataFrame, layer: str, classes: Sequence[str], new: Categories | None = None) -> pd.DataFrame:
     """A frame as it is kept: with its labels by name, and in a layer with their chances and times."""
-    codes = frame["labels"].to_numpy()
-    names = list(classes)
-    if new is not None:
-        codes = np.where(new.codes < 0, codes, len(classes) + new.codes)
-        names += new.names
-    frame = frame.assign(labels=pd.Categorical.from_codes(codes, names))
+    frame = frame.assign(labels=named_labels(frame["labels"].to_numpy(), classes, new))
     return frame.rename(columns={name: f"{layer}:{field}" for name, field in _LAYERED.items()})
 
 
@@ -59,6 +53,7 @@ def label_fields(rows: pd.DataFrame) -> pd.DataFrame:
 
 def to_batch(rows: pd.DataFrame, layout: Layout) -> Batch:
     features = {spec.name: _feature(rows[_FEATURE + spec.name], spec) for spec in layout.fields}
+    rows = labels.as_counted(rows, layout.use_target_labels)
     return with_features(rows, features, layout.classes, timed=layout.roles["label_time"] is not None)
 
 
@@ -151,8 +146,7 @@ def _joined(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
     both = pd.concat([first, second], ignore_index=True)
     for name in both:
         if name != ID and both[name].dtype.kind not in "fiu":
-            values = Table("the history", both[[name]]).column(name)
-            both[name] = pd.Categorical(np.array([*values.names, None], dtype=object)[values.codes])
+            both[name] = pd.Categorical(Table("the history", both[[name]]).column(name).row_names)
     return both
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from sjs_opt.arrays import Bools, Ints
 from sjs_opt.errors import InputError, Note, listing
@@ -24,8 +25,7 @@ _PLACEHOLDER = re.compile(
 def read_target_labels(values: Values, classes: Sequence[str]) -> tuple[Ints, Categories | None]:
     """Each row's class among the source's, or -1; and the classes that the source lacks, if any row has one."""
     column = values.categories(classes)
-    used = np.bincount(column.codes + 1, minlength=len(column.names) + 1)[1:] > 0
-    unknown = [name for place, name in enumerate(column.names) if place >= len(classes) and used[place]]
+    unknown = [name for name in _counted(column) if name not in classes]
     new = [name for name in unknown if not _PLACEHOLDER.fullmatch(name)]
     spellings = {key(name): name for name in reversed(new)}
     for name in new:
@@ -43,19 +43,32 @@ def has_label(labels: Ints, new_classes: Categories | None) -> Bools:
     return labels >= 0 if new_classes is None else (labels >= 0) | (new_classes.codes >= 0)
 
 
+def named_labels(labels: Ints, classes: Sequence[str], new: Categories | None) -> pd.Categorical:
+    """New classes follow the source's among the categories."""
+    if new is None:
+        return pd.Categorical.from_codes(labels, classes)
+    codes = np.where(new.codes < 0, labels, len(classes) + new.codes)
+    return pd.Categorical.from_codes(codes, [*classes, *new.names])
+
+
 def count_labels(values: Values, classes: Sequence[str]) -> Counter[str]:
     """The rows of each class and placeholder."""
-    column = values.categories(classes)
+    return _counted(values.categories(classes))
+
+
+def _counted(column: Categories) -> Counter[str]:
     sizes = np.bincount(column.codes + 1, minlength=len(column.names) + 1)[1:]
     return +Counter(dict(zip(column.names, sizes.tolist(), strict=True)))
 
 
-def check_labels(counts: Counter[str], classes: Sequence[str], where: str) -> list[Note]:
+def check_labels(counts: Counter[str], classes: Sequence[str], where: str, is_sample: bool = False) -> list[Note]:
     """Refuse labels that were plainly written in other words than the source's, and count the placeholders."""
     placeholders = [name for name in counts if name not in classes and _PLACEHOLDER.fullmatch(name)]
     labels = [name for name in counts if name not in placeholders]
     choices = listing(map(repr, classes), 10)
-    if labels and not set(labels) & set(classes) and len(labels) > 1:
+    # A week's file may hold just one new class, but a sample that does has ticks for labels.
+    several = len(labels) > 1 or (is_sample and sum(counts[name] for name in labels) > 1)
+    if several and not set(labels) & set(classes):
         raise InputError(
             f"No label in {where} is a class of the source: it has {listing(map(repr, labels))}. Use {choices}."
         )

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import logging
 import re
 import zlib
 from collections.abc import Callable
@@ -21,12 +22,15 @@ from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.errors import InputError
 from sjs_opt.options import Options
 from sjs_opt.tables import numerals
-from sjs_opt.tables.files.grids import HEADER_WITHIN, as_table, find_header
+from sjs_opt.tables.files.grids import HEADER_WITHIN, as_table, find_header, names_found
 from sjs_opt.tables.spelling import column_key
 from sjs_opt.tables.table import Table
 
 DELIMITERS = ",;\t|"
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+
+# The library would print that it has replaced letters, in a text that we then refuse.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 def read_text(path: Path, name: str, options: Options, expected: set[str], ids: set[str]) -> Table:
@@ -42,7 +46,9 @@ def read_text(path: Path, name: str, options: Options, expected: set[str], ids: 
         for mark in given or [mark for mark in DELIMITERS if mark.encode() in line] or ","
     ]
     start, delimiter, titles = candidates[find_header([cells for *_, cells in candidates], expected, name)]
-    if "\0" in "".join(titles) or (options.encoding and len(top) == 1 and not body.isascii()):
+    # Read as UTF-16, a file in another encoding is one line of odd letters.
+    is_garbled = options.encoding and len(top) == 1 and not body.isascii() and not names_found(titles, expected)
+    if "\0" in "".join(titles) or is_garbled:
         raise InputError(
             f"Cannot read {name} as text. Save it as Parquet or as CSV in UTF-8, or give an encoding= (--encoding) "
             "that suits both tables, such as utf-16-le."

@@ -12,7 +12,7 @@ from sjs_opt.arrays import Bools, Floats
 from sjs_opt.errors import InputError, Note
 from sjs_opt.options import Options
 from sjs_opt.tables.columns.sampling import refuse_rows
-from sjs_opt.tables.columns.target_labels import check_labels, count_labels, read_target_labels
+from sjs_opt.tables.columns.target_labels import check_labels, count_labels, named_labels, read_target_labels
 from sjs_opt.tables.files.loading import load
 from sjs_opt.tables.labelling.ids import likely_cause, read_ids
 from sjs_opt.tables.labelling.keys import CHANCE, KEY
@@ -49,16 +49,14 @@ class LabelFiles:
 
 def check_column(table: Table, layout: Layout) -> list[Note]:
     counts = count_labels(table.column(layout.label, "for the labels"), layout.classes)
-    return check_labels(counts, layout.classes, f"column {layout.label!r} of {table.name}")
+    where = f"column {layout.label!r} of {table.name}"
+    return check_labels(counts, layout.classes, where, is_sample=bool(table.find(KEY)))
 
 
 def label_names(table: Table, layout: Layout) -> pd.Categorical:
-    """Each row's label, in the source's spelling. New classes follow the source's among the categories."""
+    """Each row's label, in the source's spelling."""
     labels, new = read_target_labels(table.column(layout.label, "for the labels"), layout.classes)
-    if new is None:
-        return pd.Categorical.from_codes(labels, layout.classes)
-    codes = np.where(new.codes < 0, labels, len(layout.classes) + new.codes)
-    return pd.Categorical.from_codes(codes, [*layout.classes, *new.names])
+    return named_labels(labels, layout.classes, new)
 
 
 def given_chances(table: Table, name: str | None, labelled: Bools) -> Floats:
@@ -102,7 +100,7 @@ def one_for_each_row(lines: pd.DataFrame, tables: list[Table], row: list[str], r
 def _load(data: Any, options: Options, id: str | None) -> Table:
     """Someone else has saved a sheet, in their own way, so of the options for reading only the encoding holds."""
     ids = [id] if id else []
-    is_wide = re.search("16|32", options.encoding or "")
+    is_wide = re.match(r"(?i)utf.?(16|32)", options.encoding or "")
     plain = Options(options.label, encoding=None if is_wide else options.encoding)
     if is_wide or options.delimiter or options.decimal or options.sheet:
         with suppress(InputError):

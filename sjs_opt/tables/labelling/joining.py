@@ -73,8 +73,7 @@ def _join(labelled: pd.DataFrame, layout: Layout, table: Table, start: int) -> T
     aligned = labelled.reindex(pd.RangeIndex(start, start + len(table)))
     labels = aligned["label"].astype("string")
     if layout.use_target_labels and table.find(layout.label):
-        own = table.column(layout.label)
-        labels = labels.fillna(pd.Series(np.array([*own.names, None], dtype=object)[own.codes], aligned.index))
+        labels = labels.fillna(pd.Series(table.column(layout.label).row_names, aligned.index))
     # A chance that neither file gives stays blank, which means that the row was not drawn.
     own_chances = given_chances(table, layout.roles["label_chance"], labels.notna().to_numpy())
     chances = aligned["chance"].fillna(pd.Series(own_chances, aligned.index))

@@ -57,8 +57,5 @@ def contents(rows: pd.DataFrame, label: str) -> list[str]:
 def texts_of(rows: pd.DataFrame, label: str) -> dict[str, list[str | None]]:
     """The columns by sorted name, but for the label, which may arrive later."""
     table = Table("the chosen rows", rows)
-    columns = {}
-    for name in sorted(set(table.columns) - {table.find(label)}):
-        values = Values(table, name, rows.iloc[:, table.columns.index(name)])
-        columns[name] = [values.names[code] if code >= 0 else None for code in values.codes]
-    return columns
+    names = sorted(set(table.columns) - {table.find(label)})
+    return {name: Values(table, name, rows.iloc[:, table.columns.index(name)]).row_names.tolist() for name in names}

@@ -25,9 +25,7 @@ def read_lines(sheets: Sequence[Table], layout: Layout) -> pd.DataFrame:
     """Each line's `key`, `round` and `label`, and the `sheet` and `line` where it stands."""
     lines = []
     for sheet in sheets:
-        keys = sheet.column(KEY)
-        for row, label in enumerate(label_names(sheet, layout)):
-            text = keys.names[keys.codes[row]] if keys.codes[row] >= 0 else None
+        for row, (text, label) in enumerate(zip(sheet.column(KEY).row_names, label_names(sheet, layout), strict=True)):
             if key := Key.read(text or ""):
                 lines.append((key, key.round, label, sheet, row))
             elif text or pd.notna(label):

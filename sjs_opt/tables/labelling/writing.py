@@ -65,7 +65,7 @@ def write_sheet(sheet: pd.DataFrame, classes: Sequence[str], path: Path) -> None
                 "Some classes are one number spelt two ways, like 1.1 and 1.10, which a spreadsheet would merge on "
                 "opening a CSV file. End the sheet's name in .xlsx."
             )
-        write_table(sheet, path)
+        write_table(sheet, path, for_spreadsheet=True)
         return
     if len(sheet) > XLSX_ROWS or sheet.shape[1] > XLSX_COLUMNS:
         raise InputError(f"An xlsx file holds at most {XLSX_ROWS:,} rows and {XLSX_COLUMNS:,} columns. Write a CSV.")
