@@ -10,9 +10,9 @@ from sjs_opt.errors import InputError, Note
 from sjs_opt.monitor.cut import Cut, Place
 from sjs_opt.tables import Layout, Records, Table, extract
 from sjs_opt.tables.columns.dates import seconds_of
-from sjs_opt.tables.columns.sampling import read_counts
+from sjs_opt.tables.columns.sampling import given_chances, read_counts
 from sjs_opt.tables.columns.target_labels import has_label, read_target_labels
-from sjs_opt.tables.labelling.answers import check_column, given_chances
+from sjs_opt.tables.labelling.answers import check_column
 
 
 @dataclass(frozen=True)

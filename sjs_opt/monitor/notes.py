@@ -25,7 +25,7 @@ def period_notes(
         notes.append(Note("learnt-from-past", message))
     shared = any(part.basis for part in wholes.values())
     notes += basis_notes({name: part.basis or "new" for name, part in wholes.items() if shared}, [column])
-    bases = {name: part.basis for period in periods for name, part in period.segments.items()}
+    bases = {name: part.basis for period in periods if not period.frozen for name, part in period.segments.items()}
     notes += basis_notes(bases, segment_columns)
     # Each kind of warning once, since most periods would repeat it. The latest lead, or a long history would hide them.
     by_code: dict[str, dict[str, str]] = {}

@@ -14,7 +14,7 @@ from sjs_opt.tables.columns.labels import labelled_rows, read_classes
 from sjs_opt.tables.columns.sampling import read_chances, read_clusters, read_counts, read_sampling_weights, refuse_rows
 from sjs_opt.tables.columns.scores import ScoreColumns, check_not_swapped, most_probable, reaches, read_scores
 from sjs_opt.tables.columns.target_labels import check_labels, count_labels, has_label, read_target_labels
-from sjs_opt.tables.files.partitions import Partitions
+from sjs_opt.tables.files.partitions import Partitions, map_pieces
 from sjs_opt.tables.layout import Layout
 from sjs_opt.tables.records import Categories, Column, Records
 from sjs_opt.tables.table import Table
@@ -70,8 +70,7 @@ def extract(table: Table, layout: Layout, labelled: bool, counted: bool = True) 
 
 def label_notes(target: Table | Partitions, layout: Layout) -> list[Note]:
     """Check the target's labels as a whole, which no single partition can do."""
-    count = partial(_count_labels, layout)
-    counts = target.map(count, "Checking the labels") if isinstance(target, Partitions) else [count(target, 0)]
+    counts = map_pieces(target, partial(_count_labels, layout), "Checking the labels")
     return check_labels(sum(counts, Counter()), layout.classes, f"column {layout.label!r} of the target")
 
 

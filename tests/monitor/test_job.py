@@ -301,3 +301,9 @@ def test_a_job_in_a_local_encoding(source, week, tmp_path):
     filled = pd.read_csv(sheet).assign(結果=lambda rows: rows["id"].map(week(0).set_index("id")["y"]))
     filled.to_csv(sheet, sep=";", encoding="cp932", index=False)
     assert estimator.monitor(blind(week(1)), labels=sheet, **options).to_dict()["periods"][0]["labelled_rows"] == 40
+
+
+def test_the_note_on_segments_is_of_the_current_model(run, source, week):
+    run(blind(week(0)), ShiftEstimator("y", proba="p", segments=["kind"]).fit(source))
+    later = run(blind(week(1)), ShiftEstimator("y", proba="p").fit(source), model="v2")
+    assert "segment-same" not in [note.code for note in later.warnings]

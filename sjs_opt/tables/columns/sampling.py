@@ -10,6 +10,8 @@ from sjs_opt.errors import InputError
 from sjs_opt.tables import numerals
 from sjs_opt.tables.table import Table
 
+_GIVE_CHANCES = "Give each row its probability of having been labelled."
+
 
 def read_counts(table: Table, weight: str | None) -> Floats:
     if weight is None:
@@ -44,21 +46,21 @@ def read_clusters(table: Table, name: str | None) -> NDArray[np.uint64] | None:
     return clusters
 
 
+def given_chances(table: Table, name: str | None, labelled: Bools) -> Floats:
+    """NaN where a chance is not given, as it may come in another file."""
+    if name is None or not table.find(name):
+        return np.full(len(table), np.nan)
+    chances = table.column(name).numbers()
+    refuse_rows(table, (chances < 0) | (chances > 1), f"The chance {name!r} is not between 0 and 1", _GIVE_CHANCES)
+    refuse_rows(table, (chances == 0) & labelled, f"The chance {name!r} is 0 beside a label", _GIVE_CHANCES)
+    return chances
+
+
 def read_chances(table: Table, name: str, labelled: Bools) -> Floats:
-    """NaN where a row without a label has none."""
-    chances = table.column(name, "named in label_chance").numbers()
-    refuse_rows(
-        table,
-        (chances < 0) | (chances > 1),
-        f"The chance {name!r} is not between 0 and 1",
-        "Give each row's probability of having been labelled.",
-    )
-    refuse_rows(
-        table,
-        ~(chances > 0) & labelled,
-        f"The chance {name!r} is missing or 0 beside a label",
-        "A labelled row had some chance of it: correct the chance, or clear the label.",
-    )
+    """Every row with a label must have one."""
+    table.column(name, "named in label_chance")
+    chances = given_chances(table, name, labelled)
+    refuse_rows(table, np.isnan(chances) & labelled, f"The chance {name!r} is missing beside a label", _GIVE_CHANCES)
     return chances
 
 

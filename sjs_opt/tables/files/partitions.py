@@ -128,6 +128,11 @@ def open_partitions(data: Any, options: Options) -> Partitions | None:
     return partitions
 
 
+def map_pieces(target: Table | Partitions, function: Callable[[Table, int], T], description: str) -> list[T]:
+    """`Partitions.map`, for which a table in memory is one piece."""
+    return target.map(function, description) if isinstance(target, Partitions) else [function(target, 0)]
+
+
 def _spans(files: Files) -> tuple[list[Span], dict[str, str]]:
     """The tasks, and the columns that only some files have."""
     spans = []

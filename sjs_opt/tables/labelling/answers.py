@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sjs_opt.arrays import Bools, Floats
 from sjs_opt.errors import InputError, Note
 from sjs_opt.options import Options
-from sjs_opt.tables.columns.sampling import refuse_rows
+from sjs_opt.tables.columns.sampling import given_chances, refuse_rows
 from sjs_opt.tables.columns.target_labels import check_labels, count_labels, named_labels, read_target_labels
 from sjs_opt.tables.files.loading import load
 from sjs_opt.tables.labelling.ids import likely_cause, read_ids
@@ -57,17 +56,6 @@ def label_names(table: Table, layout: Layout) -> pd.Categorical:
     """Each row's label, in the source's spelling."""
     labels, new = read_target_labels(table.column(layout.label, "for the labels"), layout.classes)
     return named_labels(labels, layout.classes, new)
-
-
-def given_chances(table: Table, name: str | None, labelled: Bools) -> Floats:
-    """NaN where a chance is not given, as it may come in another file."""
-    if name is None or not table.find(name):
-        return np.full(len(table), np.nan)
-    chances = table.column(name).numbers()
-    wrong = (chances < 0) | (chances > 1) | ((chances == 0) & labelled)
-    remedy = "Give each row its chance of having been labelled."
-    refuse_rows(table, wrong, f"The chance {name!r} is not between 0 and 1, or is 0 beside a label,", remedy)
-    return chances
 
 
 def labels_by_id(table: Table, layout: Layout, id: str) -> pd.DataFrame:

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from sjs_opt.errors import InputError, Note
-from sjs_opt.tables.files.partitions import Partitions
-from sjs_opt.tables.labelling.answers import LabelFiles, given_chances, labels_by_id, one_for_each_row
+from sjs_opt.tables.columns.sampling import given_chances
+from sjs_opt.tables.files.partitions import Partitions, map_pieces
+from sjs_opt.tables.labelling.answers import LabelFiles, labels_by_id, one_for_each_row
 from sjs_opt.tables.labelling.ids import likely_cause, read_ids, refuse_damaged, search_in
 from sjs_opt.tables.labelling.sheets import check_rounds, checked_answers, read_lines, rows_behind, with_chances
 from sjs_opt.tables.layout import Layout
@@ -42,8 +43,7 @@ def with_labels(target: Table | Partitions, labelled: pd.DataFrame, layout: Layo
 
 
 def _by_id(tables: list[Table], target: Table | Partitions, layout: Layout, id: str) -> tuple[pd.DataFrame, list[Note]]:
-    read = partial(_ids_of_piece, id)
-    ids = np.concatenate(target.map(read, "Reading the ids")) if isinstance(target, Partitions) else read(target, 0)
+    ids = np.concatenate(map_pieces(target, partial(_ids_of_piece, id), "Reading the ids"))
     search = search_in(ids)
     for table in tables:
         refuse_damaged(table, id, search)

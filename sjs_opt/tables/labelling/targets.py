@@ -6,6 +6,7 @@ import pandas as pd
 
 from sjs_opt.arrays import Ints
 from sjs_opt.tables import Partitions, Table
+from sjs_opt.tables.files.partitions import map_pieces
 
 
 def size_of(target: Table | Partitions) -> int:
@@ -14,8 +15,7 @@ def size_of(target: Table | Partitions) -> int:
 
 def rows_at(target: Table | Partitions, positions: Ints) -> pd.DataFrame:
     """The rows, as given, indexed by the distinct `positions` and in their order."""
-    take = partial(_take, positions)
-    pieces = target.map(take, "Finding the chosen rows") if isinstance(target, Partitions) else [take(target, 0)]
+    pieces = map_pieces(target, partial(_take, positions), "Finding the chosen rows")
     return pd.concat([piece for piece in pieces if len(piece)]).loc[positions]
 
 
