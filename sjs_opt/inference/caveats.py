@@ -45,15 +45,21 @@ class Caveats:
         if self.void:
             return judge.scorecard.limits[0], judge.scorecard.limits[1], identified
         for low, high in (accounts[rival].mixture.interval(level) for rival in self.rivals):
-            lower, upper = np.fmin(lower, low), np.fmax(upper, high)
+            lower = np.fmin(lower, low)
+            upper = np.fmax(upper, high)
         if self.rival_weights is not None:
-            rival, half_width = judge.weighted(self.rival_weights), (upper - lower) / 2
-            lower, upper = np.fmin(lower, rival - half_width), np.fmax(upper, rival + half_width)
+            rival = judge.weighted(self.rival_weights)
+            half_width = (upper - lower) / 2
+            lower = np.fmin(lower, rival - half_width)
+            upper = np.fmax(upper, rival + half_width)
         if self.inseparable is not None:
-            classes, rest = np.flatnonzero(self.inseparable), np.flatnonzero(~self.inseparable)
-            lower, upper = lower.copy(), upper.copy()
+            classes = np.flatnonzero(self.inseparable)
+            rest = np.flatnonzero(~self.inseparable)
+            lower = lower.copy()
+            upper = upper.copy()
             upper[classes] = np.maximum(upper[classes], min(1 - lower[rest].clip(0).sum(), upper[classes].sum()))
-            lower[classes], identified[classes] = 0, False
+            lower[classes] = 0
+            identified[classes] = False
         return lower, upper, identified
 
     def cannot_tell(self, note: Note) -> None:
@@ -71,7 +77,8 @@ def find_caveats(
     level: float,
     labels: float,
 ) -> Caveats:
-    kind, labelled = fit.diagnosis.kind, bool(labels >= ENOUGH_LABELS)
+    kind = fit.diagnosis.kind
+    labelled = bool(labels >= ENOUGH_LABELS)
     lead = assessment.accounts[int(np.argmax(fit.shares)) if kind == "diffuse" else 0]
     caveats = Caveats(lead.unsupported_share, max(lead.unknown_share - lead.unsupported_share, 0.0))
     reasons = [*fit.voids, *fit.doubts]
@@ -82,7 +89,8 @@ def find_caveats(
     caveats.notes.extend(reasons)
     if labelled:
         return caveats
-    caveats.undefined, caveats.void = bool(reasons), bool(fit.voids)
+    caveats.undefined = bool(reasons)
+    caveats.void = bool(fit.voids)
     caveats.changed_challengers = fit.diagnosis.changed_challengers
     if kind != "diffuse":
         _rival_sets(caveats, sides, assessment.accounts, names, level)
@@ -97,7 +105,8 @@ def find_caveats(
 def _unknown_rows(
     caveats: Caveats, cells: Cells, in_cells: CellRates, names: Names, labelled: bool, drift: bool
 ) -> list[Note]:
-    features, found = cells.features, []
+    features = cells.features
+    found = []
     by_labels = "Only the target's labels speak for those rows." * labelled
     if caveats.unsupported_share > 0:
         effect = by_labels or "The intervals allow for " + (
@@ -125,7 +134,8 @@ def _unknown_rows(
 
 def _rival_sets(caveats: Caveats, sides: Sides, accounts: list[Account], names: Names, level: float) -> None:
     """Theorem 4.7 of Tasche (2024) tells two sets apart only if their union meets the rank condition."""
-    lead, remedy = accounts[0], "If you know which one shifted, name it in `shifted`."
+    lead = accounts[0]
+    remedy = "If you know which one shifted, name it in `shifted`."
     best = lead.explanation.correction.cells.features
     for place, rival in enumerate(accounts[1:], 1):
         if (features := rival.explanation.features) in (None, best):
@@ -135,7 +145,8 @@ def _rival_sets(caveats: Caveats, sides: Sides, accounts: list[Account], names: 
         if rival.unknown_share > lead.unknown_share + 0.5 and rival.explanation.probability > 0.2:
             caveats.cannot_tell(Note("rival-sets", f"{tie} the second fails the rank condition. {remedy}"))
             continue
-        (low, high), (rival_low, rival_high) = lead.mixture.interval(level), rival.mixture.interval(level)
+        (low, high) = lead.mixture.interval(level)
+        (rival_low, rival_high) = rival.mixture.interval(level)
         if not ((high < rival_low) | (rival_high < low)).any():
             continue
         caveats.rivals += [0, place]
@@ -153,7 +164,8 @@ def _untestable(
     caveats: Caveats, sides: Sides, assessment: Assessment, judge: Judge, names: Names, level: float
 ) -> None:
     """With no more patterns of features than classes, label shift fits whatever happened. So does covariate shift."""
-    source, target = sides.source, sides.target
+    source = sides.source
+    target = sides.target
     varying = tuple(feature for feature in sides.features if sides.levels[feature].size > 1)
     if not varying or max(sides.levels[feature].size for feature in varying) > source.classes:
         return
@@ -163,7 +175,8 @@ def _untestable(
     cells = sides.cells(varying)
     shares = group_sums(cells.assign(target.codes), target.shares, cells.size)
     weights = ratio(shares, cells.source_rows.sum(axis=1) / source.total)[cells.source_cell] + 1e-12
-    rival, (lower, upper) = judge.weighted(weights), assessment.mixture.interval(level)
+    rival = judge.weighted(weights)
+    (lower, upper) = assessment.mixture.interval(level)
     if not ((rival < lower) | (rival > upper))[: source.classes].any():
         return
     caveats.rival_weights = weights

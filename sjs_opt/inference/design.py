@@ -34,11 +34,14 @@ def design_of(records: Records, repeated: bool = False) -> Design:
         return replace(design_of(as_clusters(records)), repeated=True)
     if records.sampling_weights is None and records.clusters is None:
         return _of_counts(records.counts.sum())
-    mass, copies = _mass(records), records.counts
-    shares, rows = mass / mass.sum(), copies.sum()
+    mass = _mass(records)
+    copies = records.counts
+    shares = mass / mass.sum()
+    rows = copies.sum()
     unit, copies_in_unit = _units(records.clusters, copies)
     sizes = np.bincount(unit, shares)
-    by_weights, whole = rows * ratio(shares**2, copies).sum(), rows * ratio(sizes**2, copies_in_unit).sum()
+    by_weights = rows * ratio(shares**2, copies).sum()
+    whole = rows * ratio(sizes**2, copies_in_unit).sum()
     columns = [*records.features.values(), *(() if records.scores is None else records.scores.T[:BINS])]
     if records.labels is not None and records.labels.min() >= 0:
         columns.append(records.labels * 1.0)
@@ -65,7 +68,8 @@ def design_of_partitions(partitions: Partitions, layout: Layout, repeated: bool 
     rows, mass, squares = np.sum(sums, axis=0)
     _, cluster = np.unique(np.concatenate(keys), return_inverse=True)
     sizes, row_squares = group_sums(cluster, np.concatenate(clusters), cluster.max(initial=0) + 1)[:MOST_CLUSTERS].T
-    by_weights, cluster_rows = rows * squares / mass**2, float(ratio(sizes @ sizes, row_squares.sum(), 1.0))
+    by_weights = rows * squares / mass**2
+    cluster_rows = float(ratio(sizes @ sizes, row_squares.sum(), 1.0))
     effect = by_weights * max(first.effect / first.by_weights, 1 + first.likeness * (cluster_rows - 1))
     return Design(rows / mass / effect, effect, by_weights, cluster_rows, repeated)
 
@@ -91,14 +95,17 @@ def spread_of(explanation: Explanation, source: Rows, target_size: float, target
     spread = explanation.spread(residuals)
     if source.copies is None and target.effect == 1:
         return spread
-    mass, cells = (source.shares * source.at_label(explanation.weights))[:, None], explanation.correction.cells
+    mass = (source.shares * source.at_label(explanation.weights))[:, None]
+    cells = explanation.correction.cells
     cell = cells.source_cell
     means = ratio(group_sums(cell, mass * residuals, cells.size), group_sums(cell, mass, cells.size))
     residuals = residuals - means.take(cell, axis=0)
     terms = mass * residuals
-    of_source, of_target = ratio(1.0, source.counts) @ terms**2, (terms * residuals).sum(axis=0) / target_size
+    of_source = ratio(1.0, source.counts) @ terms**2
+    of_target = (terms * residuals).sum(axis=0) / target_size
     unclustered = replace(source, clusters=None)
-    clustered, apart = variance_of_sum(source, terms), variance_of_sum(unclustered, terms)
+    clustered = variance_of_sum(source, terms)
+    apart = variance_of_sum(unclustered, terms)
     cluster_rows = variance_of_sum(source, source.shares) / variance_of_sum(unclustered, source.shares)
     likeness = (
         target.likeness if cluster_rows < 1.5 else ((ratio(clustered, apart) - 1) / (cluster_rows - 1)).clip(0, 1)

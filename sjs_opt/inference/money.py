@@ -34,7 +34,9 @@ def _with_amounts(origin: Origin, answer: Answer, amount: str) -> Answer:
     data = origin.target if isinstance(origin.target, Partitions) else extract(origin.target, layout, labelled=False)
     if isinstance(data, Records) and isinstance(origin.target_data, Records):
         data = replace(data, segments=origin.target_data.segments)
-    target, sides, update = reference.target(data), copy(answer.sides), answer.update
+    target = reference.target(data)
+    sides = copy(answer.sides)
+    update = answer.update
     sides.source = replace(sides.source, amounts=extract(origin.source, layout, labelled=True).amounts)
     if update:
         update = replace(update, model=update.model.on(label_sample(sides, target)))

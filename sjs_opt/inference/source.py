@@ -32,7 +32,8 @@ class Source:
         table = load(data, "source", options)
         # Its own copy, so that later changes to the caller's frame cannot reach a fitted estimator or a result.
         self.table = replace(table, frame=table.frame.copy())
-        self.options, self.paths = options, paths_of(data)
+        self.options = options
+        self.paths = paths_of(data)
         self._fitted: Reference | None = None
 
     def reference(self, target: Table | None, options: Options | None = None) -> Reference:

@@ -27,8 +27,10 @@ def reach(
 
     Rows unlike any in the source may take any label. Cells that fail the rank condition keep to their identified set.
     """
-    correction, codes = explanation.correction, target.sample.codes
-    unknown, unsupported = correction.unknown(codes), correction.unsupported(codes)
+    correction = explanation.correction
+    codes = target.sample.codes
+    unknown = correction.unknown(codes)
+    unsupported = correction.unsupported(codes)
     widest = _with_any_labels(scorecard, target, correction, unknown, sums, values)
     open_rates = explanation.open_rates
     if open_rates is None or target.sample.shares @ (unknown & ~unsupported) <= MOST_UNKNOWN_SHARE:
@@ -44,8 +46,10 @@ def _with_any_labels(
 ) -> Floats:
     if not which.any():
         return np.zeros((2, len(values)))
-    rows, shares = target.sample.take(which), target.sample.shares[which]
-    readings, mass = scorecard.read(rows), correction.posteriors(rows) * shares[:, None]
+    rows = target.sample.take(which)
+    shares = target.sample.shares[which]
+    readings = scorecard.read(rows)
+    mass = correction.posteriors(rows) * shares[:, None]
     slopes = scorecard.influence(sums, target.size, readings)
     down = [*mass.sum(axis=0), *(np.vdot(slope, mass) - shares @ slope.min(axis=1) for slope in slopes)]
     up = [*(shares.sum() - mass.sum(axis=0)), *(shares @ slope.max(axis=1) - np.vdot(slope, mass) for slope in slopes)]
@@ -58,7 +62,9 @@ def _with_any_labels(
     for metric, first in enumerate(slopes):
         alone, base, reading = _alone(scorecard, metric, rest, readings)
         for side, sign in enumerate((-1, 1)):
-            quantity, slope, reached = scorecard.classes + metric, first, []
+            quantity = scorecard.classes + metric
+            slope = first
+            reached = []
             for _ in range(2):
                 # Tied labels share a row, so that the classes' order does not matter.
                 best = sign * slope >= (sign * slope).max(axis=1, keepdims=True) - 1e-12
@@ -87,10 +93,14 @@ def _with_open_rates(
     source_mass: Floats,
 ) -> Floats:
     """The open cells' rows are replaced by the source's, weighted to the rates at each quantity's two ends."""
-    source, cells, sample, classes = open_rates.source, open_rates.cells, target.sample, scorecard.classes
+    source = open_rates.source
+    cells = open_rates.cells
+    sample = target.sample
+    classes = scorecard.classes
     cell = cells.assign(sample.codes)
     shares = sample.shares * (open_rates.which[cell] & ~correction.unsupported(sample.codes))
-    readings, inside = scorecard.read(source), open_rates.which[cells.source_cell, None]
+    readings = scorecard.read(source)
+    inside = open_rates.which[cells.source_cell, None]
     rest = sums - scorecard.add(scorecard.read(sample), correction.posteriors(sample) * shares[:, None])
     rest -= scorecard.add(readings, source_mass * inside)
     per_row = ratio(group_sums(cell, shares, cells.size)[:, None], cells.source_rows)[cells.source_cell]
@@ -106,7 +116,8 @@ def _with_open_rates(
         return alone.evaluate(trial, MANY_ROWS)[-1], source.at_label(alone.influence(trial, MANY_ROWS, reading)[0])
 
     slopes = np.column_stack([source.indicators, *map(source.at_label, scorecard.influence(sums, MANY_ROWS, readings))])
-    slack, quantities = np.zeros((2, len(values))), range(len(values))
+    slack = np.zeros((2, len(values)))
+    quantities = range(len(values))
     for side, sign in enumerate((-1, 1)):
         ends, margins = open_rates.highest(sign * slopes)
         # Most metrics are not linear, so each is followed once more, from its slopes at the end that was found.

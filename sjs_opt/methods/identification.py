@@ -22,7 +22,8 @@ def smallest_singular_values(matrix: Floats, cell: Ints, present: Bools) -> Floa
 
 def posterior_singular_values(source: Rows, cells: Cells) -> Floats:
     """Eq. (10a) with the posteriors as its variables, each scaled by its mean in the cell."""
-    present, cell = cells.source_rows > 0, cells.source_cell
+    present = cells.source_rows > 0
+    cell = cells.source_cell
     means = normalised(group_sums(cell, source.posteriors * source.counts[:, None], cells.size))
     sums = group_products(cell, source.posteriors, source.indicators * source.counts[:, None], cells.size)
     matrices = ratio(sums, means[:, :, None] * cells.source_rows[:, None, :])
@@ -41,7 +42,9 @@ def inseparable_classes(source: Rows, cells: Cells, among: Bools) -> tuple[Bools
     def centred(values: Floats) -> Floats:
         return (values - normalised(group_sums(cell, values * source.counts[:, None], cells.size))[cell]) * root
 
-    labels, fitted, held_out = centred(source.indicators), centred(source.posteriors), centred(source.held_out)
+    labels = centred(source.indicators)
+    fitted = centred(source.posteriors)
+    held_out = centred(source.held_out)
     label_scatter = labels.T @ labels
     values, vectors = np.linalg.eigh(label_scatter)
     if not (varies := values > 1e-9 * max(values[-1], 1)).any():

@@ -40,8 +40,10 @@ class OpenRates:
     def highest(self, values: Floats) -> tuple[Floats, Floats]:
         """For each column of `values` (source rows, columns): the rates (cells, classes, columns) of the set that give
         it the highest mean, and how much higher the sampling error lets that mean be."""
-        terms, deviations = self._equations.terms(values), self._deviations
-        slopes, rates = terms.slopes[self.which], np.zeros(terms.slopes.shape)
+        terms = self._equations.terms(values)
+        deviations = self._deviations
+        slopes = terms.slopes[self.which]
+        rates = np.zeros(terms.slopes.shape)
         rates[self.which] = self._best(slopes, 0.0)
         gains = (slopes * (self._best(slopes, deviations) - rates[self.which])).sum(axis=1)
         variances = group_sums(self.cells.source_cell, terms.errors**2, self.cells.size)[self.which]
@@ -53,14 +55,16 @@ class OpenRates:
         could have any value from `least` to `most`."""
         if not self.which.any():
             return np.zeros((2, 1))
-        signed, shares = np.column_stack([-values, values]), self._equations.shares * self.which
+        signed = np.column_stack([-values, values])
+        shares = self._equations.shares * self.which
         rates, margins = self.highest(signed)
         ends = np.einsum("c,cyv,cyv->v", shares, rates, class_means(self.source, self.cells, signed)) + margins
         return np.maximum(shares.sum() * np.array([-least, most]) - ends, 0)[:, None]
 
     def rate_ends(self) -> Floats:
         """(2, cells, classes): the least and the most of each open rate; zero and one in the other cells."""
-        ends, classes = np.zeros((2, *self.cells.source_rows.shape)), self.source.classes
+        ends = np.zeros((2, *self.cells.source_rows.shape))
+        classes = self.source.classes
         ends[1] = 1
         for side, sign in enumerate((-1, 1) if self.which.any() else ()):
             slopes = np.tile(sign * np.eye(classes), (self.which.sum(), 1, 1))
@@ -83,12 +87,14 @@ class OpenRates:
         return equations_of(self.source, self.target, self.cells, self.densities, rates).beyond_chance(self.which)
 
     def _fit(self, equations: Equations) -> Floats:
-        used, faces = equations.matrix.any(axis=2), simplex_faces(self.cells)
+        used = equations.matrix.any(axis=2)
+        faces = simplex_faces(self.cells)
         return solve(LeastSquares(equations.matrix[used], equations.observed[used], np.nonzero(used)[0], *faces)).rates
 
     def _best(self, slopes: Floats, radius: float) -> Floats:
         """The rates that maximise each column's slopes while each equation stays within `radius` of its best fit."""
-        matrix, centre = self._equations.matrix[self.which], self._best_fit[self.which]
+        matrix = self._equations.matrix[self.which]
+        centre = self._best_fit[self.which]
         present = simplex_faces(self.cells)[0][self.which]
         classes, columns = slopes.shape[1:]
         leading = np.where(present[:, :, None], slopes, -np.inf).argmax(axis=1)
@@ -99,10 +105,13 @@ class OpenRates:
 
         from scipy.optimize import Bounds, LinearConstraint, milp  # slow to import
 
-        matrix, cells = np.concatenate([matrix[bound], present[bound, None]], axis=1), int(bound.sum())
+        matrix = np.concatenate([matrix[bound], present[bound, None]], axis=1)
+        cells = int(bound.sum())
         lengths = np.linalg.norm(matrix, axis=2)
-        used, slack = lengths > 0, np.append(np.full(classes, radius), 0.0)
-        middle, slack = times(matrix, centre[bound])[used] / lengths[used], (slack * used)[used] / lengths[used]
+        used = lengths > 0
+        slack = np.append(np.full(classes, radius), 0.0)
+        middle = times(matrix, centre[bound])[used] / lengths[used]
+        slack = (slack * used)[used] / lengths[used]
         rows = by_cell(matrix[used] / lengths[used, None], np.nonzero(used)[0], cells)
         # One linear program holds all columns and cells, which have no unknown in common.
         wanted = slopes[bound].transpose(2, 0, 1)

@@ -35,7 +35,8 @@ class _Ruler:
         values, inverse = np.unique(column[present], return_inverse=True)
         below = np.append(0, group_sums(inverse, source.counts[present], len(values)).cumsum())
         by_level = partial(group_sums, levels.encode(column), size=levels.size + 1)
-        rows, sums = by_level(source.counts), by_level(source.counts * _ranks(values, below, column))
+        rows = by_level(source.counts)
+        sums = by_level(source.counts * _ranks(values, below, column))
         return _Ruler(levels, values, below, rows, ratio(sums, rows))
 
     def read(self, records: Records) -> tuple[Ints, Floats]:
@@ -49,7 +50,8 @@ class _Ruler:
 
 def follow_within_bins(sides: Sides, target: Target, cells: Cells, weights: Floats) -> Floats:
     """Each cell and class keeps its total weight."""
-    source, records = sides.source, sides.records
+    source = sides.source
+    records = sides.records
     rulers = [_Ruler.of(sides.levels[feature], records) for feature in cells.features if sides.levels[feature].binned]
     if not rulers:
         return weights
@@ -65,11 +67,13 @@ def _tilted(start: Floats, counts: Floats, group: Ints, codes: Ints, places: Flo
     """One slope for each level, by Newton's method, so that its mean place is the target's."""
     by_group = partial(group_sums, group, size=group.max() + 1)
     by_level = partial(group_sums, codes, size=len(in_target))
-    seen, wanted = in_target[:, 0], ratio(in_target[:, 1], in_target[:, 0])
+    seen = in_target[:, 0]
+    wanted = ratio(in_target[:, 1], in_target[:, 0])
     worth = ratio(by_level(counts * start) ** 2, by_level(counts * start**2))
     # The rows that both tables are worth together, which say how far a difference of means can be trusted.
     evidence = ratio(seen * worth, seen + worth)
-    weights, slopes = start, np.zeros(len(in_target))
+    weights = start
+    slopes = np.zeros(len(in_target))
     for _ in range(STEPS):
         mass = counts * weights
         inside = places - ratio(by_group(mass * places), by_group(mass))[group]

@@ -45,8 +45,10 @@ def calibrate(
     codes: Ints, scores: Floats, indicators: Floats, counts: Floats, levels: Sequence[Levels], features: Sequence[int]
 ) -> tuple[Calibration, Floats]:
     """Returns the calibration, and the source's leave-one-out posteriors. Exact scores come back unchanged."""
-    logits, crossed = _score_logits(scores), np.ascontiguousarray(_crossed(scores).T)
-    outcomes, pieces = indicators[:, -logits.shape[1] :], sparse.csr_array(_curve_pieces())
+    logits = _score_logits(scores)
+    crossed = np.ascontiguousarray(_crossed(scores).T)
+    outcomes = indicators[:, -logits.shape[1] :]
+    pieces = sparse.csr_array(_curve_pieces())
 
     def regression(model: int, others: tuple[Pack, ...], table: sparse.csr_array, dense: Floats) -> Logistic:
         before = np.ascontiguousarray(logits[:, model])
@@ -59,13 +61,15 @@ def calibrate(
     fitted = np.array([start.position.fitted for start in starts]).T
     design = one_hot(levels, _useful_features(codes, outcomes, fitted, counts, levels, features))
 
-    coded, padding = design.matrix(codes), (0, design.width + len(crossed))
+    coded = design.matrix(codes)
+    padding = (0, design.width + len(crossed))
     table = sparse.block_diag([pieces, coded.table], format="csr")
     groups = np.concatenate([[-1, -1], np.zeros(len(KNOTS) - 1), design.owner + 2, np.ones(len(crossed))])
     hierarchy = Hierarchy(groups.astype(np.intp), np.array([0, 1] + [2] * len(design.features)), tail=4.0)
 
     def fit_model(model: int) -> tuple[Floats, Floats]:
-        full, start = regression(model, coded.packs, table, crossed), starts[model]
+        full = regression(model, coded.packs, table, crossed)
+        start = starts[model]
         position = replace(start.position, point=np.pad(start.position.point, padding))
         fit = _fit_all(full, position, np.pad(start.variances, padding, constant_values=0.02), hierarchy)
         return fit.position.point, full.held_out_logits(fit)
@@ -91,7 +95,8 @@ def _fit_curve(model: Logistic) -> Round:
     position = model.at(point)
     for _ in range(30):
         fit = model.improve(position, variances)
-        step, position = fit.position.point - position.point, fit.position
+        step = fit.position.point - position.point
+        position = fit.position
         if step @ fit.information @ step < 2e-6:
             break
     return fit
@@ -101,7 +106,8 @@ def _fit_all(model: Logistic, position: Position, variances: Floats, hierarchy: 
     for _ in range(8):
         fit = model.improve(position, variances, 4, hierarchy)
         moved = np.average(np.abs(fit.position.fitted - position.fitted), weights=model.counts)
-        position, variances = fit.position, fit.variances
+        position = fit.position
+        variances = fit.variances
         # Once the fit hardly moves, the information is still right and another round is wasted.
         if moved < 0.02:
             break

@@ -93,15 +93,19 @@ def cross_fit(
     class_order = np.lexsort([*by_class.T[order], class_rows])
     chosen = Columns(chosen.numbers, chosen.indicators, order)
 
-    labels, columns = np.argsort(class_order)[records.labels], [matrix[:, column] for column in order]
+    labels = np.argsort(class_order)[records.labels]
+    columns = [matrix[:, column] for column in order]
     keys, first, inverse = np.unique(row_keys([*columns, labels], len(matrix)), return_index=True, return_inverse=True)
     del columns
-    labels, counts = labels[first], np.bincount(inverse, records.counts)
+    labels = labels[first]
+    counts = np.bincount(inverse, records.counts)
     if classifier is None and len(counts) > MOST_LEARNT_ROWS:
         # The calibration still sees all rows. Heavy rows and rare classes are kept, and a row's key is its lot.
         chances = np.minimum(ratio(counts, np.bincount(labels, counts)[labels]) * MOST_LEARNT_ROWS / classes, 1)
         kept = keys / 2.0**64 < chances
-        first, labels, counts = first[kept], labels[kept], counts[kept] / chances[kept]
+        first = first[kept]
+        labels = labels[kept]
+        counts = counts[kept] / chances[kept]
     matrix = matrix.T[np.ix_(order, first)].T
     template = _default_classifier(counts.sum(), classes, matrix.shape[1]) if classifier is None else classifier
     fold = _folds(matrix, seed)
@@ -116,7 +120,8 @@ def cross_fit(
 
 
 def _choose_columns(records: Records, codes: Ints, levels: Sequence[Levels], classes: int) -> Columns:
-    numbers, indicators = [], []
+    numbers = []
+    indicators = []
     for feature, of_feature in enumerate(levels):
         values = records.features[of_feature.name]
         if of_feature.binned and not isinstance(values, Categories):

@@ -143,7 +143,8 @@ def _rows(records: Records, codes: Ints, posteriors: Floats, **further: Floats) 
 def _check_for_leaks(encoder: Encoder, source: Records, options: Options) -> tuple[Encoder, Ints]:
     """With a model to compare it with, a feature that gives the label away is set aside. Returns the codes too."""
     assert source.labels is not None
-    codes, levels = encoder.codes(source), encoder.levels
+    codes = encoder.codes(source)
+    levels = encoder.levels
     asked_for = {
         column_name(name) for name in (*(options.features or ()), *(options.fixed_features or ()), *options.subcells)
     }

@@ -85,7 +85,8 @@ def learn_levels(
 ) -> Levels:
     """Levels of a source column. Numbers with few values are categories, unless `always_bin`."""
     known: tuple[str, ...] | Floats | None
-    edges, reach = np.empty(0), (-np.inf, np.inf)
+    edges = np.empty(0)
+    reach = (-np.inf, np.inf)
     if isinstance(column, Categories):
         if always_bin:
             raise InputError(f"`bins` names the column {name!r}, which holds categories. Remove it from `bins`.")
@@ -97,15 +98,18 @@ def learn_levels(
         # Many values seen once show that the target will bring others: an amount that is mostly zero, not a code.
         complete = mass[mass == 1].sum() <= MOST_UNSEEN_SHARE * counts.sum() or len(values) <= 1
         if isinstance(bins, int) and len(values) <= max(bins, few) and (complete or np.all(np.diff(values) == 1)):
-            known, names = values, [_number(value) for value in values]
+            known = values
+            names = [_number(value) for value in values]
         elif isinstance(bins, int):
-            known, edges = None, _equal_mass_edges(values, mass, bins)
+            known = None
+            edges = _equal_mass_edges(values, mass, bins)
             # Wide enough that a draw from the source's own law hardly ever falls outside.
             margin = (values[-1] - values[0]) * max(0.25, 250 / counts.sum())
             reach = (values[0] - margin, values[-1] + margin)
             names = _bin_names(edges, values)
         else:
-            known, edges = None, np.asarray(bins, dtype=float)
+            known = None
+            edges = np.asarray(bins, dtype=float)
             names = _bin_names(edges, None)
 
     names.append(MISSING)
@@ -164,10 +168,8 @@ def _slots(
         return np.array([*(slot_of.get(name, new) for name in column.names), missing]), column.codes
     # Stretches of the line, each with its lower end. NaN alone lies past infinity.
     if known is None:
-        ends, slots = (
-            [reach[0], *(edges - ROUNDING * np.abs(edges)), np.nextafter(reach[1], np.inf)],
-            [new, *range(missing), new],
-        )
+        ends = [reach[0], *(edges - ROUNDING * np.abs(edges)), np.nextafter(reach[1], np.inf)]
+        slots = [new, *range(missing), new]
     else:
         low, high = np.asarray(known) + ROUNDING * np.outer([-1, 1], np.abs(known))
         ends = [*np.maximum.accumulate(np.column_stack([low, np.nextafter(high, np.inf)]).ravel())]
@@ -195,7 +197,8 @@ def _bin_names(edges: Floats, values: Floats | None) -> list[str]:
         starts = np.append(0, np.searchsorted(values, edges))
         whole = bool(np.all(values == np.round(values)))
         for slot in range(len(edges)):
-            first, last = values[starts[slot]], values[starts[slot + 1] - 1]
+            first = values[starts[slot]]
+            last = values[starts[slot + 1] - 1]
             if first == last:
                 names[slot] = _number(first)
             elif whole and slot > 0:

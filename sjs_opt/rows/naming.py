@@ -9,7 +9,8 @@ from sjs_opt.errors import listing
 from sjs_opt.rows.cells import Cells, FeatureSet
 from sjs_opt.rows.levels import Levels
 
-POOLED, UNSEEN = "(pooled)", "(not in the source)"
+POOLED = "(pooled)"
+UNSEEN = "(not in the source)"
 
 
 @dataclass(frozen=True)

@@ -138,7 +138,8 @@ def merge_equal(rows: Rows) -> tuple[Ints, Floats, Keys]:
         columns.extend(rows.posteriors.T.astype(np.float32).astype(float))  # they see inside the bins
     keys = row_keys(columns, len(rows))
     order = _order(keys)
-    keys, counts = keys[order], rows.counts[order]
+    keys = keys[order]
+    counts = rows.counts[order]
     first = np.append(True, keys[1:] != keys[:-1])[: len(keys)]
     if first.all():
         return order, counts, keys

@@ -13,10 +13,13 @@ from sjs_opt.rows.encoder import Encoder
 from sjs_opt.rows.reading import Reading, learn_reading
 from sjs_opt.rows.regression.columns import one_hot
 from sjs_opt.rows.regression.matrix import Coded
-from sjs_opt.rows.rows import Rows
+from sjs_opt.rows.rows import Rows, row_keys, visible_columns
 from sjs_opt.tables import Records
 
 T = TypeVar("T")
+SOURCE_ROWS_PER_TARGET_ROW = 10
+FEWEST_THINNED_ROWS = 10_000
+FEWEST_CLASS_ROWS = 200
 
 
 class Sides:
@@ -73,10 +76,28 @@ class Sides:
             reading, source = self.once_per_source(("reading", broken, scores), learn)
             target = replace(self.target, posteriors=reading(self.target))
             sides = Sides(source, self.records, target, self.encoder, self.changes, self.off)
-            sides.features, sides.reading = features, reading
+            sides.features = features
+            sides.reading = reading
             return sides
 
         return self.once(("without", broken, scores), reread) if broken or scores else self
+
+    def thinned(self) -> "Sides":
+        """With a sample of a source that is far larger than the target, whose other rows add little to a test."""
+        wanted = max(SOURCE_ROWS_PER_TARGET_ROW * self.target.total, FEWEST_THINNED_ROWS)
+        # Halvings, so that targets of about one size share a sample.
+        halvings = int(np.log2(min(len(self.source), self.source.total) / wanted))
+        if halvings < 1:
+            return self
+
+        def thin() -> Sides:
+            source = self.once_per_source(("thinned", halvings), partial(_sample, self.source, halvings))
+            sides = Sides(source, self.records, self.target, self.encoder, self.changes, self.off)
+            sides.features = self.features
+            sides.reading = self.reading
+            return self if source is self.source else sides
+
+        return self.once("thinned", thin)
 
     def named(self, names: Sequence[object]) -> FeatureSet:
         return self.encoder.named(names)
@@ -90,14 +111,27 @@ class Sides:
 
         Indicators of the `further` codes follow. Returns also the number of columns before those.
         """
-        levels, ordered = one_hot(self.levels, features), self.ordered(features)
+        levels = one_hot(self.levels, features)
+        ordered = self.ordered(features)
         indicators = levels.matrix(self.codes, further)
         ranks = np.zeros((indicators.width, len(ordered)))
         for place, feature in enumerate(ordered):
-            columns, of_levels = levels.column_of[features.index(feature)], np.asarray(self.levels[feature].ranks)
+            columns = levels.column_of[features.index(feature)]
+            of_levels = np.asarray(self.levels[feature].ranks)
             ranks[:, place] = ratio(np.bincount(columns, of_levels, len(ranks)), np.bincount(columns, None, len(ranks)))
         before, after = np.hsplit(np.eye(len(ranks)), [levels.width])
         return indicators.mapped(np.hstack([before, ranks, after])), levels.width + len(ordered)
 
     def cells(self, features: FeatureSet) -> Cells:
         return self.once(("cells", features), lambda: cut(self.source, self.levels, features, self.min_rows))
+
+
+def _sample(source: Rows, halvings: int) -> Rows:
+    """Drawn by a hash of each row, so that their order does not matter. That needs rows that differ and weigh alike."""
+    assert source.labels is not None
+    keys = row_keys([*visible_columns(source.codes, source.scores, source.predictions), source.labels], len(source))
+    kept = source.take(keys % np.uint64(2**halvings) == 0)
+    _, copies = np.unique(keys, return_counts=True)
+    alike = copies @ copies < 2 * len(source) and source.counts.max() < 2 * source.counts.mean()
+    has_every_class = (kept.counts @ kept.indicators).min() >= FEWEST_CLASS_ROWS
+    return kept if alike and has_every_class else source

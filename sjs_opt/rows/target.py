@@ -82,7 +82,7 @@ class _Piece:
 
 def sample_size(source: Rows) -> int:
     """Enough that the source, not the sample, limits what a search can find."""
-    return int(min(np.clip(10 * source.total, 100_000, 400_000), 100_000_000 / max(1, source.codes.shape[1])))
+    return int(min(np.clip(10 * source.total, 50_000, 400_000), 100_000_000 / max(1, source.codes.shape[1])))
 
 
 def in_memory(records: Records, rows: Rows, encoder: Encoder, most: int, seed: int) -> Target:

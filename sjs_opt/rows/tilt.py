@@ -10,7 +10,8 @@ def corrected(posteriors: Floats, factors: Floats) -> Floats:
     tilted = posteriors * factors
     totals = row_sums(tilted)
     if (empty := totals <= 0).any():
-        tilted[empty], totals[empty] = posteriors[empty], 1.0
+        tilted[empty] = posteriors[empty]
+        totals[empty] = 1.0
     return scaled(tilted, totals, np.divide)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from outcomes import covers, run
-from scipy import stats
+from scipy import optimize, stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
@@ -17,6 +17,7 @@ from sjs_opt.methods.auto.diffuse.drift import drift_of
 from sjs_opt.methods.auto.diffuse.label_shift import _confounding, label_shift
 from sjs_opt.methods.auto.margins import margins_of
 from sjs_opt.methods.auto.search.climb import choose_by_evidence
+from sjs_opt.methods.auto.sparse.hierarchy import Quadratic, posterior
 from sjs_opt.methods.auto.sparse.moments import Sizes, compare, integrate
 from sjs_opt.options import parse_options
 
@@ -43,6 +44,34 @@ def test_an_integrated_effect_gives_the_evidence_of_two_normal_laws():
     found = integrate(score, information, covariance)
     assert found.log_evidence == pytest.approx(density[0] - density[1])
     np.testing.assert_allclose(found.information, np.linalg.inv(noise + covariance))
+
+
+def test_the_posterior_mode_is_that_of_a_general_optimiser():
+    rng = np.random.default_rng(0)
+    cells, steps, classes, label, rate = 3, 4, 3, 0.8, 0.5
+    roots = rng.normal(size=(cells, steps, classes, classes))
+    information = 20 * roots @ roots.mT
+    score = np.einsum("cfij,cfj->cfi", information, rng.lognormal(0, 0.5, (cells, steps, classes)))
+    basis = np.insert(rng.normal(size=(cells, steps, 2)), 0, 1.0, axis=2)
+    association = rng.normal(0, 0.3, score.shape)
+    found = posterior(
+        Quadratic(score, information, basis, association, own=1.0), {(label, rate, True): 1.0}, 0 * score + 1, 1e-12
+    )
+    root = np.linalg.cholesky(1 + rate**2 * np.eye(classes))
+
+    def log_weights(normals):
+        normals = normals.reshape(-1, classes)
+        common = np.vstack([label * normals[0], normals[1:3] @ root.T])
+        return basis @ common + (normals[3:] @ root.T)[:, None] - association
+
+    def loss(normals):
+        weights = np.exp(log_weights(normals))
+        fit = np.vdot(score, weights) - np.einsum("cfi,cfij,cfj", weights, information, weights) / 2
+        return normals @ normals / 2 - fit
+
+    best = optimize.minimize(loss, np.zeros((3 + cells) * classes), tol=1e-10).x
+    assert np.ptp(log_weights(best)) > 0.5
+    np.testing.assert_allclose(found.log_weights[0], log_weights(best), atol=1e-3)
 
 
 def test_the_moments_vanish_at_the_true_weights_however_poor_the_posteriors():

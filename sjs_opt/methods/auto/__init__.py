@@ -35,9 +35,11 @@ def fit(sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) ->
 
     explanations = []
     for features, probability in ({best: 1.0} if diffuse == 1 else contenders(trusted, diagnosis.choice)).items():
-        sparse = explain_sparse(trusted, target, features, options)
+        sparse = explain_sparse(trusted, target, features, options, rough=diffuse == 1)
         if doubted and diffuse < 1:
-            sparse = allowance.with_unseen_changes(sparse, allowance.missed_drift(trusted, best), sparse.weights)
+            sparse = allowance.with_unseen_changes(
+                sparse, allowance.missed_drift(trusted.thinned(), best), sparse.weights
+            )
         explanations.append(sparse.weighed(probability * (1 - diffuse)))
     if diffuse > 0:
         explanations += [part.weighed(diffuse) for part in explain_diffuse(trusted, target.size, best)]
@@ -56,7 +58,7 @@ def fit(sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) ->
         voids=tuple(note for note in faults if note.code == "outcome-feature"),
         doubts=tuple(note for note in faults if note.code == "scores-changed"),
         notes=(*(note for note in faults if note.code == "broken-feature"), *diagnosis.suspicions),
-        allowance=allowance.for_figures(trusted, best, explanations, doubt) if doubt else None,
+        allowance=allowance.for_figures(trusted.thinned(), best, explanations, doubt) if doubt else None,
     )
 
 

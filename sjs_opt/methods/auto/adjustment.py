@@ -18,16 +18,20 @@ from sjs_opt.rows.tilt import corrected, matching_factors
 def adjust(
     sides: Sides, target: Target, explanations: Sequence[Explanation], corrector: Corrector, totals: Totals
 ) -> Adjustment:
-    source, sample, cells = sides.source, target.sample, corrector.cells
+    source = sides.source
+    sample = target.sample
+    cells = corrector.cells
 
     def towards_priors(table: Floats) -> Floats:
-        table, whole = normalised(table + 1e-12), np.zeros(cells.size, dtype=np.intp)
+        table = normalised(table + 1e-12)
+        whole = np.zeros(cells.size, dtype=np.intp)
         return corrected(table, matching_factors(table, totals.shares, whole, totals.priors[None] + 1e-12))
 
     rates = towards_priors(totals.rates)
     rows = np.minimum(row_sums(cells.source_rows), totals.shares * target.size)[:, None]
     wanted = towards_priors((rows * rates + TUNING.cell_rows * totals.mean_posteriors) / (rows + TUNING.cell_rows))
-    cell, posteriors = cells.assign(sample.codes), corrector(sample)
+    cell = cells.assign(sample.codes)
+    posteriors = corrector(sample)
     in_sample = normalised(group_sums(cell, posteriors * sample.counts[:, None], cells.size))
     tilt = matching_factors(posteriors, sample.counts, cell, in_sample * ratio(wanted, totals.mean_posteriors))
     tilt[row_sums(in_sample) == 0] = 1

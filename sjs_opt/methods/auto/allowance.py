@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 from scipy import special
 
-from sjs_opt.arrays import Floats, normalised, ratio
+from sjs_opt.arrays import Floats, normalised, ratio, scaled
 from sjs_opt.methods.auto.checks.fit_test import check_fit
 from sjs_opt.methods.auto.sparse.pilot import pilot_of
 from sjs_opt.methods.auto.tuning import TUNING
@@ -59,7 +59,7 @@ def _widened(
     assert source.held_out is not None
     mass = source.shares * source.at_label(weights)
     surprises = source.indicators - corrected(source.held_out, weights)
-    weighted = surprises.T * mass
+    weighted = scaled(surprises, mass).T
     gradients = weighted @ residuals
 
     # The priors scatter as under a Dirichlet law, but rare ones further. Each quantity follows by its regression.
@@ -68,7 +68,7 @@ def _widened(
     room = np.minimum(np.sqrt(priors), TUNING.rare_change * priors)
     by_priors = room @ (slopes - normalised(room) @ slopes) ** 2
     # A regression that explains little, as that of a ranking metric, does not hold over so long a way.
-    variances = mass @ residuals**2
+    variances = np.einsum("r,rq,rq->q", mass, residuals, residuals)
     explained = ratio((slopes * gradients).sum(axis=0), variances)
     unseen = TUNING.unseen_priors**2 * by_priors * explained + TUNING.unseen_other**2 * variances * (1 - explained)
     unseen *= severity(distance)

@@ -42,28 +42,30 @@ def diagnose(sides: Sides, target: Target, options: Options) -> Diagnosis:
     suspicions = tuple(fault.note for fault in faults.values() if not fault.certain)
     trusted = sides.without(broken, False)
     choice = _choose(trusted, options)
-    if scores_changed := score_test.scores_changed(trusted, choice.best):
-        trusted, notes = sides.without(broken, True), (*notes, SCORES_CHANGED)
+    if scores_changed := score_test.scores_changed(trusted.thinned(), choice.best):
+        notes += (SCORES_CHANGED,)
+        trusted = sides.without(broken, True)
         choice = _choose(trusted, options)
 
-    diffuse = _diffuse_probability(trusted, choice, choice.best)
+    tested = trusted.thinned()
+    diffuse = _diffuse_probability(tested, choice, choice.best)
     if diffuse < 1 - 1e-6:
         # Averaged, so that nothing jumps when one set overtakes another. A larger set fits wherever the best does.
         diffuse = sum(
-            probability * _diffuse_probability(trusted, choice, features)
-            for features, probability in contenders(trusted, choice).items()
+            probability * _diffuse_probability(tested, choice, features)
+            for features, probability in contenders(tested, choice).items()
             if diffuse > TUNING.rejection or not set(features) > set(choice.best)
         )
     kind = "diffuse"
     if diffuse <= 0.5:
         kind = _sparse_kind(trusted, evidence_of(trusted, target, choice.best), choice.log_odds)
-    test = check_fit(trusted, choice.best)
+    test = check_fit(tested, choice.best)
     # The scores alone cannot test a shift that was fitted to them.
-    missed = missed_drift(trusted, choice.best) if len(choice.best) < len(trusted.features) else 1.0
+    missed = missed_drift(tested, choice.best) if len(choice.best) < len(tested.features) else 1.0
     challengers = tuple(
         name
         for place, name in enumerate(options.challengers or ())
-        if score_test.scores_changed(trusted, choice.best, place)
+        if score_test.scores_changed(tested, choice.best, place)
     )
     suspicions += tuple(map(_challenger_changed, challengers))
     return Diagnosis(
@@ -85,7 +87,7 @@ def _choose(sides: Sides, options: Options) -> Choice:
         features = sides.named(options.fixed_features)
         return Choice(features, {features: np.nan})
     if options.selection == "evidence":
-        return choose_by_evidence(sides, options.max_shifted)
+        return choose_by_evidence(sides.thinned(), options.max_shifted)
     return choose_by_baseline(sides, options)
 
 
@@ -109,7 +111,8 @@ def _untested_share(sides: Sides, features: FeatureSet) -> float:
     """The share of the target in cells that the source lacks or pools, or that a handful of its rows must carry."""
     if not features:
         return 0.0
-    pilot, source = pilot_of(sides, features), sides.source
+    pilot = pilot_of(sides, features)
+    source = sides.source
     cells = pilot.cells
     apart = np.bincount(cells.cell_of, minlength=cells.size) == 1
     apart[cells.unseen] = False
@@ -120,7 +123,8 @@ def _untested_share(sides: Sides, features: FeatureSet) -> float:
 
 def _sparse_kind(sides: Sides, evidence: Evidence, chosen: bool) -> str:
     """`chosen`: the cells came from a search, which has already shown that they moved."""
-    features, fit = evidence.pilot.cells.features, evidence.posterior
+    features = evidence.pilot.cells.features
+    fit = evidence.posterior
     before = grid(bool(features))[UNCHANGED]
     after = fit.probabilities @ ~fit.rates_move
     rates_moved = sides.changes.shape[1] > 1 and (1 - after) * before > TUNING.clear_evidence * after * (1 - before)

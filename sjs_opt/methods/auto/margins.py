@@ -24,7 +24,8 @@ class Margins:
 
     def beyond_labels(self, changes: Floats, among: Floats | slice = slice(None)) -> Floats:
         """What least squares on the label shifts leaves of `changes` (levels, columns), on the levels `among`."""
-        by_labels, changes = self.by_labels[among], changes[among]
+        by_labels = self.by_labels[among]
+        changes = changes[among]
         return changes - by_labels @ np.linalg.lstsq(by_labels, changes, rcond=1e-9)[0]
 
     def unexplained(self) -> float:
@@ -43,7 +44,8 @@ class Margins:
 
 def margins_of(sides: Sides) -> Margins:
     def measure() -> Margins:
-        source, features = sides.source, np.array(sides.features, dtype=np.intp)
+        source = sides.source
+        features = np.array(sides.features, dtype=np.intp)
         by_class = _shares(sides, slice(len(source)), source.indicators * source.shares[:, None])
         before = by_class.sum(axis=1)
         after = _shares(sides, slice(len(source), None), sides.target.shares[:, None])[:, 0]

@@ -36,7 +36,9 @@ def explain_rescored(scored: Sides, unscored: Sides, by_features: list[Explanati
     """`by_features` explain `unscored`, the tables without the scores."""
     # The source's residuals are those of the old scores, and say nothing of the new.
     by_features = [replace(part, residual_share=0.0) for part in by_features]
-    lead, source, target = max(by_features, key=lambda part: part.share), scored.source, scored.target
+    lead = max(by_features, key=lambda part: part.share)
+    source = scored.source
+    target = scored.target
     masses = source.shares * source.at_label(lead.weights)
     knots = [
         _matched(after, target.shares, before, masses)
@@ -63,7 +65,8 @@ def _matched(values: Floats, shares: Floats, wanted: Floats, masses: Floats) -> 
     shares = np.bincount(tied, shares)
     ends = np.cumsum(shares)
     last = np.unique(np.searchsorted(ends, ends[-1] * (np.arange(1, KNOTS + 1) / KNOTS - 1e-9)))
-    ranks, order = np.append(0, ends[last]), np.argsort(wanted)
+    ranks = np.append(0, ends[last])
+    order = np.argsort(wanted)
     masses = masses[order] * ends[-1] / masses.sum()
     sums = np.append(0, np.cumsum(shares * distinct)[last])
     counterparts = np.interp(ranks, np.append(0, np.cumsum(masses)), np.append(0, np.cumsum(masses * wanted[order])))

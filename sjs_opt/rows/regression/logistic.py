@@ -51,11 +51,13 @@ class Logistic:
         self, start: Position, variances: Floats, steps: int = 1, hierarchy: Hierarchy | None = None, updates: int = 8
     ) -> Round:
         """Take the curvature once, update the variances of `hierarchy`, and climb `steps` times."""
-        information, slope = self.design.gram(self.counts * start.fitted * (1 - start.fitted)), self._slope(start)
+        information = self.design.gram(self.counts * start.fitted * (1 - start.fitted))
+        slope = self._slope(start)
         score = slope + information @ start.point
         if hierarchy:
             variances = learn_variances(score, information, variances, hierarchy, updates)
-        covariance, position = posterior(information, variances), start
+        covariance = posterior(information, variances)
+        position = start
         for step in range(steps):
             slope = self._slope(position) if step else slope
             position, gain = self._ascend(position, covariance @ (slope - position.point / variances), variances)
@@ -65,18 +67,22 @@ class Logistic:
 
     def held_out_logits(self, fit: Round) -> Floats:
         """One Newton step away from each row's own outcome."""
-        reach, fitted = self.design.quadratic_forms(fit.covariance), fit.position.fitted
+        reach = self.design.quadratic_forms(fit.covariance)
+        fitted = fit.position.fitted
         leverage = np.minimum(reach * fitted * (1 - fitted), 0.8)
         # One step overshoots for a row that alone decides a coefficient.
         return fit.position.logits - np.clip(reach * (self.outcomes - fitted) / (1 - leverage), -3, 3)
 
     def left_out(self, fit: Round, parts: Floats, first: Ints, second: Ints) -> tuple[Floats, Floats]:
         """The score and information of further columns, `parts[first] * parts[second]`, given the model's own."""
-        fitted, pairs = fit.position.fitted, zip(first, second, strict=True)
-        weights, residuals = self.counts * fitted * (1 - fitted), self.counts * (self.outcomes - fitted)
+        fitted = fit.position.fitted
+        pairs = zip(first, second, strict=True)
+        weights = self.counts * fitted * (1 - fitted)
+        residuals = self.counts * (self.outcomes - fitted)
         shared = np.array([self.design.column_sums(weights * parts[i] * parts[j]) for i, j in pairs])
         slope = self._slope(fit.position) - fit.position.point / fit.variances
-        score, information = -shared @ fit.covariance @ slope, -shared @ fit.covariance @ shared.T
+        score = -shared @ fit.covariance @ slope
+        information = -shared @ fit.covariance @ shared.T
         for rows in blocks(len(weights)):
             products = parts[first, rows] * parts[second, rows]
             score += products @ residuals[rows]

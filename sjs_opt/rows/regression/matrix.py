@@ -23,7 +23,8 @@ class Coded:
     @staticmethod
     def indicators(columns: Sequence[Ints], widths: Sequence[int], rows: int) -> "Coded":
         """For each column of codes in turn, `width` indicators."""
-        sizes, starts = [int(column.max()) + 1 for column in columns], np.cumsum([0, *widths])
+        sizes = [int(column.max()) + 1 for column in columns]
+        starts = np.cumsum([0, *widths])
         packs = pack(columns, sizes, 2 * rows, 2)  # larger ones pay here, as their tables are read only once
         packs = [replace(joined, code=joined.code.astype(np.intp)) for joined in packs]
         table = np.zeros((sum(joined.size for joined in packs), starts[-1]), bool)
@@ -41,7 +42,8 @@ class Coded:
         return replace(self, table=self.table @ sparse.csr_array(matrix))
 
     def times(self, point: Floats) -> Floats:
-        total, values = np.zeros(self.rows), self.table @ point
+        total = np.zeros(self.rows)
+        values = self.table @ point
         for joined, lines in zip(self.packs, _lines(self.packs), strict=True):
             total += joined.scaled(values[lines].take(joined.code))
         return total
@@ -64,7 +66,9 @@ class Coded:
         return half + half.T
 
     def quadratic_forms(self, matrix: Floats) -> Floats:
-        forms, half, lines = np.zeros(self.rows), self.table @ matrix, _lines(self.packs)
+        forms = np.zeros(self.rows)
+        half = self.table @ matrix
+        lines = _lines(self.packs)
         for place, joined in enumerate(self.packs):
             products = self.table @ (2 * half[lines[place]].T)
             total = joined.scaled((products[lines[place]].diagonal() / 2).take(joined.code))
@@ -100,7 +104,8 @@ class Design:
         """(groups, weights, width): the column sums in some groups, under each of `weights` (rows, weights)."""
         wanted = (group >= groups.start) & (group < groups.stop)
         rows = slice(None) if wanted.all() else np.flatnonzero(wanted)
-        by, weights = Pack((), len(groups), group[rows] - groups.start), np.asfortranarray(weights[rows])
+        by = Pack((), len(groups), group[rows] - groups.start)
+        weights = np.asfortranarray(weights[rows])
         coded = Coded(tuple(joined.take(rows) for joined in self.coded.packs), self.coded.table, len(weights))
         sums = np.stack([coded.column_sums(column, by).T for column in weights.T], axis=1)
         return np.dstack([sums, group_products(by.code, weights, self.dense[:, rows].T, by.size)])

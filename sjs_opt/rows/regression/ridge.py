@@ -28,14 +28,17 @@ def posterior(information: Floats, variances: Floats) -> Floats:
 def learn_variances(score: Floats, information: Floats, variances: Floats, hierarchy: Hierarchy, rounds: int) -> Floats:
     """MacKay's fixed-point updates, for the log-likelihood score·a - a·information·a / 2."""
     learnt = hierarchy.group >= 0
-    group, family, tail = hierarchy.group[learnt], hierarchy.family, hierarchy.tail
+    group = hierarchy.group[learnt]
+    family = hierarchy.family
+    tail = hierarchy.tail
     variances = variances.copy()
     of_group = np.ones(len(family))
     of_group[group] = variances[learnt]
     common = ratio(np.bincount(family), np.bincount(family, 1 / of_group), 1.0)
     for _ in range(rounds if len(family) else 0):
         root = _posterior_root(information, variances)
-        mean, spread = root @ score @ root, np.einsum("ij,ij->j", root, root)
+        mean = root @ score @ root
+        spread = np.einsum("ij,ij->j", root, root)
         size = np.bincount(group, mean[learnt] ** 2, len(family))
         freedom = np.bincount(group, np.maximum(1 - spread / variances, 0)[learnt], len(family))
         growth = (np.bincount(family, size / of_group) + 1e-9) / (np.bincount(family, freedom) + 1e-9)
@@ -56,7 +59,8 @@ def _lower_inverse(lower: Floats) -> Floats:
     """By halves. NumPy has no triangular inverse, and SciPy's LAPACK brings threads that fight with NumPy's."""
     if len(lower) <= MOST_INVERTED_AT_ONCE:
         return np.linalg.inv(lower)
-    first, second = slice(len(lower) // 2), slice(len(lower) // 2, None)
+    first = slice(len(lower) // 2)
+    second = slice(len(lower) // 2, None)
     inverse = np.zeros_like(lower)
     for half in (first, second):
         inverse[half, half] = _lower_inverse(lower[half, half])

@@ -46,23 +46,29 @@ def broken_features(sides: Sides, target: Target, kept: tuple[int, ...]) -> dict
 
 def _fault(sides: Sides, target: Target, feature: int, before: Floats, after: Floats) -> Fault | None:
     """`before` and `after` are the shares of the feature's levels, the last being that of all new values."""
-    levels, one_level = sides.levels[feature], after.max() > NEARLY_ALL
+    levels = sides.levels[feature]
+    one_level = after.max() > NEARLY_ALL
     if np.abs(after - before).sum() / 2 <= (TUNING.stuck_share if one_level else TUNING.suspect_share):
         return None
     missing = levels.level_of[-2]
     has_blanks = missing < levels.size or target.new_values[feature] == {MISSING}
     # `evident`: no subgroup of the source would look like this.
     if has_blanks and (after - before)[missing] > np.abs(after - before).sum() / 4:
-        what, evident = "blank", one_level or missing == levels.size
+        what = "blank"
+        evident = one_level or missing == levels.size
     elif one_level and levels.binned and (value := _only_value(target, levels.name)) is not None:
         at_value = np.isclose(np.asarray(sides.records.features[levels.name]), value)
-        what, evident = STUCK, sides.source.shares @ at_value < TUNING.suspect_share
+        what = STUCK
+        evident = sides.source.shares @ at_value < TUNING.suspect_share
     elif levels.ranks is not None and after[-1] > NEARLY_ALL:
-        what, evident = "wholly outside the source's range, as if in another unit", True
+        what = "wholly outside the source's range, as if in another unit"
+        evident = True
     elif levels.binned:
-        what, evident = "on another scale", False
+        what = "on another scale"
+        evident = False
     elif after[:-1].max() > NEARLY_ALL:
-        what, evident = STUCK, False
+        what = STUCK
+        evident = False
     else:
         return None
     followed = _followed(sides, feature, before, after)
@@ -73,7 +79,8 @@ def _fault(sides: Sides, target: Target, feature: int, before: Floats, after: Fl
 
 def _followed(sides: Sides, feature: int, before: Floats, after: Floats) -> bool | None:
     """Whether other features moved as they would under a real shift of this one. None if they need not have moved."""
-    source, margins = sides.source, margins_of(sides)
+    source = sides.source
+    margins = margins_of(sides)
     weights = ratio(after, before)[source.codes[:, feature]]
     if not weights.any():
         return None

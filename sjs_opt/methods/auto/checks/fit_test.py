@@ -67,11 +67,14 @@ def check_scores(sides: Sides, features: FeatureSet, probabilities: Floats) -> F
     """The test with any model's `probabilities` for the rows of both tables."""
     pilot = pilot_of(sides, features)
     scores, roots = pilot.comparison.relative()
-    score, root = row_sums(scores), row_sums(roots)
+    score = row_sums(scores)
+    root = row_sums(roots)
     # The weights' scores are taken as one more column of the same residuals, so that a saturated model has none left.
     roots = roots @ open_changes(sides)
     scores = scaled(roots, ratio(score, root))
-    rank, size, free = scores.shape[1], pilot.cells.size, TUNING.free_scale**2
+    rank = scores.shape[1]
+    size = pilot.cells.size
+    free = TUNING.free_scale**2
     sums = group_sums(pilot.cell, scores, size), group_products(pilot.cell, roots, roots, size)
     cells = integrate(*sums, free * np.eye(rank))
     shared = roots * root[:, None]
@@ -84,7 +87,8 @@ def check_scores(sides: Sides, features: FeatureSet, probabilities: Floats) -> F
     for batch in batches(sides.levels, others):
         columns, width = sides.drift_columns(batch, () if statistics else bins)
         design = Design(columns, smooth[:0] if statistics else smooth)
-        residual, scatter = design.column_sums(score), design.gram(root**2)
+        residual = design.column_sums(score)
+        scatter = design.gram(root**2)
         # The cells' own weights are integrated out.
         information = scatter.copy()
         for start in range(0, size, CELLS_AT_ONCE):
@@ -102,7 +106,8 @@ def check_scores(sides: Sides, features: FeatureSet, probabilities: Floats) -> F
             of_scores = chi_squared(*directions(residual @ beyond, beyond.T @ information @ beyond))
             binned = slice(columns.width)
             beside_scores = chi_squared(*directions(residual, information)) - of_scores
-            residual, information = residual[binned], information[binned, binned]
+            residual = residual[binned]
+            information = information[binned, binned]
         values, squares = directions(residual, information)
         statistics.append(chi_squared(values, squares))
         spread = 1 + variances * values

@@ -37,7 +37,8 @@ def scores_changed(sides: Sides, features: FeatureSet, challenger: int | None = 
 
 def _slope_is_lost(sides: Sides, features: FeatureSet, scores: Floats, challenger: int | None) -> bool | None:
     """None if the source shows no slope to lose."""
-    source, target = sides.source, sides.target
+    source = sides.source
+    target = sides.target
     before, after = np.split(common_scores(source, scores)[1], [len(source)])
     columns, effects, held_out = sides.once_per_source(("regression", challenger), lambda: _regress(sides, before))
     slope, error = _slope(source, source.shares, before, held_out)

@@ -69,7 +69,8 @@ class Drift:
     @property
     def excess(self) -> float:
         """An upper bound on what interactions add to each direction that `misfit` tests, in sampling variances."""
-        statistic, freedom = self.misfit[0], max(self.misfit[1], 1)
+        statistic = self.misfit[0]
+        freedom = max(self.misfit[1], 1)
         return float(max(statistic / freedom - 1, 0) + 2 * np.sqrt(2 / freedom))
 
     @property
@@ -97,11 +98,14 @@ def drift_of(sides: Sides, features: FeatureSet) -> Drift:
 
 
 def _fit_drift(sides: Sides, labels: Labels) -> Drift:
-    source, target = sides.source, sides.target
+    source = sides.source
+    target = sides.target
     features = batches(sides.levels, margins_of(sides).most_moved())[0]
-    levels, ordered = one_hot(sides.levels, features), sides.ordered(features)
+    levels = one_hot(sides.levels, features)
+    ordered = sides.ordered(features)
     columns, width = sides.drift_columns(features)
-    rest, of_b = slice(width + 1), slice(width + 1, None)  # the intercept comes between
+    rest = slice(width + 1)
+    of_b = slice(width + 1, None)  # the intercept comes between
     coefficients = labels.loadings.shape[1] * source.classes
 
     # A numeric feature's trend is of one family with the categories; what its bins add to the trend is of another.
@@ -113,7 +117,8 @@ def _fit_drift(sides: Sides, labels: Labels) -> Drift:
     )
 
     in_target = (np.arange(len(sides.codes)) >= len(source)).astype(float)
-    counts, sizes = np.concatenate([source.counts, target.counts]), np.log(target.total / source.total)
+    counts = np.concatenate([source.counts, target.counts])
+    sizes = np.log(target.total / source.total)
     point = np.zeros(len(variances))
     for number in range(ROUNDS):
         # Gauss-Newton: the labels' term is replaced by its tangent, whose slopes are the corrected posteriors.
@@ -126,9 +131,11 @@ def _fit_drift(sides: Sides, labels: Labels) -> Drift:
         offset = sizes + np.log(by_labels) - point[of_b] @ dense[1:]
         model = Logistic(Design(columns, dense), offset, in_target, counts)
         fit = model.improve(model.at(point), variances, 2, hierarchy if number else None, updates=ROUNDS)
-        point, variances = fit.position.point, fit.variances
+        point = fit.position.point
+        variances = fit.variances
 
-    drift, shares = columns.times(point[:width]), counts / counts.sum()
+    drift = columns.times(point[:width])
+    shares = counts / counts.sum()
     carried = fit.information[of_b, rest] @ posterior(fit.information[rest, rest], variances[rest])
     owner = np.append(levels.owner, np.array([features.index(feature) for feature in ordered], dtype=np.intp))
     strengths = np.bincount(owner, point[:width] ** 2 * fit.information.diagonal()[:width], len(features))
@@ -148,7 +155,8 @@ def _fit_drift(sides: Sides, labels: Labels) -> Drift:
 
 def _interactions(model: Logistic, fit: Round, effects: list[Floats], log_odds: Floats) -> Floats:
     """A score test of all products of the features' effects and the scores' `log_odds`."""
-    parts, shares = np.vstack([*effects, log_odds]), model.counts / model.counts.sum()
+    parts = np.vstack([*effects, log_odds])
+    shares = model.counts / model.counts.sum()
     parts -= (parts @ shares)[:, None]
     parts /= np.sqrt(parts**2 @ shares + 1e-12)[:, None]
     parts = np.vstack([parts.clip(-TUNING.winsorised, TUNING.winsorised), np.ones(len(shares))])

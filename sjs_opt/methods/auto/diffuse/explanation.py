@@ -37,15 +37,20 @@ def explain_diffuse(sides: Sides, target_size: float, moved: FeatureSet) -> list
 
 def _explain(sides: Sides, target_size: float, moved: FeatureSet, drift: Drift, shift: LabelShift) -> list[Explanation]:
     """The estimate, and an explanation to each side of it."""
-    source, target, cells, cell = sides.source, sides.target, drift.labels.cells, drift.labels.cell
-    source_priors, table = source.shares @ source.indicators, np.exp(drift.labels.table(shift.estimate))
+    source = sides.source
+    target = sides.target
+    cells = drift.labels.cells
+    cell = drift.labels.cell
+    source_priors = source.shares @ source.indicators
+    table = np.exp(drift.labels.table(shift.estimate))
     # The cells' shares belong to the sparse part, as they do without a drift.
     table *= ratio(
         group_sums(cell[len(source) :], target.shares, cells.size) + 1 / target.total,
         row_sums(cells.source_rows * table) / source.total + 1 / target.total,
     )[:, None]
     table /= np.vdot(cells.source_rows, table) / source.total
-    shifted_priors, factors = (cells.source_rows * table).sum(axis=0) / source.total, table.take(cell, axis=0)
+    shifted_priors = (cells.source_rows * table).sum(axis=0) / source.total
+    factors = table.take(cell, axis=0)
     of_source, of_target = np.split(factors, [len(source)])
 
     # Whatever of the density ratio is not credited to the labels is the features' own drift.

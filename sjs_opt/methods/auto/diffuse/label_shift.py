@@ -51,7 +51,8 @@ def credited(sides: Sides, moved: FeatureSet) -> list[tuple[float, Drift, LabelS
 def _joint_features(sides: Sides, drift: Drift, moved: FeatureSet) -> tuple[FeatureSet, float]:
     """Those between whose cells b differs, added one by one, and the log Bayes factor for that."""
     best: FeatureSet = ()
-    evidence, scale = {best: 0.0}, TUNING.joint_precision / max(drift.precision, TUNING.joint_precision)
+    evidence = {best: 0.0}
+    scale = TUNING.joint_precision / max(drift.precision, TUNING.joint_precision)
     for _ in moved:
         for features in (tuple(sorted((*best, feature))) for feature in moved if feature not in best):
             if prod(sides.levels[feature].size for feature in features) * sides.source.classes <= MOST_RATES:
@@ -72,7 +73,8 @@ def _confounding(sides: Sides, drift: Drift) -> tuple[float, float]:
     if "hidden-input" not in sides.off:
         # An input that the tables lack moves the scores nearly as a label shift would, but leaves a misfit in step.
         features = drift.labels.cells.features
-        misfit = check_fit(sides, features).scores_misfit / (pilot_of(sides, features).rates_statistic + 1)
+        tested = sides.thinned()
+        misfit = check_fit(tested, features).scores_misfit / (pilot_of(tested, features).rates_statistic + 1)
         by_size += misfit / TUNING.confounding_misfit
     variance = min(by_size, drift.interaction / TUNING.confounding_interaction) ** TUNING.confounding_power
     # Where only that test vouches for b, the misfit that it leaves open may lie in b's own direction.

@@ -47,7 +47,8 @@ class Terms:
         return replace(self, parent=parent, codes=by_feature, values=values)
 
     def children(self, added: FeatureSet, levels: Sequence[Levels]) -> Children:
-        child, parent = self.parent, np.arange(self.parents)
+        child = self.parent
+        parent = np.arange(self.parents)
         for feature in added:
             width = levels[feature].size + 1
             child = child * width + self.codes[feature]

@@ -11,6 +11,7 @@ from math import comb, log, prod
 import numpy as np
 
 from sjs_opt.arrays import Ints
+from sjs_opt.methods.auto.checks.fit_test import check_fit
 from sjs_opt.methods.auto.search.refinements import MOST_DIRECTIONS, Refinements
 from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.methods.selection.choice import Choice
@@ -29,7 +30,8 @@ def choose_by_evidence(sides: Sides, most: int | None) -> Choice:
 
 class _Search:
     def __init__(self, sides: Sides, most: int) -> None:
-        self.sides, self.most = sides, most
+        self.sides = sides
+        self.most = most
         self.features = [feature for feature in sides.features if np.ptp(sides.codes[:, feature]) > 0]
         self.cost = log(max(len(self.features), 1)) + TUNING.feature_cost
         self.evidence: dict[FeatureSet, dict[FeatureSet, float]] = {}
@@ -50,7 +52,9 @@ class _Search:
         return Choice(best, scores | measured, self.cost)
 
     def _rivals(self, best: FeatureSet, top: float, screened: dict[FeatureSet, float]) -> list[FeatureSet]:
-        """Sets that the climb may have passed by."""
+        """Sets that the climb may have passed by. They do not matter where the best is far from fitting."""
+        if len(best) == self.most > 1 and check_fit(self.sides, best).p_value < TUNING.rejection**2:
+            return []
         swaps = {features: gain for features, gain in self._neighbours(best).items() if len(features) == len(best)}
         near = [features for features, gain in swaps.items() if gain > -2 * self.cost and features != best]
         rivals = sorted(near, key=swaps.__getitem__, reverse=True)[:MOST_SWAPS]
@@ -59,8 +63,9 @@ class _Search:
         if screened[leader] > top + 1e-6 and self._fits(leader):
             rivals.append(self._climb(leader))
         # Several features may stand in for one, which then needs no further one.
-        others = [(feature,) for feature in self.features if feature not in best and screened.get((feature,), 0) > 0]
-        if others and max(self._steps(single := max(others, key=screened.__getitem__)).values(), default=0) <= 0:
+        others = [(feature,) for feature in self.features if feature not in best and (feature,) in screened]
+        single = max(others, key=screened.__getitem__, default=())
+        if screened[single] > top / 2 > 0 and max(self._steps(single).values(), default=0) <= 0:
             rivals.append(single)
         return [features for features in rivals if self._fits(features)]
 
@@ -125,7 +130,8 @@ class _Search:
 
     def _fits(self, features: FeatureSet) -> bool:
         """Whether the set's cells are within the limit, so that it could be fitted."""
-        source, limit = self.sides.source, most_cells(self.sides.source.classes)
+        source = self.sides.source
+        limit = most_cells(self.sides.source.classes)
         if min(prod(self.sides.widths[feature] for feature in features), len(source)) <= limit:
             return True
         cell: Ints = np.zeros(len(source), dtype=np.intp)

@@ -27,13 +27,17 @@ class _Quadratic:
 
     def absorbing(self, directions: Floats) -> "_Quadratic":
         """With a standard normal effect along each of `directions` (number, rank, effects, cells) integrated out."""
-        score, information, evidence = self.score, self.information, self.evidence
+        score = self.score
+        information = self.information
+        evidence = self.evidence
         for direction in directions:
             pull = np.einsum("ij...,j...->i...", information, direction)
             spread = np.maximum(1 + np.einsum("i...,i...->...", pull, direction), 1)
-            along, damped = np.einsum("i...,i...->...", score, direction), pull / spread
+            along = np.einsum("i...,i...->...", score, direction)
+            damped = pull / spread
             evidence = evidence + (along**2 / spread - np.log(spread)) / 2
-            score, information = score - damped * along, information - damped[:, None] * pull
+            score = score - damped * along
+            information = information - damped[:, None] * pull
         return _Quadratic(score, information, evidence)
 
     def moved(self, offset: Floats) -> "_Quadratic":
@@ -56,10 +60,13 @@ class Refinements:
         pilot = pilot_of(sides, features, keep=len(features) < 2)
         scores, roots = pilot.comparison.relative()
         basis = _directions(roots, open_changes(sides))
-        self.sides, self.rank, self.together = sides, basis.shape[1], basis.sum(axis=0)
+        self.sides = sides
+        self.rank = basis.shape[1]
+        self.together = basis.sum(axis=0)
         self.basis = basis
         self.upper = np.triu_indices(self.rank)
-        values, roots = np.empty((self.rank + len(self.upper[0]), len(roots))), basis.T @ roots.T
+        values = np.empty((self.rank + len(self.upper[0]), len(roots)))
+        roots = basis.T @ roots.T
         np.matmul(basis.T, scores.T, out=values[: self.rank])
         for product, first, second in zip(values[self.rank :], *self.upper, strict=True):
             np.multiply(roots[first], roots[second], out=product)
@@ -80,13 +87,15 @@ class Refinements:
         return [factors[added] for added in additions]
 
     def _batches(self, additions: Sequence[FeatureSet]) -> Iterator[list[Children]]:
-        batch, entries = [], 0
+        batch = []
+        entries = 0
         for children in children_of(self.terms, additions, self.sides.levels):
             batch.append(children)
             entries += len(children.parent) * self.rank**2
             if entries > ENTRIES_AT_ONCE:
                 yield batch
-                batch, entries = [], 0
+                batch = []
+                entries = 0
         if batch:
             yield batch
 
@@ -118,7 +127,8 @@ class Refinements:
             np.hstack([one.information, other.information]) for one, other in ((level, cross), (cross, slope))
         ]
         both = _Quadratic(np.vstack([level.score, cross.score]), np.vstack(information), level.evidence)
-        both, last = both.absorbing(np.hstack([self.parent_effect, 0 * self.parent_effect])), slice(self.rank, None)
+        both = both.absorbing(np.hstack([self.parent_effect, 0 * self.parent_effect]))
+        last = slice(self.rank, None)
         slopes = _Quadratic(both.score[last], both.information[last, last], both.evidence)
         evidence = [slopes.absorbing(effect).evidence for effect in self._effects(slope.information)]
         return np.add.reduceat(np.vstack(evidence), by_candidate, 1)

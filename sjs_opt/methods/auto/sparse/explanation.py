@@ -10,7 +10,7 @@ from sjs_opt.arrays import Bools, Floats, group_sums, normalised, scaled, times
 from sjs_opt.methods.auto.sparse.fine_cells import FineCells
 from sjs_opt.methods.auto.sparse.hierarchy import UNCHANGED, Posterior, Quadratic, grid, posterior
 from sjs_opt.methods.auto.sparse.moments import Sizes, compare
-from sjs_opt.methods.auto.sparse.pilot import Pilot, pilot_of
+from sjs_opt.methods.auto.sparse.pilot import Pilot, pilot_grid, pilot_of
 from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.methods.explanation import Correction, Explanation, Spread, sampling_terms
 from sjs_opt.methods.identification import blind_cells, inseparable_classes, posterior_singular_values
@@ -36,19 +36,23 @@ class Evidence:
     inseparable: Bools  # (classes,)
 
 
-def evidence_of(sides: Sides, target: Target, features: FeatureSet) -> Evidence:
-    return sides.once(("evidence", features), lambda: _gather_evidence(sides, target, features))
+def evidence_of(sides: Sides, target: Target, features: FeatureSet, rough: bool = False) -> Evidence:
+    """`rough`: under the pilot's prior alone, which is enough for a set that is only reported."""
+    return sides.once(("evidence", features, rough), lambda: _gather_evidence(sides, target, features, rough))
 
 
-def _gather_evidence(sides: Sides, target: Target, features: FeatureSet) -> Evidence:
-    source, pilot = sides.source, pilot_of(sides, features)
+def _gather_evidence(sides: Sides, target: Target, features: FeatureSet, rough: bool) -> Evidence:
+    source = sides.source
+    pilot = pilot_of(sides, features)
     singular_values = posterior_singular_values(source, pilot.cells)
     blind, inseparable = blind_cells(source, pilot.cells, singular_values)
     # Where the scores show nothing inside the cells, the rates stay as they were.
     mixed = (pilot.cells.source_rows > 0).sum(axis=1) > 1
     no_signal = blind.any() and inseparable_classes(source, pilot.cells, mixed)[1] and "signal-test" not in sides.off
     prior = {UNCHANGED: 1.0} if no_signal else grid(bool(features), sides.off)
-    if features:
+    if rough:
+        prior = pilot_grid(sides, features)
+    elif features:
         # A thin cell's pilot weights follow its noise. Equations taken there are biased, all in one direction.
         pilot = pilot.moved_to(sides, posterior(pilot.quadratic(), prior, pilot.weights).weights)
     data = _on_all_rows(sides, target, pilot) if target.sampled else pilot.quadratic()
@@ -58,7 +62,8 @@ def _gather_evidence(sides: Sides, target: Target, features: FeatureSet) -> Evid
 
 def _on_all_rows(sides: Sides, target: Target, pilot: Pilot) -> Quadratic:
     """The pilot saw a sample of the target. This takes one pass over the whole of it."""
-    source, fine = sides.source, pilot.fine
+    source = sides.source
+    fine = pilot.fine
     sizes = Sizes(source.total, target.size)
     unseen = np.flatnonzero(pilot.cell == pilot.cells.unseen)
     comparison = compare(source, sides.target, pilot.comparison.weights, sizes, unseen)
@@ -68,8 +73,9 @@ def _on_all_rows(sides: Sides, target: Target, pilot: Pilot) -> Quadratic:
     return replace(pilot, comparison=comparison).quadratic(score)
 
 
-def explain_sparse(sides: Sides, target: Target, features: FeatureSet, options: Options) -> Explanation:
-    source, evidence = sides.source, evidence_of(sides, target, features)
+def explain_sparse(sides: Sides, target: Target, features: FeatureSet, options: Options, rough: bool) -> Explanation:
+    source = sides.source
+    evidence = evidence_of(sides, target, features, rough)
     fine = evidence.pilot.fine
     weights, solution = _last_step(evidence, options)
     table = weights.reshape(fine.size, -1)
@@ -93,7 +99,8 @@ def _last_step(evidence: Evidence, options: Options) -> tuple[Floats, Solution]:
 
     Each cell's class rates are the nearest to that step on the simplex, in the chi-squared distance.
     """
-    fit, masses = evidence.posterior, evidence.pilot.masses
+    fit = evidence.posterior
+    masses = evidence.pilot.masses
     linear = np.tensordot(fit.probabilities, np.exp(fit.log_weights - fit.last_step) * (1 + fit.last_step), 1)
     weights = fit.weights
     before = (masses * weights).sum(axis=1)
@@ -117,7 +124,8 @@ def _target_side(reading: Reading | None, fine: FineCells, weights: Floats, size
 
 def _spread(source: Rows, target_size: float, evidence: Evidence, estimate: Floats, residuals: Floats) -> Spread:
     """The posterior of the weights carried to each quantity, plus the noise of both tables' labels."""
-    fit, fine = evidence.posterior, evidence.pilot.fine
+    fit = evidence.posterior
+    fine = evidence.pilot.fine
     index = evidence.pilot.fine_cell[: len(source)]
     assert source.labels is not None
     place = index * source.classes + source.labels
@@ -129,7 +137,9 @@ def _spread(source: Rows, target_size: float, evidence: Evidence, estimate: Floa
     # An interval never assumes that the rates stayed, or it would miss a change that the data show dimly.
     points = np.flatnonzero(fit.rates_move == fit.rates_move.any())
     probabilities = special.softmax(fit.log_evidence[points])
-    offsets, variances, by_cell = [], [], noise.copy()
+    offsets = []
+    variances = []
+    by_cell = noise.copy()
     for point, probability in zip(points.tolist(), probabilities, strict=True):
         mode = np.exp(fit.log_weights[point])
         moved = np.einsum("cfy,cfyq->cq", mode - estimate, gradients)

@@ -1,6 +1,7 @@
 """Cells cut finer along their numeric features, with the smooth functions of those features that the weights follow."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -63,7 +64,8 @@ def fine_cells(sides: Sides, features: FeatureSet) -> FineCells:
         or cells.size * steps ** len(numeric) > most_cells(sides.source.classes)
     ):
         numeric = []
-    curves = tuple(_curve(sides, feature, steps, functions) for feature in numeric)
+    shapes = [(feature, steps, functions) for feature in numeric]
+    curves = tuple(sides.once_per_source(("curve", shape), partial(_curve, sides, *shape)) for shape in shapes)
 
     # A pooled cell has no one level, and so no place on a curve.
     members = np.bincount(cells.cell_of[:-1], minlength=cells.size)
@@ -88,7 +90,9 @@ def _curve(sides: Sides, feature: int, steps: int, functions: int) -> Curve:
     source = sides.source
     assert source.numbers is not None
     column = sides.encoder.binned.index(feature)
-    values, codes, levels = source.numbers[:, column], source.codes[:, feature], sides.levels[feature].size + 1
+    values = source.numbers[:, column]
+    codes = source.codes[:, feature]
+    levels = sides.levels[feature].size + 1
     counts = source.counts * ~np.isnan(values)
 
     edges = np.full((steps - 1, levels), np.inf, dtype=values.dtype)

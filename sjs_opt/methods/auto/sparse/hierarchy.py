@@ -92,26 +92,30 @@ def grid(has_cells: bool, off: Collection[str] = ()) -> Grid:
     }
 
 
-def posterior(data: Quadratic, prior: Grid, start: Floats) -> Posterior:
+def posterior(data: Quadratic, prior: Grid, start: Floats, tolerance: float = TOLERANCE) -> Posterior:
     """Newton's method from the weights `start`, at all points of the grid at once."""
-    scales, log_prior = np.array(list(prior), dtype=float), np.log(list(prior.values()))
+    scales = np.array(list(prior), dtype=float)
+    log_prior = np.log(list(prior.values()))
     log_weights = np.broadcast_to(np.log(start), (len(scales), *start.shape))
     for _ in range(MOST_STEPS):
         fit, length = _newton_step(data, scales, log_prior, log_weights)
-        if length.max() < TOLERANCE:
+        if length.max() < tolerance:
             break
         # The quadratic model of a log holds over about one unit.
         log_weights = log_weights + fit.last_step / np.maximum(np.abs(fit.last_step).max((2, 3), keepdims=True), 1)
         # Each evidence is as uncertain as its step is long. Intervals need the best point at which the rates moved.
         assured = np.where(fit.rates_move, fit.log_evidence - length, -np.inf).max()
         kept = fit.log_evidence + length > assured - NEGLIGIBLE
-        scales, log_prior, log_weights = scales[kept], log_prior[kept], log_weights[kept]
+        scales = scales[kept]
+        log_prior = log_prior[kept]
+        log_weights = log_weights[kept]
     return fit
 
 
 def _newton_step(data: Quadratic, scales: Floats, log_prior: Floats, at: Floats) -> tuple[Posterior, Floats]:
     """The normal posterior under a quadratic expansion at the log weights `at`, and each step's squared length."""
-    points, classes = len(at), at.shape[-1]
+    points = len(at)
+    classes = at.shape[-1]
     weights = np.exp(at)
     pull = times(data.information, weights)
     slope = weights * (data.score - pull)

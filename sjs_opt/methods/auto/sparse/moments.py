@@ -47,12 +47,14 @@ def compare(source: Rows, target: Rows, weights: Floats, sizes: Sizes, skip: Int
     """`weights` covers the source's rows, then the target's. Rows in `skip` count for nothing."""
     # Stored class by class and taken in blocks, which is several times quicker for a few classes.
     weights = np.asfortranarray(weights)
-    scores, roots = np.empty_like(weights), np.empty_like(weights)
+    scores = np.empty_like(weights)
+    roots = np.empty_like(weights)
 
     def fill(block: tuple[bool, slice]) -> None:
         labelled, rows = block
         side, start, size = (source, 0, sizes.source) if labelled else (target, len(source), sizes.target)
-        shares, posteriors = side.shares[rows], np.asfortranarray(side.posteriors[rows])
+        shares = side.shares[rows]
+        posteriors = np.asfortranarray(side.posteriors[rows])
         place = slice(start + rows.start, start + rows.start + len(shares))
         expected, variance = sizes.moments(posteriors, weights[place])
         scores[place] = posteriors * (shares * (-expected if labelled else 1) / variance)[:, None]

@@ -7,7 +7,7 @@ import numpy as np
 from sjs_opt.arrays import Floats, Ints, group_products, group_sums, normalised, scaled, times
 from sjs_opt.arrays.threads import cached
 from sjs_opt.methods.auto.sparse.fine_cells import FineCells, fine_cells
-from sjs_opt.methods.auto.sparse.hierarchy import Quadratic, posterior
+from sjs_opt.methods.auto.sparse.hierarchy import UNCHANGED, Grid, Quadratic, posterior
 from sjs_opt.methods.auto.sparse.moments import Comparison, Sizes, compare
 from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.methods.identification import inseparable_classes
@@ -60,9 +60,17 @@ class Pilot:
 
 def open_changes(sides: Sides) -> Floats:
     """(classes, directions) in which a cell's weights may move. A model without signal moves no class rates."""
-    source, whole = sides.source, sides.cells(())
+    source = sides.source
+    whole = sides.cells(())
     _, blind = sides.once_per_source("signal", lambda: inseparable_classes(source, whole, np.ones(whole.size, bool)))
     return np.ones((source.classes, 1)) if blind and "signal-test" not in sides.off else sides.changes
+
+
+def pilot_grid(sides: Sides, features: FeatureSet) -> Grid:
+    if open_changes(sides).shape[1] == 1:
+        return {UNCHANGED: 1.0}
+    label, rate = TUNING.pilot_scales
+    return {(label, rate if features else 0.0, False): 1.0}
 
 
 def pilot_of(sides: Sides, features: FeatureSet, keep: bool = True) -> Pilot:
@@ -71,7 +79,8 @@ def pilot_of(sides: Sides, features: FeatureSet, keep: bool = True) -> Pilot:
 
 def _fit(sides: Sides, features: FeatureSet) -> Pilot:
     """The instruments depend on the weights, so the two are updated in turn (iterated GMM)."""
-    source, target = sides.source, sides.target
+    source = sides.source
+    target = sides.target
     fine = fine_cells(sides, features)
     fine_cell = np.concatenate([fine.assign(source), fine.assign(target)])
     cell = fine_cell // fine.basis.shape[1]
@@ -87,19 +96,18 @@ def _fit(sides: Sides, features: FeatureSet) -> Pilot:
     masses = masses + source.shares @ source.posteriors
     pilot = Pilot(fine, fine_cell, cell, masses, weights, _compare(sides, fine, fine_cell, weights))
 
-    label, rate = TUNING.pilot_scales
-    rates_move = open_changes(sides).shape[1] > 1
-    prior = {(label * rates_move, rate * (rates_move and bool(features)), False): 1.0}
+    prior = pilot_grid(sides, features)
+    # Everything after is linear in the weights, so they need only be near enough to give the right variances.
+    near_enough = fine.cells.size / 4
     changes = [np.inf] * 2
     for _ in range(MOST_ROUNDS):
         data = pilot.quadratic()
         # A weight near zero makes its rows look free of noise, so it is approached by steps.
-        weights = np.maximum(posterior(data, prior, pilot.weights).weights, pilot.weights / LARGEST_FALL)
+        weights = np.maximum(posterior(data, prior, pilot.weights, near_enough).weights, pilot.weights / LARGEST_FALL)
         step = weights - pilot.weights
-        # Everything after is linear in the weights, so they need only be near enough to give the right variances.
         change = np.vdot(step, times(data.information, step))
         # Where the cells are far from explaining the target, the steps stop shrinking.
-        if change < fine.cells.size / 4 or change > changes[-2]:
+        if change < near_enough or change > changes[-2]:
             break
         pilot = pilot.moved_to(sides, weights)
         changes.append(change)

@@ -1,0 +1,176 @@
+"""Each part of the default has a case that goes wrong without it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from outcomes import covers, prior_error, run
+from scipy.special import expit, logit
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+
+import sjs_opt
+from sjs_opt import exact
+from sjs_opt.options import PARTS
+from sjs_opt.simulate import Pair, synthetic
+
+SMALL = {"source_rows": 1500, "target_rows": 1500}
+
+
+def pair_of(source, target):
+    source, target = (table.assign(p_0=1 - table["p_1"]) for table in (source, target))
+    return Pair(source, target.drop(columns="y"), target["y"], "y", {0: "p_0", 1: "p_1"}, 1)
+
+
+def changed(pair, **columns):
+    """With these columns of the target replaced."""
+    return pair_of(pair.source, pair.target.assign(y=pair.labels, **columns))
+
+
+def fading(seed, signal, rows=4000):
+    """A number that mattered much for the label stops mattering. The score is the source's true posterior."""
+    rng = np.random.default_rng(seed)
+
+    def table(slope):
+        z = rng.normal(size=rows)
+        y = 1 * (rng.random(rows) < expit(slope * z))
+        x = rng.normal(signal * y)
+        return pd.DataFrame({"z": z, "x": x, "y": y, "p_1": expit(2 * z + signal * x - signal**2 / 2)})
+
+    return pair_of(table(2.0), table(0.0))
+
+
+def useless_model(seed):
+    rng = np.random.default_rng(seed)
+
+    def table(mean):
+        x = rng.normal(mean, 1, 1400)
+        y = 1 * (rng.random(1400) < 0.07 * np.exp(0.12 * x))
+        return pd.DataFrame({"x": x, "u": rng.normal(size=1400), "y": y, "p_1": 0.07 * np.exp(0.3 * x)})
+
+    return pair_of(table(0.0), table(0.4))
+
+
+def moved_input(seed):
+    """The model's main input moves, and the tables hold only features that follow it."""
+    rng = np.random.default_rng(seed)
+
+    def table(mean):
+        hidden = rng.normal(mean, 1, 6000)
+        seen = {name: 0.6 * hidden + rng.normal(size=6000) for name in "abc"}
+        return pd.DataFrame({**seen, "y": 1 * (rng.random(6000) < expit(hidden)), "p_1": expit(hidden)})
+
+    return pair_of(table(0.0), table(0.5))
+
+
+def drifting_sensors(seed, step, noise):
+    """Every reading moves by `step` towards or against the class, while the rows and their labels are as before."""
+    pair = synthetic("none", levels=[], numeric=8, signal=2.0, seed=seed, **SMALL)
+    features = list(pair.features)
+    model = LogisticRegression().fit(pair.source[features], pair.source.y)
+    errors = np.random.default_rng(seed).normal(0, noise, pair.target[features].shape)
+    drifted = pair.target[features] + step * np.sign(model.coef_[0]) * ([1, 1, 1, -1] * 2) + errors
+    tables = pair.source[[*features, "y"]], drifted.assign(y=pair.labels)
+    return pair_of(*(table.assign(p_1=model.predict_proba(table[features])[:, 1]) for table in tables))
+
+
+def rescored(seed):
+    pair = synthetic("label", seed=seed)
+    return changed(pair, p_1=expit(logit(pair.target["p_1"]) + 1.5))
+
+
+def unseen_change(seed):
+    """One row in ten turns positive, and no feature shows it."""
+    pair = synthetic("none", signal=3.0, seed=seed, **SMALL)
+    flipped = np.random.default_rng(seed).random(len(pair.labels)) < 0.1
+    return pair_of(pair.source, pair.target.assign(y=pair.labels.mask(flipped, 1)))
+
+
+def priors_off(result, pair):
+    return prior_error(result, pair)
+
+
+def accuracy_off(result, pair):
+    return abs(result.metrics.loc["accuracy", "estimate"] - pair.metrics["accuracy"])
+
+
+def posteriors_off(result, pair):
+    return log_loss(pair.labels, result.posteriors)
+
+
+def priors_missed(result, pair):
+    return float(not covers(result.priors.loc["1"], pair.priors["1"]))
+
+
+def accuracy_outside(result, pair):
+    row, truth = result.metrics.loc["accuracy"], pair.metrics["accuracy"]
+    return max(row["lower"] - truth, truth - row["upper"], 0)
+
+
+def stuck(seed):
+    pair = synthetic("label", seed=seed)
+    return changed(pair, z1=pair.source["z1"].median())
+
+
+# The part, its case for a seed, what is measured, and further options.
+CASES = {
+    "recalibration": (lambda seed: synthetic("label", sharpness=4.0, seed=seed), posteriors_off, {}),
+    "feature-test": (stuck, priors_off, {}),
+    "score-test": (rescored, priors_off, {}),
+    "signal-test": (useless_model, priors_off, {}),
+    "support-test": (lambda seed: synthetic("label", diffuse=1.0, features=3, numeric=1, seed=seed), priors_off, {}),
+    "shrinkage": (lambda seed: synthetic("none", signal=0.6, seed=seed, **SMALL), priors_off, {}),
+    "smoothing": (lambda seed: fading(seed, 1.2), accuracy_off, {"shifted": ["z"], "bins": 3}),
+    "fading": (lambda seed: fading(seed, 0.6, 8000), accuracy_off, {"shifted": ["z"]}),
+    "allowance": (unseen_change, priors_missed, {}),
+    "diffuse": (lambda seed: synthetic("diffuse", strength=2.0, seed=seed), priors_off, {}),
+    "labels-under-drift": (lambda seed: synthetic("label", diffuse=1.0, seed=seed), priors_off, {}),
+    "joint-under-drift": (lambda seed: synthetic("joint", diffuse=1.0, strength=2, seed=20 + seed), priors_off, {}),
+    "hidden-input": (moved_input, priors_off, {}),
+    "attenuation": (lambda seed: drifting_sensors(seed, 1.5, 0.0), priors_off, {}),
+    "flattening": (lambda seed: drifting_sensors(seed, 1.5, 2.0), accuracy_off, {}),
+    "sensitivity": (lambda seed: drifting_sensors(seed, 0.0, 2.0), accuracy_outside, {}),
+}
+
+
+@pytest.mark.parametrize("part", CASES)
+def test_a_part_lowers_the_loss_in_its_case(part):
+    make, loss, options = CASES[part]
+    pairs = [make(seed) for seed in range(4)]
+    kept, dropped = (
+        np.mean([loss(run(pair, without=without, **options), pair) for pair in pairs]) for without in ([], [part])
+    )
+    print("RESULT", part, round(kept, 4), round(dropped, 4))
+    assert kept < 0.75 * dropped
+
+
+def test_residuals_show_a_challenger_that_knows_more():
+    pair = synthetic("none", signal=1.0, seed=0)
+    rng = np.random.default_rng(0)
+    source, target = (
+        table.assign(new=expit(2 * rng.normal(2 * labels - 1)))
+        for table, labels in ((pair.source, pair.source["y"]), (pair.target, pair.labels))
+    )
+    lead = ((target["new"] > 0.5) == pair.labels).mean() - pair.metrics["accuracy"]
+    kept, dropped = (
+        sjs_opt.estimate(source, target, **pair.options, challengers={"new": "new"}, without=without).comparison
+        for without in ([], ["residuals"])
+    )
+    assert lead > 0.1
+    assert kept.loc[("new", "accuracy"), "estimate"] == pytest.approx(lead, abs=0.03)
+    assert dropped.loc[("new", "accuracy"), "estimate"] < 0
+
+
+def test_averaging_spans_two_sets_that_fit_alike():
+    source, target = exact.example_4_14()
+    tables = source.table(1e6), target.table(1e6, labelled=False)
+    kept, dropped = (
+        sjs_opt.estimate(*tables, "y", weight="count", without=without).priors.loc["1"]
+        for without in ([], ["averaging"])
+    )
+    assert covers(kept, 0.5)
+    assert covers(kept, 0.6)
+    assert not (covers(dropped, 0.5) and covers(dropped, 0.6))
+
+
+def test_every_part_has_its_case():
+    assert {*CASES, "residuals", "averaging"} == set(PARTS)
