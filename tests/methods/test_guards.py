@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from outcomes import codes, covers, numbers, run
+from scipy.special import expit
 from sklearn.ensemble import RandomForestClassifier
 
 import sjs_opt
@@ -66,7 +67,7 @@ def test_amounts_that_the_source_lacks(follows, known):
         )
         source = source.assign(amount=source["amount"].where(rng.random(len(source)) < known))
         lost = -(target["amount"] * pair.labels * (target["p_1"] < 0.5)).mean()
-        options = pair.options | {"payoffs": {(1, 0): -1}, "amount": "amount", "shifted": []}
+        options = pair.options | {"payoffs": {(1, 0): -1}, "amount": "amount", "ignore": "amount", "shifted": []}
         value = sjs_opt.estimate(source if known else source.drop(columns="amount"), target, **options).metrics
         errors.append(value.loc["value", "estimate"] / lost - 1)
         held.append(covers(value.loc["value"], lost))
@@ -117,3 +118,19 @@ def test_a_far_larger_source_is_thinned_for_the_search_whatever_its_order():
     assert result.shift.features == ["x2"]
     assert shuffled.shift.fit_p_value == pytest.approx(result.shift.fit_p_value)
     np.testing.assert_allclose(numbers(shuffled), numbers(result), atol=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_weak_feature_that_could_stand_in_for_the_shifted_one_does_not_set_the_interval(seed):
+    """z stops mattering. A far smaller change of the rates along x gives the target the same features."""
+    rng = np.random.default_rng(seed)
+
+    def table(slope):
+        z = rng.normal(size=5000)
+        y = 1 * (rng.random(5000) < expit(slope * z))
+        x = rng.normal(y / 2)
+        return pd.DataFrame({"z": z, "x": x, "y": y, "p": expit(2 * z + x / 2 - 1 / 8)})
+
+    source, target = table(2.0), table(0.0)
+    accuracy = sjs_opt.estimate(source, target.drop(columns="y"), "y", proba="p").metrics.loc["accuracy"]
+    assert accuracy["lower"] < ((target["p"] > 0.5) == target["y"]).mean() + 0.05 < accuracy["source"] - 0.15

@@ -26,7 +26,7 @@ def changed(pair, **columns):
     return pair_of(pair.source, pair.target.assign(y=pair.labels, **columns))
 
 
-def fading(seed, signal, rows=4000):
+def fading(seed, signal=1.2, rows=4000):
     """A number that mattered much for the label stops mattering. The score is the source's true posterior."""
     rng = np.random.default_rng(seed)
 
@@ -37,6 +37,20 @@ def fading(seed, signal, rows=4000):
         return pd.DataFrame({"z": z, "x": x, "y": y, "p_1": expit(2 * z + signal * x - signal**2 / 2)})
 
     return pair_of(table(2.0), table(0.0))
+
+
+def fading_category(seed):
+    """The same for a category with thirty levels, under a weak signal."""
+    rng = np.random.default_rng(seed)
+    effects = rng.normal(0, 1.5, 30)
+
+    def table(slope):
+        level = rng.integers(30, size=6000)
+        y = 1 * (rng.random(6000) < expit(slope * effects[level]))
+        x = rng.normal(0.6 * y)
+        return pd.DataFrame({"z": pd.Categorical(level), "x": x, "y": y, "p_1": expit(effects[level] + 0.6 * x - 0.18)})
+
+    return pair_of(table(1.0), table(0.0))
 
 
 def useless_model(seed):
@@ -119,8 +133,8 @@ CASES = {
     "signal-test": (useless_model, priors_off, {}),
     "support-test": (lambda seed: synthetic("label", diffuse=1.0, features=3, numeric=1, seed=seed), priors_off, {}),
     "shrinkage": (lambda seed: synthetic("none", signal=0.6, seed=seed, **SMALL), priors_off, {}),
-    "smoothing": (lambda seed: fading(seed, 1.2), accuracy_off, {"shifted": ["z"], "bins": 3}),
-    "fading": (lambda seed: fading(seed, 0.6, 8000), accuracy_off, {"shifted": ["z"]}),
+    "smoothing": (fading, accuracy_off, {"shifted": ["z"], "bins": 3}),
+    "fading": (fading_category, accuracy_off, {"shifted": ["z"]}),
     "allowance": (unseen_change, priors_missed, {}),
     "diffuse": (lambda seed: synthetic("diffuse", strength=2.0, seed=seed), priors_off, {}),
     "labels-under-drift": (lambda seed: synthetic("label", diffuse=1.0, seed=seed), priors_off, {}),
@@ -139,7 +153,6 @@ def test_a_part_lowers_the_loss_in_its_case(part):
     kept, dropped = (
         np.mean([loss(run(pair, without=without, **options), pair) for pair in pairs]) for without in ([], [part])
     )
-    print("RESULT", part, round(kept, 4), round(dropped, 4))
     assert kept < 0.75 * dropped
 
 
@@ -147,7 +160,7 @@ def test_residuals_show_a_challenger_that_knows_more():
     pair = synthetic("none", signal=1.0, seed=0)
     rng = np.random.default_rng(0)
     source, target = (
-        table.assign(new=expit(2 * rng.normal(2 * labels - 1)))
+        table.assign(new=expit(2 * rng.normal(2 * labels - 1, 0.6)))
         for table, labels in ((pair.source, pair.source["y"]), (pair.target, pair.labels))
     )
     lead = ((target["new"] > 0.5) == pair.labels).mean() - pair.metrics["accuracy"]

@@ -32,6 +32,8 @@ class Tuning:
     effect_scales: tuple[float, ...] = (0.15, 0.4, 1.0)
     # Log prior odds against each further feature, on top of the log of their number. Injected, for 2% false alarms.
     feature_cost: float = 1.0
+    # A single feature is tried as a rival if its log odds are within this of half the best set's. Injected.
+    rival_slack: float = 10.0
 
     # The verdict. Under a drift of all features, a level's weight changes by one of these scales. Injected.
     drift_scales: tuple[float, ...] = (0.05, 0.15, 0.5)

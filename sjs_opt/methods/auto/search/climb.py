@@ -65,7 +65,12 @@ class _Search:
         # Several features may stand in for one, which then needs no further one.
         others = [(feature,) for feature in self.features if feature not in best and (feature,) in screened]
         single = max(others, key=screened.__getitem__, default=())
-        if screened[single] > top / 2 > 0 and max(self._steps(single).values(), default=0) <= 0:
+        if (
+            best
+            and single
+            and screened[single] > top / 2 - TUNING.rival_slack
+            and max(self._steps(single).values(), default=0) <= 0
+        ):
             rivals.append(single)
         return [features for features in rivals if self._fits(features)]
 

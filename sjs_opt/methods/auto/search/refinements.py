@@ -105,16 +105,18 @@ class Refinements:
         cells = self._unpack(np.hstack([children.sums for children in candidates]))
         models = [cells.absorbing(effect) for effect in self._effects(cells.information)]
         if self.rank == len(self.basis) > 1 and "fading" not in self.sides.off:
-            own = self.shapes[1] * np.array(TUNING.effect_scales)[:, None]
-            models.append(cells.moved(self._fading(cells.information, by_parent)).absorbing(own))
+            weights = self._faded(cells.information, by_parent)
+            own = np.einsum("yi,cy,yj->ijc", self.basis, weights, self.basis)[:, :, None]
+            faded = cells.moved((self.basis.T @ (weights - 1).T)[:, None])
+            models.append(faded.absorbing(own * np.array(TUNING.effect_scales)[:, None]))
         evidence = [model.summed(by_parent).absorbing(self.parent_effect).evidence for model in models]
         return np.add.reduceat(np.vstack(evidence), by_candidate, 1)
 
-    def _fading(self, information: Floats, by_parent: Ints) -> Floats:
-        """The relative change of weights (rank, 1, cells) that gives each cell the class rates of its parent."""
+    def _faded(self, information: Floats, by_parent: Ints) -> Floats:
+        """The weights (cells, classes), relative to its parent's, that give each cell its parent's class rates."""
         masses = np.maximum(self.basis @ np.tensordot(self.together, information[:, :, 0], 1), 0).T
         of_parent = normalised(np.add.reduceat(masses, by_parent)).repeat(np.diff(by_parent, append=len(masses)), 0)
-        return (self.basis.T @ (ratio(of_parent, normalised(masses + of_parent), 1.0) - 1).T)[:, None]
+        return ratio(of_parent, normalised(masses + of_parent), 1.0)
 
     def _trends(self, candidates: list[Children]) -> Floats:
         """The same, if the departures follow the feature's rank: a smooth shift spends fewer parameters."""

@@ -70,7 +70,9 @@ def pilot_grid(sides: Sides, features: FeatureSet) -> Grid:
     if open_changes(sides).shape[1] == 1:
         return {UNCHANGED: 1.0}
     label, rate = TUNING.pilot_scales
-    return {(label, rate if features else 0.0, False): 1.0}
+    prior = {(label, rate if features else 0.0, False): 1.0}
+    # A faded association can be too far from no change for that prior. One feature is where the search meets it.
+    return prior | {(label, rate, True): 1.0} if len(features) == 1 and "fading" not in sides.off else prior
 
 
 def pilot_of(sides: Sides, features: FeatureSet, keep: bool = True) -> Pilot:
