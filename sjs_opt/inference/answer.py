@@ -9,7 +9,7 @@ from scipy import special
 
 from sjs_opt.arrays import Bools, Floats
 from sjs_opt.arrays.blas import one_blas_thread
-from sjs_opt.inference.assessment import Assessment, Judge, assess
+from sjs_opt.inference.assessment import Assessment, ScoredSource, assess
 from sjs_opt.inference.caveats import Caveats, find_caveats
 from sjs_opt.inference.cell_rates import CellRates, cell_rates
 from sjs_opt.inference.estimates import Estimates
@@ -26,7 +26,7 @@ BATCH_ENTRIES = 2_000_000
 
 @dataclass(frozen=True)
 class Answer:
-    judge: Judge
+    scored: ScoredSource
     sides: Sides
     target: Target
     names: Names
@@ -46,12 +46,12 @@ class Answer:
         return Estimates.concatenate(list(map(self._measure, batches)))
 
     def _measure(self, quantities: Sequence[Quantity]) -> Estimates:
-        judge = Judge.of(self.sides.source, quantities).beside(self.sides, self.target.sample, self.fit)
+        scored = ScoredSource.of(self.sides.source, quantities).beside(self.sides, self.target.sample, self.fit)
         if self.update:
-            found = self.update.model.whole(judge, self.target, self.level, self.update.sample_weight).estimates
+            found = self.update.model.whole(scored, self.target, self.level, self.update.sample_weight).estimates
         else:
-            found = _estimates(judge, self.fit, assess(judge, self.target, self.fit), self.caveats, self.level)
-        return found.take(range(judge.source.classes, len(found)))
+            found = _estimates(scored, self.fit, assess(scored, self.target, self.fit), self.caveats, self.level)
+        return found.take(range(scored.source.classes, len(found)))
 
     @property
     def sampling_variances(self) -> Floats:
@@ -61,7 +61,7 @@ class Answer:
     @property
     def doubt(self) -> str:
         """What makes up most of the priors' intervals."""
-        classes = self.judge.source.classes
+        classes = self.scored.source.classes
         sampled = 2 * special.ndtri((1 + self.level) / 2) * np.sqrt(self.sampling_variances[:classes]).sum()
         whole = (self.estimates.upper - self.estimates.lower)[:classes].sum()
         if self.update:
@@ -70,26 +70,26 @@ class Answer:
 
 
 @one_blas_thread()
-def answer(judge: Judge, sides: Sides, target: Target, fit: Fit, names: Names, level: float) -> Answer:
+def answer(scored: ScoredSource, sides: Sides, target: Target, fit: Fit, names: Names, level: float) -> Answer:
     """Without the target's labels."""
-    judge = judge.beside(sides, target.sample, fit)
-    assessment = assess(judge, target, fit)
+    scored = scored.beside(sides, target.sample, fit)
+    assessment = assess(scored, target, fit)
     in_cells = cell_rates(fit, assessment.accounts, target.size)
-    caveats = find_caveats(judge, sides, fit, assessment, in_cells, names, level, 0)
-    estimates = _estimates(judge, fit, assessment, caveats, level)
-    priors = np.where(np.isnan(estimates.estimate), assessment.values, estimates.estimate)[: judge.source.classes]
+    caveats = find_caveats(scored, sides, fit, assessment, in_cells, names, level, 0)
+    estimates = _estimates(scored, fit, assessment, caveats, level)
+    priors = np.where(np.isnan(estimates.estimate), assessment.values, estimates.estimate)[: scored.source.classes]
     adjustment = fit.adjust(fit.corrector, Totals(priors, in_cells.shares, in_cells.rates, in_cells.mean_posteriors))
-    return Answer(judge, sides, target, names, level, fit, assessment, caveats, estimates, in_cells, adjustment)
+    return Answer(scored, sides, target, names, level, fit, assessment, caveats, estimates, in_cells, adjustment)
 
 
-def _estimates(judge: Judge, fit: Fit, assessment: Assessment, caveats: Caveats, level: float) -> Estimates:
+def _estimates(scored: ScoredSource, fit: Fit, assessment: Assessment, caveats: Caveats, level: float) -> Estimates:
     """Where every label-free figure is finished: the method's mixture, widened by the caveats."""
 
     @cache
     def widened(at: float) -> tuple[Floats, Floats, Bools]:
-        return caveats.widen(judge, assessment.accounts, *assessment.mixture.interval(at), at)
+        return caveats.widen(scored, assessment.accounts, *assessment.mixture.interval(at), at)
 
-    limits = judge.scorecard.limits
+    limits = scored.scorecard.limits
     identified = widened(level)[2]
-    found = Estimates.finish(judge.on_source, assessment.values, lambda at: widened(at)[:2], level, identified, limits)
+    found = Estimates.finish(scored.on_source, assessment.values, lambda at: widened(at)[:2], level, identified, limits)
     return found.without_estimate() if fit.abstains and caveats.undefined else found

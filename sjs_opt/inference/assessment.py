@@ -30,7 +30,7 @@ SMALL_TARGET = 1000
 
 
 @dataclass(frozen=True)
-class Judge:
+class ScoredSource:
     """The source's side of every estimate, worked out once."""
 
     source: Rows
@@ -40,12 +40,12 @@ class Judge:
     varied: tuple[list[Any], ...] = ()  # the readings with imputed amounts off by each of their standard errors
 
     @staticmethod
-    def of(source: Rows, quantities: Sequence[Quantity]) -> "Judge":
+    def of(source: Rows, quantities: Sequence[Quantity]) -> "ScoredSource":
         scorecard = Scorecard(source.classes, quantities)
-        judge = Judge(source, scorecard, scorecard.read(source), np.empty(0))
-        return replace(judge, on_source=judge.weighted(1.0))
+        scored = ScoredSource(source, scorecard, scorecard.read(source), np.empty(0))
+        return replace(scored, on_source=scored.weighted(1.0))
 
-    def beside(self, sides: Sides, target: Rows, fit: Fit) -> "Judge":
+    def beside(self, sides: Sides, target: Rows, fit: Fit) -> "ScoredSource":
         """With amounts for the source rows that lack one, as far as the target shows them."""
         if not lack_amounts(self.source, target):
             return self
@@ -53,7 +53,7 @@ class Judge:
         readings = self.scorecard.read(source)
         return replace(self, source=source, readings=readings, varied=tuple(map(self.scorecard.read, varied)))
 
-    def only_metrics(self, and_tables: tuple[str, ...] = ()) -> "Judge":
+    def only_metrics(self, and_tables: tuple[str, ...] = ()) -> "ScoredSource":
         """Without the figures class by class and the comparisons, except those of `and_tables`."""
         card = self.scorecard
         places = [
@@ -62,7 +62,7 @@ class Judge:
         smaller = Scorecard(card.classes, [card.quantities[place] for place in places])
         readings = [self.readings[card.tallies.index(tally)] for tally in smaller.tallies]
         figures = self.on_source[[*range(card.classes), *(card.classes + place for place in places)]]
-        return Judge(self.source, smaller, readings, figures)
+        return ScoredSource(self.source, smaller, readings, figures)
 
     def weighted(self, weights: Floats | float) -> Floats:
         """The quantities on the source, weighted row by row."""
@@ -99,22 +99,22 @@ class Assessment:
     mixture: Mixture
 
 
-def assess(judge: Judge, target: Target, fit: Fit) -> Assessment:
+def assess(scored: ScoredSource, target: Target, fit: Fit) -> Assessment:
     recipes = [(part.correction, part.residual_share is None) for part in fit.explanations]
-    totals = target.total(partial(_target_sums, judge.scorecard, recipes, fit.cells, target.size))
+    totals = target.total(partial(_target_sums, scored.scorecard, recipes, fit.cells, target.size))
     accounts = [
-        _account(judge, target, explanation, fit.cells, *totals[4 * k : 4 * k + 4])
+        _account(scored, target, explanation, fit.cells, *totals[4 * k : 4 * k + 4])
         for k, explanation in enumerate(fit.explanations)
     ]
     mixture = Mixture.of([account.mixture.weighed(account.explanation.probability) for account in accounts])
     expected = fit.shares @ np.array([account.expected for account in accounts])
     sums = fit.shares @ np.array([account.sums for account in accounts])
-    values = accounts[0].values if fit.shares.tolist() == [1] else judge.scorecard.evaluate(sums, target.size)
+    values = accounts[0].values if fit.shares.tolist() == [1] else scored.scorecard.evaluate(sums, target.size)
     if fit.allowance:
-        mixture = _with_allowance(mixture, values, judge.scorecard, target, fit)
-    if (flattered := of_challengers(judge.scorecard, fit.diagnosis.changed_challengers)).any():
+        mixture = _with_allowance(mixture, values, scored.scorecard, target, fit)
+    if (flattered := of_challengers(scored.scorecard, fit.diagnosis.changed_challengers)).any():
         # The source's residuals would carry such a challenger's lead over. The interval spans both readings.
-        change = np.where(flattered, judge.scorecard.evaluate(expected, target.size) - values, 0)
+        change = np.where(flattered, scored.scorecard.evaluate(expected, target.size) - values, 0)
         values = values + change
         mixture = Mixture.of([mixture, replace(mixture, means=mixture.means + change)]).weighed(1 / 2)
     return Assessment(accounts, expected, sums, values, mixture)
@@ -185,7 +185,7 @@ def _target_sums(
 
 
 def _account(
-    judge: Judge,
+    scored: ScoredSource,
     target: Target,
     explanation: Explanation,
     cells: Cells,
@@ -194,8 +194,8 @@ def _account(
     lacking: Floats,
     cell_shares: Floats,
 ) -> Account:
-    source = explanation.reread(judge.source)
-    scorecard = judge.scorecard
+    source = explanation.reread(scored.source)
+    scorecard = scored.scorecard
     weights = source.at_label(explanation.weights)
     if explanation.residual_share is None:
         known = ~explanation.correction.unknown(source.codes)
@@ -205,13 +205,13 @@ def _account(
         assert source.held_out is not None
         mass = explanation.residual_share * residual_mass(source, explanation.weights)
         surprises = source.indicators - corrected(source.held_out, explanation.weights)
-    sums = scorecard.add(judge.readings, mass, start=expected)
+    sums = scorecard.add(scored.readings, mass, start=expected)
     values = scorecard.evaluate(sums, target.size)
 
-    residuals = scorecard.along(sums, target.size, judge.readings, surprises)
+    residuals = scorecard.along(sums, target.size, scored.readings, surprises)
     spread = spread_of(explanation, source, target.size, target.design, residuals)
     floor = np.full(len(values), (UNSEEN_EVENTS / max(source.effective_size(weights), 1)) ** 2)
-    for readings in judge.varied:
+    for readings in scored.varied:
         floor += (scorecard.evaluate(scorecard.add(readings, mass, start=expected), target.size) - values) ** 2
     floor += _thin_cell_bias(source, explanation, spread) ** 2
     if target.size <= SMALL_TARGET or source.amounts is not None:

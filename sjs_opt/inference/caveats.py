@@ -7,7 +7,7 @@ import numpy as np
 
 from sjs_opt.arrays import Bools, Floats, group_sums, ratio
 from sjs_opt.errors import InputError, Note, listing
-from sjs_opt.inference.assessment import Account, Assessment, Judge, of_challengers
+from sjs_opt.inference.assessment import Account, Assessment, ScoredSource, of_challengers
 from sjs_opt.inference.cell_rates import CellRates
 from sjs_opt.inference.unknown import MOST_UNKNOWN_SHARE
 from sjs_opt.methods.fit import Fit
@@ -38,17 +38,17 @@ class Caveats:
         return not self.undefined and self.rival_weights is None
 
     def widen(
-        self, judge: Judge, accounts: list[Account], lower: Floats, upper: Floats, level: float
+        self, scored: ScoredSource, accounts: list[Account], lower: Floats, upper: Floats, level: float
     ) -> tuple[Floats, Floats, Bools]:
         """The intervals of any quantities, and whether each is identified."""
-        identified = self.identified & ~of_challengers(judge.scorecard, self.changed_challengers)
+        identified = self.identified & ~of_challengers(scored.scorecard, self.changed_challengers)
         if self.void:
-            return judge.scorecard.limits[0], judge.scorecard.limits[1], identified
+            return scored.scorecard.limits[0], scored.scorecard.limits[1], identified
         for low, high in (accounts[rival].mixture.interval(level) for rival in self.rivals):
             lower = np.fmin(lower, low)
             upper = np.fmax(upper, high)
         if self.rival_weights is not None:
-            rival = judge.weighted(self.rival_weights)
+            rival = scored.weighted(self.rival_weights)
             half_width = (upper - lower) / 2
             lower = np.fmin(lower, rival - half_width)
             upper = np.fmax(upper, rival + half_width)
@@ -68,7 +68,7 @@ class Caveats:
 
 
 def find_caveats(
-    judge: Judge,
+    scored: ScoredSource,
     sides: Sides,
     fit: Fit,
     assessment: Assessment,
@@ -95,7 +95,7 @@ def find_caveats(
     if kind != "diffuse":
         _rival_sets(caveats, sides, assessment.accounts, names, level)
     if fit.diagnosis.choice.log_odds and kind == "label":
-        _untestable(caveats, sides, assessment, judge, names, level)
+        _untestable(caveats, sides, assessment, scored, names, level)
     if (inseparable := lead.explanation.inseparable) is not None and inseparable.any():
         caveats.inseparable = inseparable
         caveats.notes.append(_inseparable(inseparable, names))
@@ -161,7 +161,7 @@ def _rival_sets(caveats: Caveats, sides: Sides, accounts: list[Account], names: 
 
 
 def _untestable(
-    caveats: Caveats, sides: Sides, assessment: Assessment, judge: Judge, names: Names, level: float
+    caveats: Caveats, sides: Sides, assessment: Assessment, scored: ScoredSource, names: Names, level: float
 ) -> None:
     """With no more patterns of features than classes, label shift fits whatever happened. So does covariate shift."""
     source = sides.source
@@ -175,7 +175,7 @@ def _untestable(
     cells = sides.cells(varying)
     shares = group_sums(cells.assign(target.codes), target.shares, cells.size)
     weights = ratio(shares, cells.source_rows.sum(axis=1) / source.total)[cells.source_cell] + 1e-12
-    rival = judge.weighted(weights)
+    rival = scored.weighted(weights)
     (lower, upper) = assessment.mixture.interval(level)
     if not ((rival < lower) | (rival > upper))[: source.classes].any():
         return

@@ -9,7 +9,7 @@ import numpy as np
 from sjs_opt.arrays import Floats
 from sjs_opt.arrays.blas import one_blas_thread
 from sjs_opt.inference.answer import Answer, answer
-from sjs_opt.inference.assessment import Judge
+from sjs_opt.inference.assessment import ScoredSource
 from sjs_opt.inference.design import as_independent, design_of, design_of_partitions
 from sjs_opt.inference.estimates import Estimates
 from sjs_opt.inference.labels.learning import Stream, with_labels
@@ -44,7 +44,7 @@ class Reference:
     encoder: Encoder
     rows: Rows
     model: Model
-    judge: Judge  # of all that every result holds
+    scored: ScoredSource  # of all that every result holds
     segmentation: Segmentation | None = None  # of the target at hand
 
     @staticmethod
@@ -60,7 +60,7 @@ class Reference:
     def of(records: Records, encoder: Encoder, rows: Rows, layout: Layout, options: Options) -> "Reference":
         model = Model(rows, layout.positive)
         quantities = _quantities(model, layout, options)
-        return Reference(options, layout, records, encoder, rows, model, Judge.of(rows, quantities))
+        return Reference(options, layout, records, encoder, rows, model, ScoredSource.of(rows, quantities))
 
     @one_blas_thread()
     def target(self, data: Records | Partitions) -> Target:
@@ -96,7 +96,7 @@ class Reference:
 
     def answer_from(self, fit: Fit, sides: Sides, target: Target) -> Answer:
         names = Names(self.layout.classes, self.layout.positive, self.encoder.levels, target.new_values)
-        free = answer(self.judge, sides, target, fit, names, self.options.level)
+        free = answer(self.scored, sides, target, fit, names, self.options.level)
         if target.labelled is None:
             return free
         # The commonest class alone may be what a single target really shows, and no past speaks against it.
@@ -108,21 +108,21 @@ class Reference:
         return with_labels(free, self.scorecard, offsets, stream)
 
     def scorecard(self, rows: Rows, new_classes: tuple[str, ...] = ()) -> Scorecard:
-        """The judge's figures, with the scores ranked among `rows`. These have a column for each new class too."""
+        """The figures of a result, with the scores ranked among `rows`, which have a column for each new class too."""
         model = Model(rows, self.layout.positive, new_classes=len(new_classes))
         layout = replace(self.layout, classes=(*self.layout.classes, *new_classes))
         by_name = {quantity.name: quantity for quantity in _quantities(model, layout, self.options)}
-        return Scorecard(rows.classes, [by_name[name] for name in self.judge.scorecard.names])
+        return Scorecard(rows.classes, [by_name[name] for name in self.scored.scorecard.names])
 
     def figures_of(self, labelled: Rows, new_classes: tuple[str, ...] = ()) -> Floats:
         """The priors and quantities of a table of its own."""
         rows = widened(labelled, labelled.classes + len(new_classes))
-        return Judge.of(rows, self.scorecard(rows, new_classes).quantities).on_source
+        return ScoredSource.of(rows, self.scorecard(rows, new_classes).quantities).on_source
 
     def figures_by_segment(self, counterparts: Iterable[Counterpart]) -> list[Floats]:
         """Those of each segment's source rows."""
         return [
-            self.judge.on_source if each.places is None else self.figures_of(self.rows.take(each.places))
+            self.scored.on_source if each.places is None else self.figures_of(self.rows.take(each.places))
             for each in counterparts
         ]
 

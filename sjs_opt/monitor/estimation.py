@@ -47,7 +47,7 @@ class Estimator:
         """`with_costs`: whether an alert may ask how many labels would settle it."""
         self.reference = reference
         self.cut = cut
-        self.subjects: tuple[Subject, ...] = subjects_named(reference.layout.classes, reference.judge.scorecard.names)
+        self.subjects: tuple[Subject, ...] = subjects_named(reference.layout.classes, reference.scored.scorecard.names)
         self._source = source
         self._with_costs = with_costs
         # By the period's value of `by`, if the source has that, and the segment: its source rows and their figures.

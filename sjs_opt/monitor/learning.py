@@ -176,7 +176,7 @@ def _waiting(estimator: Estimator, places: Iterable[Place], batch_of: Callable[[
         (label_times - times).clip(0)[known],
         (now - times).clip(0)[known],
         exposure[known],
-        reference.judge.on_source[:classes],
+        reference.scored.on_source[:classes],
     )
     found = {
         name: delays.waiting((now - each.times)[each.labels < 0], each.exposure[each.labels < 0])

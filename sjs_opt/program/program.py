@@ -159,7 +159,7 @@ class Program:
             )
             fit = constrained_fit(setting, self._diagnosis, solution, constraints, options.level)
             # Each interval takes cone programs, so the figures class by class wait until they are asked for.
-            reference = replace(reference, judge=reference.judge.only_metrics(and_tables=("comparison",)))
+            reference = replace(reference, scored=reference.scored.only_metrics(and_tables=("comparison",)))
         else:
             options = replace(options, solver=solver, solver_options=solver_options)
             fit = method_named(options.method).fit(setting.sides, setting.target, self._diagnosis, options)

@@ -98,7 +98,7 @@ def doubt(findings: Findings) -> str:
     """What makes up most of the intervals, and what would remove it."""
     diagnostics = findings.diagnostics
     if diagnostics.doubt == "assumptions":
-        text = "Most of the doubt is in the assumptions: target labels would remove it, and more rows would not."
+        text = "Most of the doubt is in the assumptions: target labels would remove it, and more rows help less."
     else:
         more = "target labels" if diagnostics.target_labels else "rows in the smaller table, or target labels,"
         text = f"Most of the doubt is sampling error: more {more} would reduce it."

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 import sjs_opt
 from sjs_opt import simulate
-from sjs_opt.inference.assessment import Judge
+from sjs_opt.inference.assessment import ScoredSource
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -30,14 +30,14 @@ def test_metrics_are_scikit_learns_on_the_weighted_source(classes):
 @pytest.mark.parametrize("classes", [2, 3])
 def test_each_metrics_influence_is_its_derivative(classes):
     pair = simulate.synthetic("none", classes=classes, source_rows=300, target_rows=10, seed=2)
-    judge: Judge = sjs_opt.ShiftEstimator(**pair.options).fit(pair.source)._source.reference(None).judge
-    scorecard, mass = judge.scorecard, judge.source.posteriors / 300
+    scored: ScoredSource = sjs_opt.ShiftEstimator(**pair.options).fit(pair.source)._source.reference(None).scored
+    scorecard, mass = scored.scorecard, scored.source.posteriors / 300
     step = np.random.default_rng(0).normal(size=mass.shape) * 1e-8
     step -= step.mean()
     before, after = (
-        scorecard.evaluate(scorecard.add(judge.readings, own), 1e6)[classes:] for own in (mass, mass + step)
+        scorecard.evaluate(scorecard.add(scored.readings, own), 1e6)[classes:] for own in (mass, mass + step)
     )
-    slopes = scorecard.influence(scorecard.add(judge.readings, mass), 1e6, judge.readings)
+    slopes = scorecard.influence(scorecard.add(scored.readings, mass), 1e6, scored.readings)
     np.testing.assert_allclose([np.vdot(slope, step) for slope in slopes], after - before, rtol=2e-3)
 
 

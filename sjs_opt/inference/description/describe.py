@@ -32,7 +32,7 @@ def describe(
 ) -> Findings:
     """`notes` are those on reading the tables."""
     layout = reference.layout
-    subjects = subjects_named(layout.classes, answer.judge.scorecard.names)
+    subjects = subjects_named(layout.classes, answer.scored.scorecard.names)
     whole = Block(answer.estimates, target_rows(answer))
     table = with_segments_ranked(EstimateTable(subjects, (whole, *segments), layout.label, layout.positive_name))
     if answer.update:
@@ -60,10 +60,10 @@ def describe(
 def alerts_for(rules: Rules, reference: Reference) -> tuple[Alert, ...]:
     """Read against the figures that any estimate from this source will have."""
     layout = reference.layout
-    subjects = subjects_named(layout.classes, reference.judge.scorecard.names)
+    subjects = subjects_named(layout.classes, reference.scored.scorecard.names)
     alerts = parse_alerts(rules, subjects, layout.positive_name, bool(reference.options.segments))
     for alert in alerts:
-        if alert.from_source and np.isnan(reference.judge.on_source[subjects.index(alert.subject)]):
+        if alert.from_source and np.isnan(reference.scored.on_source[subjects.index(alert.subject)]):
             raise InputError(f"The source has no figure for the alert {alert.text!r}. Give a number as its threshold.")
     return alerts
 

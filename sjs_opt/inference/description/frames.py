@@ -102,12 +102,12 @@ def candidate_table(choice: Choice, names: Names) -> pd.DataFrame:
 
 def alternative_table(answer: Answer) -> pd.DataFrame:
     """What each simpler assumption would say: the source's own figures, the EM method, and calibrated averaging."""
-    judge = answer.judge.only_metrics()
+    scored = answer.scored.only_metrics()
     names = answer.names
     target_size = answer.target.size
-    source = judge.source
+    source = scored.source
     target = answer.sides.target
-    scorecard = judge.scorecard
+    scorecard = scored.scorecard
     readings = scorecard.read(target)
     source_priors = source.shares @ source.posteriors
     whole = np.zeros(len(target), dtype=np.intp)
@@ -119,10 +119,10 @@ def alternative_table(answer: Answer) -> pd.DataFrame:
     def under(factors: Floats) -> Floats:
         tally = scorecard.add(readings, scaled(corrected(target.posteriors, factors), target.shares))
         residuals = residual_mass(source, np.broadcast_to(factors, source.posteriors.shape))
-        return scorecard.evaluate(scorecard.add(judge.readings, residuals, start=tally), target_size)
+        return scorecard.evaluate(scorecard.add(scored.readings, residuals, start=tally), target_size)
 
     shifted = side_by_side(under, [priors / source_priors, np.ones(source.classes)], source.posteriors.size)
-    rows = dict(zip(("no shift", "label shift", "covariate shift"), (judge.on_source, *shifted), strict=True))
+    rows = dict(zip(("no shift", "label shift", "covariate shift"), (scored.on_source, *shifted), strict=True))
     quantities = [("prior", name) for name in names.classes] + [("metric", name) for name in scorecard.names]
     return pd.DataFrame(
         [
@@ -210,7 +210,7 @@ def effect_table(answer: Answer, subject: Subject | None, place: int) -> pd.Data
     if subject is None:
         return pd.DataFrame(columns=columns)
     sides = answer.sides
-    scored = answer.judge
+    scored = answer.scored
     source = scored.source
     target = sides.target
     if place < source.classes:

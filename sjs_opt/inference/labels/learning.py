@@ -10,7 +10,7 @@ from scipy import special
 from sjs_opt.arrays import Floats, group_sums, normalised
 from sjs_opt.arrays.blas import one_blas_thread
 from sjs_opt.inference.answer import Answer
-from sjs_opt.inference.assessment import Assessment, Judge
+from sjs_opt.inference.assessment import Assessment, ScoredSource
 from sjs_opt.inference.caveats import find_caveats
 from sjs_opt.inference.labels import tuning
 from sjs_opt.inference.labels.baseline import Baseline, main_figures, raking_shifts
@@ -51,7 +51,7 @@ class Stream:
 
 def baseline_of(answer: Answer, offsets: SegmentOffsets | None) -> Baseline:
     baseline = Baseline(answer.fit.corrector, offsets.means if offsets else None)
-    wanted = _main(answer.judge.scorecard, answer.assessment.values, answer.sides.source.classes)
+    wanted = _main(answer.scored.scorecard, answer.assessment.values, answer.sides.source.classes)
     return baseline.raked(answer.target.thinned(COMPARED_ROWS)[0], wanted)
 
 
@@ -68,7 +68,7 @@ def with_labels(free: Answer, scorecards: Scorecards, offsets: SegmentOffsets | 
     prior = past.prior(terms, _label_free_noise(free, terms, rows, past), sparse_probability)
 
     known = rows.classes
-    references = [_main(free.judge.scorecard, free.assessment.values, known), main_figures(rows, rows.posteriors)]
+    references = [_main(free.scored.scorecard, free.assessment.values, known), main_figures(rows, rows.posteriors)]
     forecasts = None
     if past.record:
         prior, forecasts = _at_forecast(prior, terms, rows, past.record, references, sparse_probability)
@@ -84,7 +84,7 @@ def with_labels(free: Answer, scorecards: Scorecards, offsets: SegmentOffsets | 
     if not stream or not lasting or not answer.update:
         return answer
 
-    card = free.judge.scorecard
+    card = free.scored.scorecard
     figures = np.array([_main(card, answer.estimates.estimate, known), *references])
     learnt = Past(
         record=recorded(past.record, forecasts, figures),
@@ -168,11 +168,11 @@ def _finished(free: Answer, model: LabelModel, scorecards: Scorecards) -> Answer
     """The model's figures, and the answer's other parts made to agree with them."""
     known = free.sides.source.classes
     classes = len(model.terms.classes)
-    judge = free.judge
+    scored = free.scored
     if classes > known:
-        source = widened(judge.source, classes)
-        judge = Judge.of(source, scorecards(source, model.terms.classes[known:]).quantities)
-    whole = model.whole(judge, free.target, free.level)
+        source = widened(scored.source, classes)
+        scored = ScoredSource.of(source, scorecards(source, model.terms.classes[known:]).quantities)
+    whole = model.whole(scored, free.target, free.level)
     places = [*range(known), *range(classes, len(whole.estimates))]
     estimates = whole.estimates.take(places)
     new_classes = {model.terms.classes[label]: whole.estimates.take([label]) for label in range(known, classes)}
@@ -182,10 +182,10 @@ def _finished(free: Answer, model: LabelModel, scorecards: Scorecards) -> Answer
     if free.target.labelled is not None and (sample is None or sample.unreachable <= MOST_UNKNOWN_SHARE):
         count = free.target.labelled.actual.sum()
     in_cells = updated_rates(model, free.fit.cells, free.cell_rates, free.target.thinned(COMPARED_ROWS)[0])
-    caveats = find_caveats(free.judge, free.sides, free.fit, free.assessment, in_cells, free.names, free.level, count)
+    caveats = find_caveats(free.scored, free.sides, free.fit, free.assessment, in_cells, free.names, free.level, count)
     if model.evidence and not caveats.identified:
         estimates = replace(estimates, identified=estimates.identified & free.estimates.identified)
-    p_value = _p_value(free.judge.scorecard, free.assessment, whole.difference, places) if whole.difference else None
+    p_value = _p_value(free.scored.scorecard, free.assessment, whole.difference, places) if whole.difference else None
     priors = normalised(estimates.estimate[:known] + 1e-12)
     corrector = model.corrector(free.fit.cells)
     (by_cell,) = free.target.total(partial(_by_cell, corrector))

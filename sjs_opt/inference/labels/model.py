@@ -6,7 +6,7 @@ from functools import cache, partial
 import numpy as np
 
 from sjs_opt.arrays import Floats, normalised, ratio, row_sums
-from sjs_opt.inference.assessment import Judge
+from sjs_opt.inference.assessment import ScoredSource
 from sjs_opt.inference.caveats import ENOUGH_LABELS
 from sjs_opt.inference.estimates import Estimates
 from sjs_opt.inference.labels import tuning
@@ -88,9 +88,9 @@ class LabelModel:
         assert self.evidence is not None
         return replace(self, sample=sample, evidence=replace(self.evidence, rows=sample.rows))
 
-    def whole(self, judge: Judge, target: Target, level: float, sample_weight: float | None = None) -> Whole:
+    def whole(self, scored: ScoredSource, target: Target, level: float, sample_weight: float | None = None) -> Whole:
         """With the `sample_weight` of the main figures, further ones agree with those."""
-        scorecard = judge.scorecard
+        scorecard = scored.scorecard
         (expected,) = target.total(partial(expected_sums, scorecard, self.posteriors, target.size))
         sums = expected.copy()
         if self.evidence:
@@ -123,7 +123,7 @@ class LabelModel:
             return ends if by_design is None else _by_design(by_design, values, ends - values, scorecard.limits, at)
 
         identified = np.ones(len(values), dtype=bool)
-        estimates = Estimates.finish(judge.on_source, values, interval, level, identified, scorecard.limits)
+        estimates = Estimates.finish(scored.on_source, values, interval, level, identified, scorecard.limits)
         return Whole(estimates, modelled, difference, sample_weight or 0.0)
 
     def labelled_size(self, segment: int | None = None) -> float:

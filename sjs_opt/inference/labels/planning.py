@@ -84,7 +84,7 @@ class Stakes:
     @staticmethod
     def of(answer: Answer, places: list[int] | None = None) -> "Stakes":
         """Of all the answer's quantities, or of the priors and those at `places`."""
-        card = answer.judge.scorecard
+        card = answer.scored.scorecard
         sums = answer.assessment.sums
         if places is not None:
             card, sums = card.only([place - card.classes for place in places if place >= card.classes], sums)
@@ -125,7 +125,7 @@ def label_costs(answer: Answer, places: list[int] | None = None) -> list[Allocat
 def places_of(goal: str | None, answer: Answer) -> list[int]:
     """Among the priors and quantities: the one that `goal` names, or by default the priors and the accuracy."""
     classes = answer.names.classes
-    names = answer.judge.scorecard.names
+    names = answer.scored.scorecard.names
     if goal is None:
         return [*range(len(classes)), *([len(classes) + names.index("accuracy")] if "accuracy" in names else [])]
     kind, _, of_class = (part.strip() for part in str(goal).partition(":"))
@@ -156,7 +156,7 @@ class Plan:
     @staticmethod
     def of(answer: Answer, budget: int, goal: str | None) -> "Plan":
         """The default goal is the priors and the accuracy; and as much again the value, and the segments' figures."""
-        card = answer.judge.scorecard
+        card = answer.scored.scorecard
         places = places_of(goal, answer)
         with_value = goal is None and "value" in card.names
         if with_value:

@@ -92,7 +92,7 @@ def _gap(answer: Answer, posteriors: Callable[[Rows], Floats]) -> Floats:
     """The whole's figures less the sums over its posteriors."""
     if answer.update:
         return answer.update.gap
-    scorecard = answer.judge.scorecard
+    scorecard = answer.scored.scorecard
     (sums,) = answer.target.total(partial(expected_sums, scorecard, posteriors, answer.target.size))
     return answer.assessment.values - scorecard.evaluate(sums, answer.target.size)
 
@@ -159,7 +159,7 @@ def _without_labels(
     """The whole's interval on the logit scale, widened by what is the segment's own; and what is identified."""
     whole = answer.estimates
     target = answer.target
-    scale = LogitScale(answer.judge.scorecard.limits)
+    scale = LogitScale(answer.scored.scorecard.limits)
     centre = np.nan_to_num(answer.assessment.values)
     known = np.nan_to_num(values)
     sizes = np.array([[part.size] for part in parts])

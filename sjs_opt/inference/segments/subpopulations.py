@@ -98,4 +98,4 @@ def _borrowing(part: Reference, vouched: bool) -> Reference:
     if vouched:
         softened = replace(softened, vouched=np.ones(len(places), dtype=bool))
     borrowing = Reference.of(records, part.encoder, softened, part.layout, part.options)
-    return replace(borrowing, judge=replace(borrowing.judge, on_source=part.judge.on_source))
+    return replace(borrowing, scored=replace(borrowing.scored, on_source=part.scored.on_source))

@@ -87,7 +87,7 @@ class Chooser:
             return bool(needs["labelled"].any())
         # No test can reject a handful of labels, but a random handful would hold the commonest class.
         classes = reference.layout.classes
-        commonest = reference.judge.on_source[: len(classes)].argmax()
+        commonest = reference.scored.on_source[: len(classes)].argmax()
         return reference.options.use_target_labels and commonest in labels.label_codes(kept, classes)[0]
 
     def _shown(self, kept: pd.DataFrame, period: str, positions: Ints) -> pd.DataFrame:

@@ -94,7 +94,7 @@ def _realised(records: Records, settings: dict[str, Any], today: Reference) -> F
     earlier = Reference.of(
         today.records, today.encoder, replace(scored, labels=np.asarray(labelled.labels) % len(classes)), layout, money
     )
-    subjects = [each.text for each in subjects_named((*classes, *new_classes), earlier.judge.scorecard.names)]
+    subjects = [each.text for each in subjects_named((*classes, *new_classes), earlier.scored.scorecard.names)]
     return _taken(earlier.figures_of(scored, new_classes), _places(settings["subjects"], subjects))
 
 

@@ -66,7 +66,7 @@ def _settings_of(source: Table, reference: Reference, cut: Cut, id: str | None) 
         "options": {name: value for name, value in options.items() if value is not None},
         "features": {spec.name: spec.kind for spec in layout.fields},
         "classes": list(layout.classes),
-        "subjects": [subject.text for subject in subjects_named(layout.classes, reference.judge.scorecard.names)],
+        "subjects": [subject.text for subject in subjects_named(layout.classes, reference.scored.scorecard.names)],
         **_source_marks(source, reference, cut),
     }
 
