@@ -250,3 +250,11 @@ def test_rare_values_that_a_small_source_happens_to_lack_are_no_shift(rows):
         )
         assert result.shift.features == []
         assert result.priors["identified"].all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_huge_counts_of_a_shift_that_no_set_explains(seed):
+    pair = simulate.synthetic("diffuse", numeric=0, levels=[3, 4], source_rows=1000, target_rows=1000, seed=seed)
+    source, target = ((1e9 * table.value_counts()).rename("n").reset_index() for table in (pair.source, pair.target))
+    result = sjs_opt.estimate(source, target, **pair.options, weight="n")
+    assert np.isfinite(numbers(result)).all()

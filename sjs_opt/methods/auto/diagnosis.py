@@ -116,7 +116,9 @@ def _untested_share(sides: Sides, features: FeatureSet) -> float:
     cells = pilot.cells
     apart = np.bincount(cells.cell_of, minlength=cells.size) == 1
     apart[cells.unseen] = False
-    carried = (cells.source_rows * np.minimum(pilot.weights.mean(axis=1), cells.source_rows)).sum(axis=1) / source.total
+    # A row carries no more of the target than it has companions in its cell and class.
+    weights = source.at_label(np.minimum(pilot.comparison.weights[: len(source)], cells.source_rows[cells.source_cell]))
+    carried = group_sums(cells.source_cell, source.shares * weights, cells.size)
     in_target = group_sums(pilot.cell[len(source) :], sides.target.shares, cells.size)
     return 1 - float(np.minimum(carried, in_target) @ apart)
 

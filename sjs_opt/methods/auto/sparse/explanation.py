@@ -8,7 +8,7 @@ from scipy import special
 
 from sjs_opt.arrays import Bools, Floats, group_sums, normalised, scaled, times
 from sjs_opt.methods.auto.sparse.fine_cells import FineCells
-from sjs_opt.methods.auto.sparse.hierarchy import UNCHANGED, Posterior, Quadratic, grid, posterior
+from sjs_opt.methods.auto.sparse.hierarchy import MOST_STEPS, UNCHANGED, Posterior, Quadratic, grid, posterior
 from sjs_opt.methods.auto.sparse.moments import Sizes, compare
 from sjs_opt.methods.auto.sparse.pilot import Pilot, pilot_grid, pilot_of
 from sjs_opt.methods.auto.tuning import TUNING
@@ -56,7 +56,7 @@ def _gather_evidence(sides: Sides, target: Target, features: FeatureSet, rough: 
         # A thin cell's pilot weights follow its noise. Equations taken there are biased, all in one direction.
         pilot = pilot.moved_to(sides, posterior(pilot.quadratic(), prior, pilot.weights).weights)
     data = _on_all_rows(sides, target, pilot) if target.sampled else pilot.quadratic()
-    fit = posterior(data, prior, pilot.weights)
+    fit = posterior(data, prior, pilot.weights, steps=1 if rough else MOST_STEPS)
     return Evidence(pilot, fit, singular_values, blind, inseparable)
 
 

@@ -18,7 +18,7 @@ from sjs_opt.arrays import Bools, Floats, row_sums, times
 from sjs_opt.methods.auto.sparse.moments import integrate
 from sjs_opt.methods.auto.tuning import TUNING
 
-MOST_STEPS = 40
+MOST_STEPS = 25
 TOLERANCE = 5e-2  # for a step's squared length, in standard errors and in log weights
 # A point of the grid is dropped once it is this far behind the best, in log odds.
 NEGLIGIBLE = 8.0
@@ -92,23 +92,23 @@ def grid(has_cells: bool, off: Collection[str] = ()) -> Grid:
     }
 
 
-def posterior(data: Quadratic, prior: Grid, start: Floats, tolerance: float = TOLERANCE) -> Posterior:
+def posterior(
+    data: Quadratic, prior: Grid, start: Floats, tolerance: float = TOLERANCE, steps: int = MOST_STEPS
+) -> Posterior:
     """Newton's method from the weights `start`, at all points of the grid at once."""
     scales = np.array(list(prior), dtype=float)
     log_prior = np.log(list(prior.values()))
     log_weights = np.broadcast_to(np.log(start), (len(scales), *start.shape))
-    for _ in range(MOST_STEPS):
+    for _ in range(steps):
         fit, length = _newton_step(data, scales, log_prior, log_weights)
         if length.max() < tolerance:
             break
-        # The quadratic model of a log holds over about one unit.
-        log_weights = log_weights + fit.last_step / np.maximum(np.abs(fit.last_step).max((2, 3), keepdims=True), 1)
         # Each evidence is as uncertain as its step is long. Intervals need the best point at which the rates moved.
         assured = np.where(fit.rates_move, fit.log_evidence - length, -np.inf).max()
         kept = fit.log_evidence + length > assured - NEGLIGIBLE
         scales = scales[kept]
         log_prior = log_prior[kept]
-        log_weights = log_weights[kept]
+        log_weights = fit.log_weights[kept]
     return fit
 
 
@@ -150,8 +150,10 @@ def _newton_step(data: Quadratic, scales: Floats, log_prior: Floats, at: Floats)
     log_evidence = log_prior + at_zero + row_sums(own.log_evidence) + common.log_evidence
     step = mode - at
     length = (step * times(curvature, step)).sum(axis=(1, 2, 3)) + np.abs(step).max(axis=(1, 2, 3)) ** 2
+    # The quadratic model of a log holds over about one unit.
+    step /= np.maximum(np.abs(step).max(axis=(2, 3), keepdims=True), 1)
     covariance = common_prior @ common.damping
-    fit = Posterior(scales, log_evidence, mode, step, data.basis, covariance, own_covariance, carried)
+    fit = Posterior(scales, log_evidence, at + step, step, data.basis, covariance, own_covariance, carried)
     return fit, length
 
 

@@ -15,6 +15,7 @@ from sjs_opt.rows.cells import Cells, FeatureSet
 from sjs_opt.rows.sides import Sides
 
 MOST_ROUNDS = 12
+STEPS_PER_ROUND = 3
 LARGEST_FALL = 4
 
 
@@ -105,7 +106,9 @@ def _fit(sides: Sides, features: FeatureSet) -> Pilot:
     for _ in range(MOST_ROUNDS):
         data = pilot.quadratic()
         # A weight near zero makes its rows look free of noise, so it is approached by steps.
-        weights = np.maximum(posterior(data, prior, pilot.weights, near_enough).weights, pilot.weights / LARGEST_FALL)
+        weights = np.maximum(
+            posterior(data, prior, pilot.weights, near_enough, STEPS_PER_ROUND).weights, pilot.weights / LARGEST_FALL
+        )
         step = weights - pilot.weights
         change = np.vdot(step, times(data.information, step))
         # Where the cells are far from explaining the target, the steps stop shrinking.
