@@ -33,16 +33,20 @@ def cell_rates(fit: Fit, accounts: list[Account], target_size: float) -> CellRat
 
 
 def _variances(accounts: list[Account], rates: Floats, shares: Floats) -> Floats:
-    """Those of the best set, plus the disagreement between explanations, plus what a drift leaves open."""
+    """Those of the best set, plus the disagreement between explanations, plus what all cells leave open together.
+
+    The last is the priors' variance under a drift, and else their allowance for a failed assumption. It is spread over
+    the cells as a common shift of the logits would be, and doubled, since a cell may depart from the others by as much.
+    """
     classes = rates.shape[1]
     variances = ratio(accounts[0].spread.by_cell[:, :classes], shares[:, None] ** 2)
+    slopes = (rates + 0.01) * (1.01 - rates)
     for account in accounts:
-        probability = account.explanation.probability
-        variances += probability * (normalised(account.by_cell[:, :classes].clip(0)) - rates) ** 2
-        if account.explanation.features is None:
-            spread = account.spread
-            scale = (rates + 0.01) * (1.01 - rates)
-            overall = spread.probabilities @ (spread.variances + spread.offsets**2)[:, :classes]
-            # Twice, since a cell may also depart from the others by as much.
-            variances += 2 * probability * overall * (scale / (shares @ scale)) ** 2
+        spread = account.spread
+        drifts = account.explanation.features is None
+        common = spread.variances + spread.offsets**2 if drifts else spread.assumed + np.zeros_like(spread.variances)
+        of_priors = spread.probabilities @ common[:, :classes]
+        disagreement = (normalised(account.by_cell[:, :classes].clip(0)) - rates) ** 2
+        left_open = 2 * of_priors * ratio(slopes, shares @ slopes) ** 2
+        variances += account.explanation.probability * (disagreement + left_open)
     return variances

@@ -52,3 +52,13 @@ def test_a_range_that_is_not_identified_has_its_mass_inside():
     anything = Estimates.finish(np.zeros(1), np.array([0.5]), lambda _: limits, 0.95, np.zeros(1, bool), limits)
     assert (anything.lower, anything.upper) == (0, 1)
     assert anything.probability(operator.lt, 0.25, 0.95) == pytest.approx(stats.norm.cdf(-0.98), abs=1e-3)
+
+
+def test_the_cells_share_the_allowance_for_a_failed_assumption():
+    pair = simulate.synthetic("joint", shifted=["x1"], source_rows=3000, target_rows=3000, seed=4)
+    doubted, told = (
+        sjs_opt.estimate(pair.source, pair.target, **pair.options, shifted=each) for each in ("auto", ["x1"])
+    )
+    assert doubted.shift.features == ["x1"]
+    widths = [(result.cells["upper"] - result.cells["lower"]).mean() for result in (doubted, told)]
+    assert widths[0] > 1.2 * widths[1]
