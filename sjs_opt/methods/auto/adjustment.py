@@ -9,7 +9,6 @@ from sjs_opt.arrays import Floats, group_sums, normalised, ratio, row_sums
 from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.methods.explanation import Explanation
 from sjs_opt.methods.fit import Adjustment, Corrector, Totals
-from sjs_opt.methods.within_bins import follow_within_bins
 from sjs_opt.rows.sides import Sides
 from sjs_opt.rows.target import Target
 from sjs_opt.rows.tilt import corrected, matching_factors
@@ -38,5 +37,5 @@ def adjust(
 
     weights = source.mean_one(np.add.reduce([part.share * source.at_label(part.weights) for part in explanations]))
     by_class = ratio(totals.priors, (source.shares * weights) @ source.indicators, 1.0)
-    weights = follow_within_bins(sides, target, cells, source.mean_one(weights * by_class[source.labels]))
+    weights = source.mean_one(weights * by_class[source.labels])
     return Adjustment(rates, weights, weights, replace(corrector, tilt=tilt))
