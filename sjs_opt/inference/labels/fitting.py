@@ -30,7 +30,7 @@ def fit_sample(terms: Terms, prior: Prior, sample: LabelSample, is_needed: bool)
         residuals = _residuals(terms, prior.mean, rows, seen)
         return prior.as_posterior(), Evidence(rows, seen, residuals, residuals), None
     fitted, likelihood = _likelihood(terms, rows, seen, sample.drawn_together)
-    posterior, lasting = regression.fit(prior, likelihood, terms.stages, terms.unit)
+    posterior, lasting = regression.fit(prior, likelihood, terms.stages, terms.break_deviations)
     residuals = _residuals(terms, posterior.mean, rows, seen)
     held_out = residuals.copy()
     held_out[fitted] = regression.held_out_residuals(likelihood, posterior)
@@ -47,7 +47,7 @@ def fit_arrivals(terms: Terms, prior: Prior, target: Target, waiting: Waiting) -
     seen[is_waiting] = waiting.survival.mean(axis=1, keepdims=True)
     seen[is_waiting, : rows.classes] = waiting.survival
     _, likelihood = _likelihood(terms, rows, seen, target.design.effect / target.design.by_weights)
-    posterior, lasting = regression.fit(prior, likelihood, terms.stages, terms.unit)
+    posterior, lasting = regression.fit(prior, likelihood, terms.stages, terms.break_deviations)
 
     by_class = np.append(waiting.variances, np.zeros(len(terms.new_shares)))
     variances = np.zeros(len(terms.names))

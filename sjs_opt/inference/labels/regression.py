@@ -124,15 +124,15 @@ class Expansion:
         return added
 
 
-def fit(prior: Prior, likelihood: Likelihood, stages: list[Ints], unit: Floats) -> tuple[Posterior, Posterior]:
+def fit(prior: Prior, likelihood: Likelihood, stages: list[Ints], deviations: Floats) -> tuple[Posterior, Posterior]:
     """The posteriors of this period's coefficients and of their lasting part.
 
-    Each of the `stages` holds groups of coefficients that may have broken with the rest, by a deviation in multiples
-    of `unit`. They are tried in turn, so that what the whole explains is not laid to its segments.
+    Each of the `stages` holds groups of coefficients that may have broken with the rest, by these further
+    `deviations`. They are tried in turn, so that what the whole explains is not laid to its segments.
     """
     expansion = _expanded(prior.mean, prior.covariance, likelihood, prior.mean)
     for groups in stages:
-        breaks = expansion.break_variances(prior.covariance, groups, (tuning.BREAK_DEVIATION * unit) ** 2)
+        breaks = expansion.break_variances(prior.covariance, groups, deviations**2)
         prior = replace(prior, innovations=prior.innovations + breaks)
         expansion = _expanded(prior.mean, prior.covariance, likelihood, expansion.point)
     return expansion.posteriors(prior)

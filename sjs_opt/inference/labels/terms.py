@@ -1,7 +1,7 @@
 """The terms of the label model: a multinomial logistic regression whose offset is the label-free posterior.
 
 logit Q(y | x) = logit Q₀(y | x) + level_y + slope · log Q₀(y | x) + hit · [y is predicted]
-                 + components(x)ᵀ θ_y + segment level_y + segment hit · [y is predicted]
+                 + components(x)ᵀ θ_y + the segment's own level_y, slope and hit
 """
 
 from collections.abc import Iterator, Sequence
@@ -124,7 +124,7 @@ class Terms:
             yield from (("output", name, str(axis)) for axis in range(self.components.output_axes.shape[1]))
             yield from (("feature", name, str(axis)) for axis in range(self.components.level_axes.shape[1]))
         for segment in self.segments:
-            yield "segment hit", segment
+            yield from (("segment slope", segment), ("segment hit", segment))
             yield from (("segment level", segment, self.classes[label]) for label in self.free_in_segments)
 
     @cached_property
@@ -135,12 +135,17 @@ class Terms:
     def unit(self) -> Floats:
         """For each coefficient, the deviation that gives the log odds between two classes a deviation of one."""
         of_class = 1.0 if len(self.classes) - len(self.new_shares) == 2 else np.sqrt(0.5)
-        return np.where(np.isin(self.kinds, ["slope", "hit", "segment hit"]), 1.0, of_class)
+        return np.where(np.isin(self.kinds, ["slope", "hit", "segment slope", "segment hit"]), 1.0, of_class)
+
+    @cached_property
+    def break_deviations(self) -> Floats:
+        is_slope = np.isin(self.kinds, ["slope", "segment slope"])
+        return self.unit * np.where(is_slope, tuning.BREAK_SLOPE, tuning.BREAK_DEVIATION)
 
     @cached_property
     def stages(self) -> list[Ints]:
-        """(groups, places): the level and hit coefficients of the whole, and then those of any segments."""
-        whole = np.flatnonzero(np.isin(self.kinds, ["level", "hit"]))[None]
+        """(groups, places): the level, slope and hit of the whole, and then those of any segments."""
+        whole = np.flatnonzero(np.isin(self.kinds, ["level", "slope", "hit"]))[None]
         return [whole, self._segment_places] if self.segments else [whole]
 
     @cached_property
@@ -152,9 +157,9 @@ class Terms:
 
     @cached_property
     def _segment_places(self) -> Ints:
-        """(segments, hit and then levels)."""
-        places = np.flatnonzero(np.isin(self.kinds, ["segment hit", "segment level"]))
-        return places.reshape(len(self.segments), 1 + len(self.free_in_segments))
+        """(segments, the slope, the hit and then levels)."""
+        places = np.flatnonzero(np.isin(self.kinds, ["segment slope", "segment hit", "segment level"]))
+        return places.reshape(len(self.segments), 2 + len(self.free_in_segments))
 
     def posteriors(self, coefficients: Floats, rows: Rows) -> Floats:
         """The same as from the `design`, without its matrices."""
@@ -165,8 +170,8 @@ class Terms:
         logits[:, self.free] += plain @ of_plain + self.components.features_times(rows, of_features)
         if rows.segments is not None:
             of_segment = coefficients[self._segment_places][rows.segments]
-            logits += of_segment[:, :1] * hit
-            logits[:, self.free_in_segments] += of_segment[:, 1:]
+            logits += of_segment[:, [SLOPE]] * slope + of_segment[:, [HIT]] * hit
+            logits[:, self.free_in_segments] += of_segment[:, 2:]
         return softmax(logits)
 
     def design(self, rows: Rows) -> Design:
@@ -175,11 +180,12 @@ class Terms:
         present = np.zeros(0, dtype=np.intp) if rows.segments is None else np.unique(rows.segments)
         inside = np.zeros((len(rows), 0)) if rows.segments is None else rows.segments[:, None] == present
         of_class = dict(zip(self.free, self._class_places, strict=True))
-        hit_places, *level_places = self._segment_places[present].T
+        slope_places, hit_places, *level_places = self._segment_places[present].T
         in_segments = dict(zip(self.free_in_segments, level_places, strict=True))
         columns = []
         for label in range(len(self.classes)):
-            blocks = [([SLOPE], slope[:, [label]]), ([HIT], hit[:, [label]]), (hit_places, inside * hit[:, [label]])]
+            blocks = [([SLOPE], slope[:, [label]]), ([HIT], hit[:, [label]])]
+            blocks += [(slope_places, inside * slope[:, [label]]), (hit_places, inside * hit[:, [label]])]
             if label in of_class:
                 blocks.append((of_class[label], own))
             if label in in_segments:

@@ -6,15 +6,25 @@ They were set on public tables with real shifts. Deviations are on the logit sca
 # The prior standard deviation of each kind of coefficient: those that set the classes' level, and those that shape how
 # the rows differ. For components it is that of their sum over a row.
 LEVEL = {"level": 1.0, "unreached": 1.0}
-SHAPE = {"slope": 0.12, "hit": 0.18, "output": 0.7, "feature": 0.7, "segment level": 0.35, "segment hit": 0.25}
+SHAPE = {
+    "slope": 0.12,
+    "hit": 0.18,
+    "output": 0.7,
+    "feature": 0.7,
+    "segment level": 0.35,
+    "segment slope": 0.05,
+    "segment hit": 0.25,
+}
 # Each group's deviations are multiplied by one of these. All pairs are equally likely beforehand, except that the first
 # of the level's has this much more probability where a sparse shift explains the target.
 LEVEL_SCALES = (0.06, 0.2, 0.55, 1.5)
 SHAPE_SCALES = (0.25, 0.7, 1.8)
 SPARSE_TRUST = 0.7
-# The whole, or one segment, may break with the rest. Its level and hit then have this further deviation.
+# The whole, or one segment, may break with the rest. Its level and hit then have this further deviation, and
+# its slope the last.
 BREAK_PROBABILITY = 0.05
 BREAK_DEVIATION = 2.0
+BREAK_SLOPE = 0.6
 
 # From one period to the next: the autoregression, and the variances of the innovation and of the white noise as
 # shares of the prior variance. The pair of scales is drawn anew with the last probability.
