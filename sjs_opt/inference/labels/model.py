@@ -91,6 +91,8 @@ class LabelModel:
     def whole(self, scored: ScoredSource, target: Target, level: float, sample_weight: float | None = None) -> Whole:
         """With the `sample_weight` of the main figures, further ones agree with those."""
         scorecard = scored.scorecard
+        if self.sample and self.evidence and self.sample.rows.total >= target.size * (1 - 1e-9):
+            return _census(scored, self.evidence, target.size, level)
         (expected,) = target.total(partial(expected_sums, scorecard, self.posteriors, target.size))
         sums = expected.copy()
         if self.evidence:
@@ -214,6 +216,17 @@ class Update:
     @property
     def contradicts(self) -> bool:
         return self.p_value is not None and self.p_value < CONTRADICTION
+
+
+def _census(scored: ScoredSource, evidence: Evidence, size: float, level: float) -> Whole:
+    """With every label, the figures need no model."""
+    scorecard = scored.scorecard
+    sums = sums_of(scorecard, evidence.rows, evidence.seen * evidence.rows.shares[:, None])
+    values = scorecard.evaluate(sums, size)
+    difference = Difference(sums, values, np.zeros(len(values)), np.zeros(len(values)))
+    identified = np.ones(len(values), dtype=bool)
+    estimates = Estimates.finish(scored.on_source, values, difference.interval, level, identified, scorecard.limits)
+    return Whole(estimates, values, difference, 1.0)
 
 
 def _among(classes: int, posteriors: partial[Floats], rows: Rows) -> Floats:
