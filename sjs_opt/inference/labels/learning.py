@@ -19,6 +19,7 @@ from sjs_opt.inference.labels.delays import Waiting
 from sjs_opt.inference.labels.difference import Difference
 from sjs_opt.inference.labels.fitting import fit_arrivals, fit_sample
 from sjs_opt.inference.labels.forecast import Record, recorded
+from sjs_opt.inference.labels.linearisation import expected_sums
 from sjs_opt.inference.labels.model import LabelModel, Update
 from sjs_opt.inference.labels.past import Past
 from sjs_opt.inference.labels.regression import Prior
@@ -92,7 +93,7 @@ def with_labels(free: Answer, scorecards: Scorecards, offsets: SegmentOffsets | 
         mean=lasting.mean,
         covariance=lasting.covariance,
         probabilities=lasting.probabilities,
-        misfits=_misfits(card, answer.update.gap[len(terms.classes) :]),
+        misfits={} if len(terms.classes) > known else _misfits(answer, answer.update.model),
         new_shares={name: float(each.estimate[0]) for name, each in answer.update.new_classes.items()},
     )
     return replace(answer, update=replace(answer.update, learnt=learnt))
@@ -156,9 +157,13 @@ def _label_free_noise(free: Answer, terms: Terms, rows: Rows, past: Past) -> Flo
     return np.minimum(variances / (slope**2 + 1e-12), MOST_LEVEL_VARIANCE) * terms.unit**2
 
 
-def _misfits(scorecard: Scorecard, gaps: Floats) -> dict[str, float]:
-    """Of the metrics that no confusion matrix gives. The regression's own terms see to the others."""
-    pairs = zip(scorecard.quantities, np.nan_to_num(gaps).tolist(), strict=True)
+def _misfits(answer: Answer, model: LabelModel) -> dict[str, float]:
+    """The estimates less the sums over the model's posteriors, for the metrics that no confusion matrix gives."""
+    scorecard = answer.scored.scorecard
+    size = answer.target.size
+    (expected,) = answer.target.total(partial(expected_sums, scorecard, model.posteriors, size))
+    gaps = np.nan_to_num(answer.estimates.estimate - scorecard.evaluate(expected, size))
+    pairs = zip(scorecard.quantities, gaps[scorecard.classes :].tolist(), strict=True)
     return {
         each.name: gap for each, gap in pairs if isinstance(each.name, str) and not isinstance(each.tally, Confusion)
     }
