@@ -3,6 +3,8 @@
 Amounts often go with the class beyond what the posteriors know of it. The source's residuals carry that into `value`
 if each source row has an amount that is typical of its class. The target shows those: a row's expected amount is the
 classes' means weighed by its posteriors, so they are the slopes of a regression, in which the features compete.
+But amounts that follow the score, and not the class, give such slopes too. The data cannot tell which it is, so the
+estimate takes part of the slopes, and the interval spans both readings.
 """
 
 from dataclasses import replace
@@ -20,6 +22,10 @@ from sjs_opt.rows.sides import Sides
 # The prior standard deviation of each slope and each level's effect, in those of the amount.
 PRIOR_SCALE = 1.0
 MOST_DIRECTIONS = 4
+# The share of the slopes that goes with the class, and its standard deviation. It is over a half, since the noise in
+# the posteriors attenuates the slopes.
+BELIEVED = 0.65
+DOUBT = 0.36
 
 
 def lack_amounts(source: Rows, target: Rows) -> bool:
@@ -37,10 +43,11 @@ def imputed(source: Rows, sides: Sides, target: Rows, corrector: Corrector) -> l
     sums, rows = (group_sums(target.predictions, target.shares * part, target.classes) for part in (target.amounts, 1))
     level = ratio(sums, rows, float(target.shares @ target.amounts))[source.predictions]
     surprises = source.indicators - corrector(source)
+    believed = BELIEVED * slopes
     known = np.full(len(source), np.nan) if source.amounts is None else source.amounts
     return [
         replace(source, amounts=np.where(np.isnan(known), level + surprises @ tried, known))
-        for tried in (slopes, *(slopes + errors))
+        for tried in (believed, believed + DOUBT * slopes, *(believed + errors))
     ]
 
 
@@ -59,4 +66,8 @@ def _class_slopes(sides: Sides, target: Rows, posteriors: Floats) -> tuple[Float
     of_classes = inverse[columns.width :]
     # What all classes have in common is the level, which the surprises do not see.
     of_classes = of_classes - of_classes.mean(axis=0)
-    return coefficients[columns.width :], of_classes @ scatter @ of_classes.T
+    slopes = coefficients[columns.width :]
+    # Classes with such different amounts would leave at least this much variance around the regression.
+    implied = target.shares @ (posteriors @ slopes**2 - (posteriors @ slopes) ** 2)
+    possible = min(float(np.sqrt(ratio(target.shares @ squares, max(implied, 0.0), 1.0))), 1.0)
+    return possible * slopes, of_classes @ scatter @ of_classes.T

@@ -16,7 +16,9 @@ from sjs_opt.tables.records import Categories
 LEAST_COPIES = 0.25
 OVER_CHANCE = 20
 # A join copies the label too. Equal rows may differ in it this often, relative to any two rows.
-MOST_DISAGREEMENT = 0.01
+MOST_DISAGREEMENT = 0.03
+# Of a target's recurring patterns that chance would put in the source too, at most this share may be there.
+MOST_FOUND = 0.3
 FEWEST_DISTINCT_ROWS = 30
 SCREENED_ROWS = 20_000
 
@@ -48,10 +50,28 @@ def are_repeated(records: Records, source: Records | None = None, whole: Target 
         return False
     # Features that go together allow fewer patterns than that. The source shows it, by equal rows with unequal labels.
     if source is not None:
-        return source.clusters is not None or rate > OVER_CHANCE * _collision_rate(_keys(source))
+        in_source = _keys(source)
+        rarer_there = rate > OVER_CHANCE * _collision_rate(in_source) or _are_absent_from(keys, in_source)
+        return source.clusters is not None or rarer_there
     assert records.labels is not None
-    disagreement = 1 - _collision_rate(row_keys([keys, records.labels], len(keys))) / rate
-    return disagreement <= MOST_DISAGREEMENT * (1 - _collision_rate(records.labels))
+    labelled = row_keys([keys, records.labels], len(keys))
+    copies, agreeing = _copies(keys), _copies(labelled)
+    disagreement = np.mean(1 - agreeing[copies > 0] / copies[copies > 0]) if copies.any() else 1.0
+    return bool(disagreement <= MOST_DISAGREEMENT * (1 - _collision_rate(records.labels)))
+
+
+def _are_absent_from(keys: Keys, others: Keys) -> bool:
+    """Whether the patterns that recur are far rarer among the `others` than they would be if they were that common."""
+    distinct, counts = np.unique(keys, return_counts=True)
+    expected = -np.expm1(-(counts - 1) * len(others) / len(keys))
+    found = np.isin(distinct[counts > 1], others)
+    return bool(expected.sum() >= FEWEST_DISTINCT_ROWS and found.sum() < MOST_FOUND * expected.sum())
+
+
+def _copies(keys: Keys) -> Ints:
+    """How many other rows have each row's key."""
+    _, pattern, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    return counts[pattern] - 1
 
 
 def as_clusters(records: Records) -> Records:

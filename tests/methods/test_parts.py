@@ -55,7 +55,10 @@ def test_the_posterior_mode_is_that_of_a_general_optimiser():
     basis = np.insert(rng.normal(size=(cells, steps, 2)), 0, 1.0, axis=2)
     association = rng.normal(0, 0.3, score.shape)
     found = posterior(
-        Quadratic(score, information, basis, association, own=1.0), {(label, rate, True): 1.0}, 0 * score + 1, 1e-12
+        Quadratic(score, information, basis, np.zeros((cells, 1, 1)), association, own=1.0),
+        {(label, rate, True): 1.0},
+        0 * score + 1,
+        1e-12,
     )
     root = np.linalg.cholesky(1 + rate**2 * np.eye(classes))
 

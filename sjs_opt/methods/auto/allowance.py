@@ -28,13 +28,13 @@ from sjs_opt.rows.tilt import corrected
 def missed_drift(sides: Sides, features: FeatureSet) -> float:
     """The largest drift that the test of fit could have missed, as the total variation of a log-normal ratio."""
     test = check_fit(sides, features)
-    return float(special.erf(np.sqrt(test.noncentrality_bound / test.precision / 2) / 2))
+    return float(special.erf(np.sqrt(test.noncentrality_bound(TUNING.missed_deviations) / test.precision / 2) / 2))
 
 
 def for_figures(sides: Sides, features: FeatureSet, explanations: Sequence[Explanation], doubt: float) -> Allowance:
     """`doubt` is the probability with which the assumption is in question."""
     # A missed drift could fake this share of the fitted change in class rates, by their chi-squared statistics.
-    missed = check_fit(sides, features).noncentrality_bound
+    missed = check_fit(sides, features).noncentrality_bound(TUNING.aligned_deviations)
     confounded = missed / (missed + pilot_of(sides, features).rates_statistic)
     distance = sum(part.share * part.distance for part in explanations)
     probability = TUNING.misled_probability * ("sensitivity" not in sides.off)
@@ -43,7 +43,11 @@ def for_figures(sides: Sides, features: FeatureSet, explanations: Sequence[Expla
 
 def severity(distance: float) -> float:
     """The variance of unseen changes under a drift of this total variation, relative to that of disjoint tables."""
-    return distance / (1 + (TUNING.onset / max(distance, 1e-12)) ** 2)
+    return distance * _faded_in(distance, TUNING.onset)
+
+
+def _faded_in(distance: float, onset: float) -> float:
+    return distance**2 / (distance**2 + onset**2)
 
 
 def with_unseen_changes(explanation: Explanation, distance: float, weights: Floats) -> Explanation:
@@ -70,7 +74,9 @@ def _widened(
     # A regression that explains little, as that of a ranking metric, does not hold over so long a way.
     variances = np.einsum("r,rq,rq->q", mass, residuals, residuals)
     explained = ratio((slopes * gradients).sum(axis=0), variances)
-    unseen = TUNING.unseen_priors**2 * by_priors * explained + TUNING.unseen_other**2 * variances * (1 - explained)
+    unseen = TUNING.unseen_priors**2 * by_priors * explained * _faded_in(
+        distance, TUNING.priors_onset
+    ) + TUNING.unseen_other**2 * variances * (1 - explained)
     unseen *= severity(distance)
 
     found = spread(residuals)

@@ -58,6 +58,8 @@ class Tuning:
 
     # Faults. A test must be passed by this many standard errors. Judged.
     fault_deviations: float = 4.0
+    # Scores changed if they lost this share of their slope on the features. Real drifts took up to 0.57.
+    lost_slope: float = 0.7
     # Scores changed if their residuals moved this many times as far as all features did, in chi-squared. Real.
     score_lead: float = 2.0
     # A feature is examined once this share of its rows has changed level; or this, if one level is left. Judged.
@@ -101,12 +103,16 @@ class Tuning:
     rare_change: float = 4.0
     # Their variance grows in step with the distance, but fades out below this one. Judged: no real table lies there.
     onset: float = 0.03
+    # That of the priors also fades out below this one, where real tables moved them little. Real and injected.
+    priors_onset: float = 0.06
     # The probability that part of each posterior has lost its meaning. Real.
-    misled_probability: float = 0.1
+    misled_probability: float = 0.2
     # A drift could have passed if it adds this many standard deviations to the test of fit, counted on at least this
     # many degrees of freedom. Real and injected.
     missed_deviations: float = 3.0
     least_freedom: float = 20.0
+    # Only this many of them can lie along the fitted change of rates. Real and injected.
+    aligned_deviations: float = 0.75
 
 
 TUNING = Tuning()

@@ -8,9 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from sjs_opt.arrays import Floats, group_sums, ratio
+from sjs_opt.arrays import Floats, group_sums, normalised, ratio
 from sjs_opt.errors import Note
 from sjs_opt.methods.auto.margins import margins_of
+from sjs_opt.methods.auto.sparse.pilot import pilot_of
 from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.rows.levels import MISSING
 from sjs_opt.rows.sides import Sides
@@ -49,6 +50,12 @@ def _fault(sides: Sides, target: Target, feature: int, before: Floats, after: Fl
     levels = sides.levels[feature]
     one_level = after.max() > NEARLY_ALL
     if np.abs(after - before).sum() / 2 <= (TUNING.stuck_share if one_level else TUNING.suspect_share):
+        return None
+    # A strong label shift takes a feature far too, if the feature nearly settles the label.
+    source = sides.source
+    masses = source.shares * pilot_of(sides, ()).weights[0, 0, source.labels]
+    by_labels = normalised(group_sums(source.codes[:, feature], masses, levels.size + 1))
+    if np.abs(after - by_labels).sum() / 2 <= TUNING.stuck_share:
         return None
     missing = levels.level_of[-2]
     has_blanks = missing < levels.size or target.new_values[feature] == {MISSING}

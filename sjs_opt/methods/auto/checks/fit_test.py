@@ -36,12 +36,10 @@ class FitTest:
         tested = self.batches[self.batches[:, 1] > 0]
         return min(1.0, self.scores_p_value / TUNING.rejection, *(len(tested) * p_value_of(batch) for batch in tested))
 
-    @property
-    def noncentrality_bound(self) -> float:
-        """An upper confidence bound: the largest misfit that could have given this statistic."""
+    def noncentrality_bound(self, deviations: float) -> float:
+        """An upper confidence bound: the misfit that is this many standard deviations beyond the statistic."""
         statistic, freedom = self.batches.sum(axis=0)
-        deviation = np.sqrt(2 * max(freedom, TUNING.least_freedom))
-        return max(statistic - freedom, 0) + TUNING.missed_deviations * deviation
+        return max(statistic - freedom, 0) + deviations * np.sqrt(2 * max(freedom, TUNING.least_freedom))
 
     @property
     def scores_p_value(self) -> float:

@@ -1,7 +1,7 @@
 """Do a model's scores still follow the features? A shift moves rows and not the model, so they must.
 
 The scores are regressed on the features in the source. They have changed if, against the reweighted source, the target
-has lost half of that regression's slope, or if its residuals moved further than all the features did.
+has lost most of that regression's slope, or if its residuals moved further than all the features did.
 """
 
 from functools import partial
@@ -50,7 +50,7 @@ def _slope_is_lost(sides: Sides, features: FeatureSet, scores: Floats, challenge
     # The slope of a rough regression depends on the mix of rows too, so more of it must be gone.
     variance = source.shares @ row_sums((before - source.shares @ before) ** 2)
     unexplained = 1 - source.shares @ row_sums(held_out**2) / variance
-    least = expected * max(1 / 2, unexplained)
+    least = expected * max(TUNING.lost_slope, unexplained)
     return bool(expected - seen > max(least, TUNING.fault_deviations * np.hypot(expected_error, seen_error)))
 
 

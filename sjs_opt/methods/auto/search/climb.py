@@ -9,10 +9,13 @@ from itertools import combinations
 from math import comb, log, prod
 
 import numpy as np
+from scipy import special
 
 from sjs_opt.arrays import Ints
 from sjs_opt.methods.auto.checks.fit_test import check_fit
 from sjs_opt.methods.auto.search.refinements import MOST_DIRECTIONS, Refinements
+from sjs_opt.methods.auto.sparse.hierarchy import grid, posterior
+from sjs_opt.methods.auto.sparse.pilot import Pilot, pilot_of
 from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.methods.selection.choice import Choice
 from sjs_opt.rows.cells import FeatureSet, most_cells, renumber
@@ -42,6 +45,9 @@ class _Search:
         best = self._climb(())
         top = self._path_score(best)
         measured = {rival: top + self._lead(rival, best) for rival in (best, *self._rivals(best, top, screened))}
+        if not best and self.features and self.most:
+            single = max(self._steps(()), key=screened.__getitem__)
+            measured[single] = screened[single] + self._for_unchanged_labels(single, screened[single])
         best = max(measured, key=lambda features: round(measured[features], 6))
         top = measured[best]
         # Scores from different starting weights do not compare, so only nested or measured sets can be near the best.
@@ -73,6 +79,12 @@ class _Search:
         ):
             rivals.append(single)
         return [features for features in rivals if self._fits(features)]
+
+    def _for_unchanged_labels(self, single: FeatureSet, score: float) -> float:
+        """The scores grant every set a free label shift. A feature that needs none gains these log odds."""
+        if score < -TUNING.rival_slack / 2 or pilot_of(self.sides, ()).rates_statistic < 2**2:
+            return 0.0
+        return _spike_gain(pilot_of(self.sides, single)) - _spike_gain(pilot_of(self.sides, ()))
 
     def _screen(self) -> dict[FeatureSet, float]:
         """All single features, and larger sets as far as that is cheap: they may shift with no trace in a margin."""
@@ -143,3 +155,13 @@ class _Search:
         for feature in features:
             _, cell = renumber(cell * self.sides.widths[feature] + source.codes[:, feature])
         return bool((np.bincount(cell, source.counts) >= self.sides.min_rows).sum() < limit)
+
+
+def _spike_gain(pilot: Pilot) -> float:
+    """The log evidence under the label shift's own prior, which allows for none, less that under a free one."""
+    data = pilot.quadratic()
+    own, free = (
+        special.logsumexp(posterior(data, prior, pilot.weights).log_evidence)
+        for prior in (grid(has_cells=False), {(TUNING.free_scale, 0.0, False): 1.0})
+    )
+    return float(own - free)

@@ -55,7 +55,7 @@ class FineCells:
 
 def fine_cells(sides: Sides, features: FeatureSet) -> FineCells:
     cells = sides.cells(features)
-    numeric = [feature for feature in features if feature in sides.encoder.binned]
+    numeric = [feature for feature in features if feature in sides.encoder.binned and sides.levels[feature].size > 1]
     functions = min(TUNING.basis_functions, MOST_COEFFICIENTS // (sides.source.classes * len(numeric) or 1))
     steps = TUNING.bin_steps if len(numeric) == 1 else 2
     if (

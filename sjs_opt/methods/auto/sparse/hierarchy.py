@@ -2,7 +2,8 @@
 
     log w(x, y) = b_y + sum_k B_k(x) u_ky + d_cy - f log(P(y | shifted features) / P(y))
 
-b is the label shift, u the smooth part along numeric features, and d cell c's own departure. Each is normal. What u
+b is the label shift, u the smooth part along numeric features, and d cell c's own departure. Each is normal, and d is
+centred on the cell's own growth, so that a cell which has emptied is no evidence for a change of rates. What u
 and d have in common over the classes changes the mix of rows, with a scale of one; the rest changes the class
 rates. f is one where the features' association with the label has faded, and else zero. It and the scales of b and of
 the rates' changes come from a grid that includes no change at all. The data weigh its points.
@@ -35,6 +36,7 @@ class Quadratic:
     score: Floats  # (cells, fine cells, classes)
     information: Floats  # (cells, fine cells, classes, classes)
     basis: Floats  # (cells, fine cells, functions) the first is the constant
+    growth: Floats  # (cells, 1, 1) the log of each cell's share of the target over that of the source
     association: Floats  # (cells, fine cells, classes) log P(y | fine cell) / P(y) in the source
     own: float  # the scale of a cell's own departure in rates, relative to the grid's
 
@@ -122,7 +124,7 @@ def _newton_step(data: Quadratic, scales: Floats, log_prior: Floats, at: Floats)
     curvature = data.information * weights[..., None] * weights[..., None, :]
     # Gauss-Newton's matrix, with those second derivatives that keep it positive.
     curvature += np.maximum(-slope, 0)[..., None] * np.eye(classes)
-    centre = -scales[:, 2, None, None, None] * data.association
+    centre = data.growth - scales[:, 2, None, None, None] * data.association
     away = at - centre
     bend = times(curvature, away)
     score = slope + bend

@@ -25,6 +25,7 @@ class Pilot:
     fine_cell: Ints  # of the source's rows, then the target's
     cell: Ints  # the same
     masses: Floats  # (cells, fine cells, classes) the source's posteriors added up, with one row of the priors
+    growth: Floats  # (cells, 1, 1) in logs
     weights: Floats  # (cells, fine cells, classes)
     comparison: Comparison  # at `weights`
 
@@ -53,7 +54,9 @@ class Pilot:
         basis = np.insert(self.fine.basis, 0, 1.0, axis=2)
         smooth = len(self.fine.curves) == len(self.cells.features)
         association = np.log(normalised(self.masses) / normalised(self.masses.sum(axis=(0, 1))))
-        return Quadratic(at_zero, self.information, basis, association, TUNING.bin_scale if smooth else 1.0)
+        return Quadratic(
+            at_zero, self.information, basis, self.growth, association, TUNING.bin_scale if smooth else 1.0
+        )
 
     def moved_to(self, sides: Sides, weights: Floats) -> "Pilot":
         return replace(self, weights=weights, comparison=_compare(sides, self.fine, self.fine_cell, weights))
@@ -97,7 +100,9 @@ def _fit(sides: Sides, features: FeatureSet) -> Pilot:
     weights = np.outer(growth, common)[:, None].repeat(fine.basis.shape[1], axis=1)
     masses = fine.by_cell(group_sums(fine_cell[: len(source)], scaled(source.posteriors, source.counts), fine.size))
     masses = masses + source.shares @ source.posteriors
-    pilot = Pilot(fine, fine_cell, cell, masses, weights, _compare(sides, fine, fine_cell, weights))
+    pilot = Pilot(
+        fine, fine_cell, cell, masses, np.log(growth)[:, None, None], weights, _compare(sides, fine, fine_cell, weights)
+    )
 
     prior = pilot_grid(sides, features)
     # Everything after is linear in the weights, so they need only be near enough to give the right variances.
