@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from sjs_opt.arrays import Floats, group_sums, ratio
-from sjs_opt.methods.fit import Corrector
+from sjs_opt.methods.fit import Fit
 from sjs_opt.rows.regression.columns import batches, one_hot
 from sjs_opt.rows.regression.matrix import Design
 from sjs_opt.rows.regression.ridge import posterior
@@ -25,17 +25,18 @@ MOST_DIRECTIONS = 4
 # The share of the slopes that goes with the class, and its standard deviation. It is over a half, since the noise in
 # the posteriors attenuates the slopes.
 BELIEVED = 0.65
-DOUBT = 0.36
+DOUBT = 0.55
 
 
 def lack_amounts(source: Rows, target: Rows) -> bool:
     return target.amounts is not None and (source.amounts is None or bool(np.isnan(source.amounts).any()))
 
 
-def imputed(source: Rows, sides: Sides, target: Rows, corrector: Corrector) -> list[Rows]:
+def imputed(source: Rows, sides: Sides, target: Rows, fit: Fit) -> list[Rows]:
     """The source with every amount, and then with the slopes off by a standard error in each main direction."""
     assert target.amounts is not None
     assert target.predictions is not None
+    corrector = fit.corrector
     slopes, covariance = _class_slopes(sides, target, corrector(target))
     variances, directions = np.linalg.eigh(covariance)
     errors = (directions * np.sqrt(variances.clip(0))).T[-MOST_DIRECTIONS:]
@@ -44,10 +45,12 @@ def imputed(source: Rows, sides: Sides, target: Rows, corrector: Corrector) -> l
     level = ratio(sums, rows, float(target.shares @ target.amounts))[source.predictions]
     surprises = source.indicators - corrector(source)
     believed = BELIEVED * slopes
+    # A method's allowance already doubts a share of every correction, this one too.
+    doubt = np.sqrt(DOUBT**2 - (fit.allowance.confounded if fit.allowance else 0) * BELIEVED**2)
     known = np.full(len(source), np.nan) if source.amounts is None else source.amounts
     return [
         replace(source, amounts=np.where(np.isnan(known), level + surprises @ tried, known))
-        for tried in (believed, believed + DOUBT * slopes, *(believed + errors))
+        for tried in (believed, believed + doubt * slopes, *(believed + errors))
     ]
 
 

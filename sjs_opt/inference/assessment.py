@@ -49,7 +49,7 @@ class ScoredSource:
         """With amounts for the source rows that lack one, as far as the target shows them."""
         if not lack_amounts(self.source, target):
             return self
-        source, *varied = imputed(self.source, sides, target, fit.corrector)
+        source, *varied = imputed(self.source, sides, target, fit)
         readings = self.scorecard.read(source)
         return replace(self, source=source, readings=readings, varied=tuple(map(self.scorecard.read, varied)))
 

@@ -37,6 +37,9 @@ def are_repeated(records: Records, source: Records | None = None, whole: Target 
     if len(records.counts) > SCREENED_ROWS:
         screened = np.random.default_rng(0).choice(len(records.counts), SCREENED_ROWS, replace=False)
         records = records.take(np.sort(screened))
+    # Equal rows have equal scores, which rules out most tables at little cost.
+    if whole is None and records.scores is not None and _collision_rate(records.scores[:, 0]) * rows < LEAST_COPIES:
+        return False
     keys = _keys(records)
     rate = _collision_rate(keys) if whole is None else whole.copies / rows
     if rate * rows < LEAST_COPIES:

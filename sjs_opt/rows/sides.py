@@ -95,6 +95,7 @@ class Sides:
             sides = Sides(source, self.records, self.target, self.encoder, self.changes, self.off)
             sides.features = self.features
             sides.reading = self.reading
+            sides._kept["thinned"] = sides
             return self if source is self.source else sides
 
         return self.once("thinned", thin)

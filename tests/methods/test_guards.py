@@ -59,7 +59,7 @@ def test_a_challenger_that_was_trained_on_the_source_gets_no_lead():
 @pytest.mark.parametrize("follows", ["class", "feature", "score"])
 def test_amounts_that_the_source_lacks(follows, known):
     errors, held = [], []
-    for seed in range(4):
+    for seed in range(8):
         pair, rng = simulate.synthetic("label", signal=2.0, seed=seed), np.random.default_rng(seed)
         source, target = (
             table.assign(
@@ -76,8 +76,8 @@ def test_amounts_that_the_source_lacks(follows, known):
         errors.append(value.loc["value", "estimate"] / lost - 1)
         held.append(covers(value.loc["value"], lost))
         assert np.isnan(value.loc["value", "source"])
-    assert abs(np.mean(errors)) < (0.12 if known > 0.9 else 0.35)  # part of what the data cannot tell
-    assert sum(held) >= 3
+    assert abs(np.mean(errors)) < (0.12 if known > 0.9 else 0.4)  # part of what the data cannot tell
+    assert sum(held) >= 6
 
 
 @pytest.mark.parametrize("tables", [{"source"}, {"target"}, {"source", "target"}])

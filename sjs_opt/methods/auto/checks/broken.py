@@ -53,7 +53,7 @@ def _fault(sides: Sides, target: Target, feature: int, before: Floats, after: Fl
         return None
     # A strong label shift takes a feature far too, if the feature nearly settles the label.
     source = sides.source
-    masses = source.shares * pilot_of(sides, ()).weights[0, 0, source.labels]
+    masses = source.shares * pilot_of(sides.thinned(), ()).weights[0, 0, source.labels]
     by_labels = normalised(group_sums(source.codes[:, feature], masses, levels.size + 1))
     if np.abs(after - by_labels).sum() / 2 <= TUNING.stuck_share:
         return None

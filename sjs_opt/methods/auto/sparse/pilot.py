@@ -92,7 +92,7 @@ def _fit(sides: Sides, features: FeatureSet) -> Pilot:
     cell = fine_cell // fine.basis.shape[1]
 
     # The start is the label shift, grown to each cell's share of the target.
-    common = pilot_of(sides, ()).weights[0, 0] if features else np.ones(source.classes)
+    common = pilot_of(sides.thinned(), ()).weights[0, 0] if features else np.ones(source.classes)
     one_row = 1 / min(source.total, target.total)
     observed = group_sums(cell[len(source) :], target.shares, fine.cells.size)
     growth = (observed + one_row) / (fine.cells.source_rows @ common / source.total + one_row)
