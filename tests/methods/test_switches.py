@@ -93,8 +93,8 @@ def rescored(seed):
 
 
 def unseen_change(seed):
-    """One row in ten turns positive, and no feature shows it."""
-    pair = synthetic("none", signal=3.0, seed=seed, **SMALL)
+    """One row in ten turns positive, under a covariate shift, and no feature shows it."""
+    pair = synthetic("covariate", strength=2.0, signal=3.0, seed=seed, **SMALL)
     flipped = np.random.default_rng(seed).random(len(pair.labels)) < 0.1
     return pair_of(pair.source, pair.target.assign(y=pair.labels.mask(flipped, 1)))
 

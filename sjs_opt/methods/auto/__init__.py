@@ -28,6 +28,7 @@ from sjs_opt.rows.target import Target
 @one_blas_thread()
 def fit(sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) -> Fit:
     trusted = sides.without(diagnosis.broken, diagnosis.scores_changed)
+    tested = trusted.thinned()
     best = diagnosis.choice.best
     diffuse = _diffuse_share(diagnosis, options)
     # Whoever names the features has stated the assumption, until its test rejects it.
@@ -37,9 +38,8 @@ def fit(sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) ->
     for features, probability in ({best: 1.0} if diffuse == 1 else contenders(trusted, diagnosis.choice)).items():
         sparse = explain_sparse(trusted, target, features, options, rough=diffuse == 1)
         if doubted and diffuse < 1:
-            sparse = allowance.with_unseen_changes(
-                sparse, allowance.missed_drift(trusted.thinned(), best), sparse.weights
-            )
+            feared = allowance.missed_drift(tested, best) * allowance.feared_share(tested, features)
+            sparse = allowance.with_unseen_changes(sparse, min(feared, 1.0), sparse.weights)
         explanations.append(sparse.weighed(probability * (1 - diffuse)))
     if diffuse > 0:
         explanations += [part.weighed(diffuse) for part in explain_diffuse(trusted, target.size, best)]
@@ -58,7 +58,7 @@ def fit(sides: Sides, target: Target, diagnosis: Diagnosis, options: Options) ->
         voids=tuple(note for note in faults if note.code == "outcome-feature"),
         doubts=tuple(note for note in faults if note.code == "scores-changed"),
         notes=(*(note for note in faults if note.code == "broken-feature"), *diagnosis.suspicions),
-        allowance=allowance.for_figures(trusted.thinned(), best, explanations, doubt) if doubt else None,
+        allowance=allowance.for_figures(tested, best, explanations, doubt) if doubt else None,
     )
 
 

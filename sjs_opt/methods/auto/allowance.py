@@ -31,6 +31,14 @@ def missed_drift(sides: Sides, features: FeatureSet) -> float:
     return float(special.erf(np.sqrt(test.noncentrality_bound(TUNING.missed_deviations) / test.precision / 2) / 2))
 
 
+def feared_share(sides: Sides, features: FeatureSet) -> float:
+    """The multiple of the missed drift that an explanation allows for, which grows with the shift that it finds."""
+    if features:
+        return TUNING.shifted_share
+    shown = pilot_of(sides, ()).rates_statistic / (sides.source.classes - 1) / TUNING.calm_statistic
+    return float(np.interp(shown, (1 / 2, 1), (TUNING.calm_share, 1)))
+
+
 def for_figures(sides: Sides, features: FeatureSet, explanations: Sequence[Explanation], doubt: float) -> Allowance:
     """`doubt` is the probability with which the assumption is in question."""
     # A missed drift could fake this share of the fitted change in class rates, by their chi-squared statistics.

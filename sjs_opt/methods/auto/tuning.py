@@ -98,7 +98,7 @@ class Tuning:
     # The allowance. The scales of changes that no feature shows, at distance 1 and in units of one row's standard
     # deviation: of the priors, and of each quantity alone. Real.
     unseen_priors: float = 0.24
-    unseen_other: float = 0.15
+    unseen_other: float = 0.2
     # A rare class's share may change by this multiple of itself, in those units. Real.
     rare_change: float = 4.0
     # Their variance grows in step with the distance, but fades out below this one. Judged: no real table lies there.
@@ -111,6 +111,12 @@ class Tuning:
     # many degrees of freedom. Real and injected.
     missed_deviations: float = 3.0
     least_freedom: float = 20.0
+    # Where no shift shows at all, only this share of that drift is allowed for. All of it is, once the label shift's
+    # chi-squared statistic reaches this for each degree of freedom. Real and injected.
+    calm_share: float = 0.25
+    calm_statistic: float = 6.0
+    # Where features shifted, this multiple of it is, since real outcomes change most there. Real.
+    shifted_share: float = 2.0
     # Only this many of them can lie along the fitted change of rates. Real and injected.
     aligned_deviations: float = 0.75
 
