@@ -21,8 +21,8 @@ from sjs_opt.inference.expectation import expectation
 from sjs_opt.inference.findings.findings import Diagnostics, Findings, Shift
 from sjs_opt.inference.findings.subjects import subjects_named
 from sjs_opt.inference.findings.table import Block, EstimateTable
-from sjs_opt.inference.labels.choice import choose_rows
-from sjs_opt.inference.labels.planning import label_costs, places_of
+from sjs_opt.inference.labels.choosing.choice import choose_rows
+from sjs_opt.inference.labels.choosing.planning import label_costs, places_of
 from sjs_opt.inference.money import value
 from sjs_opt.inference.quantities import breakdown
 from sjs_opt.inference.reference import MOST_LISTED_CLASSES

@@ -12,7 +12,7 @@ from sjs_opt.arrays import Floats, Ints
 from sjs_opt.errors import InputError
 from sjs_opt.estimator import ShiftEstimator
 from sjs_opt.inference.description.describe import alerts_for
-from sjs_opt.inference.labels.choice import draw_round
+from sjs_opt.inference.labels.choosing.choice import draw_round
 from sjs_opt.inference.source import Source
 from sjs_opt.options import Options
 from sjs_opt.result import Result

@@ -16,8 +16,8 @@ from sjs_opt.inference.estimates import Estimates
 from sjs_opt.inference.findings.alerts import faults_among
 from sjs_opt.inference.findings.findings import Findings
 from sjs_opt.inference.findings.subjects import Subject, subjects_named
+from sjs_opt.inference.labels.choosing.planning import label_costs
 from sjs_opt.inference.labels.learning import Stream
-from sjs_opt.inference.labels.planning import label_costs
 from sjs_opt.inference.labels.sample import check_not_by_outcome
 from sjs_opt.inference.reference import Reference, with_new_classes
 from sjs_opt.inference.segments.segmentation import Counterpart, Segmentation, SegmentColumns

@@ -15,7 +15,7 @@ from sjs_opt.inference.findings.alerts import POWER
 from sjs_opt.inference.findings.focus import worst_first
 from sjs_opt.inference.findings.subjects import Subject
 from sjs_opt.inference.findings.table import Block, EstimateTable
-from sjs_opt.inference.labels.planning import Cost
+from sjs_opt.inference.labels.choosing.planning import Cost
 from sjs_opt.monitor.cut import Place
 
 FEW_LABELS = 30

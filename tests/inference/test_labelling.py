@@ -5,7 +5,7 @@ from outcomes import assert_valid, codes, covers, numbers
 from sklearn import metrics
 
 import sjs_opt
-from sjs_opt.inference.labels.choice import draw_round
+from sjs_opt.inference.labels.choosing.choice import draw_round
 
 ROLES = {"proba": "p", "shifted": []}
 

@@ -17,7 +17,7 @@ from sjs_opt.inference.findings.focus import ACCURACY, leading, with_segments_ra
 from sjs_opt.inference.findings.rules import Rules, parse_alerts
 from sjs_opt.inference.findings.subjects import Subject, subjects_named
 from sjs_opt.inference.findings.table import Block, EstimateTable
-from sjs_opt.inference.labels.planning import label_costs, places_of
+from sjs_opt.inference.labels.choosing.planning import label_costs, places_of
 from sjs_opt.inference.reference import Reference
 from sjs_opt.inference.repeats import repeats_note
 from sjs_opt.inference.unknown import MOST_UNKNOWN_SHARE

@@ -10,9 +10,9 @@ from sjs_opt.arrays import Bools, Floats, Ints, blocks, group_sums, ratio, row_s
 from sjs_opt.arrays.threads import side_by_side
 from sjs_opt.errors import InputError, suggestion
 from sjs_opt.inference.answer import Answer
+from sjs_opt.inference.labels.choosing.strata import MOST_LEVELS, Strata, cut_strata
 from sjs_opt.inference.labels.components import Components
 from sjs_opt.inference.labels.sample import COMPARED_ROWS
-from sjs_opt.inference.labels.strata import MOST_LEVELS, Strata, cut_strata
 from sjs_opt.inference.quantities import Scorecard
 from sjs_opt.inference.reference import MOST_LISTED_CLASSES
 from sjs_opt.inference.segments.splitting import MAX_SEGMENTS
