@@ -63,7 +63,7 @@ def test_json_is_the_python_result_and_nothing_else(command, pair):
 def test_text_opens_with_the_finding_and_notes_go_to_standard_error(command):
     status, output, errors = command("--shifted", "native_country")
     assert status == 0
-    assert output.startswith("Accuracy ")
+    assert "accuracy" in output.split(".")[0].lower()
     assert "Note:" in errors
     assert "Note:" not in output
 

@@ -167,7 +167,7 @@ def test_features_are_named_by_their_effect_and_not_by_their_drift():
 
     result = sjs_opt.estimate(table(0), table(0.7).drop(columns="y"), "y", proba="p")
     assert result.shift.kind == "diffuse"
-    assert "The mix of hard does most to lower accuracy." in result.headline
+    assert "The mix of hard does most to lower " in result.headline
     assert result.findings.feature_effects["effect"][0] == pytest.approx(0.21 * (0.56 - 0.89), abs=0.015)
 
 

@@ -7,13 +7,13 @@ shrink as the tables exclude more.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from sjs_opt.arrays import Floats, normalised, ratio, scaled
+from sjs_opt.arrays.threads import cached
 from sjs_opt.methods.auto.checks.fit_test import check_fit
 from sjs_opt.methods.auto.sparse.pilot import pilot_of
 from sjs_opt.methods.auto.tuning import TUNING
@@ -61,31 +61,49 @@ def _faded_in(distance: float, onset: float) -> float:
 def with_unseen_changes(explanation: Explanation, distance: float, weights: Floats) -> Explanation:
     """`weights` (source rows, classes) carry the source to the law around which the changes scatter."""
     assert explanation.source is not None
-    spread = partial(_widened, explanation.spread, explanation.source, weights, distance)
+    spread = _Widened(explanation.spread, explanation.source, weights, distance)
     return replace(explanation, spread=spread, distance=distance)
 
 
-def _widened(
-    spread: Callable[[Floats], Spread], source: Rows, weights: Floats, distance: float, residuals: Floats
-) -> Spread:
-    assert source.held_out is not None
-    mass = source.shares * source.at_label(weights)
-    surprises = source.indicators - corrected(source.held_out, weights)
-    weighted = scaled(surprises, mass).T
-    gradients = weighted @ residuals
+@dataclass(frozen=True)
+class _Widened:
+    """A spread with the variance of unseen changes added. Its own parts are kept for further quantities."""
 
-    # The priors scatter as under a Dirichlet law, but rare ones further. Each quantity follows by its regression.
-    slopes = np.linalg.lstsq(weighted @ surprises, gradients, rcond=1e-9)[0]
-    priors = normalised(mass @ source.indicators)
-    room = np.minimum(np.sqrt(priors), TUNING.rare_change * priors)
-    by_priors = room @ (slopes - normalised(room) @ slopes) ** 2
-    # A regression that explains little, as that of a ranking metric, does not hold over so long a way.
-    variances = np.einsum("r,rq,rq->q", mass, residuals, residuals)
-    explained = ratio((slopes * gradients).sum(axis=0), variances)
-    unseen = TUNING.unseen_priors**2 * by_priors * explained * _faded_in(
-        distance, TUNING.priors_onset
-    ) + TUNING.unseen_other**2 * variances * (1 - explained)
-    unseen *= severity(distance)
+    spread: Callable[[Floats], Spread]
+    source: Rows
+    weights: Floats
+    distance: float
 
-    found = spread(residuals)
-    return replace(found, variances=found.variances + unseen, assumed=found.assumed + unseen)
+    @cached
+    def mass(self) -> Floats:
+        return self.source.shares * self.source.at_label(self.weights)
+
+    @cached
+    def regression(self) -> tuple[Floats, Floats]:
+        """The labels' weighted residuals (rows, classes), and the inverse of their scatter."""
+        assert self.source.held_out is not None
+        surprises = self.source.indicators - corrected(self.source.held_out, self.weights)
+        weighted = scaled(surprises, self.mass)
+        return weighted, np.linalg.pinv(weighted.T @ surprises, rcond=1e-9, hermitian=True)
+
+    @cached
+    def room(self) -> Floats:
+        """The priors scatter as under a Dirichlet law, but rare ones further."""
+        priors = normalised(self.mass @ self.source.indicators)
+        return np.minimum(np.sqrt(priors), TUNING.rare_change * priors)
+
+    def __call__(self, residuals: Floats) -> Spread:
+        # Each quantity follows the priors by its regression on the labels.
+        weighted, inverse = self.regression
+        gradients = weighted.T @ residuals
+        slopes = inverse @ gradients
+        by_priors = self.room @ (slopes - normalised(self.room) @ slopes) ** 2
+        # A regression that explains little, as that of a ranking metric, does not hold over so long a way.
+        variances = np.einsum("r,rq,rq->q", self.mass, residuals, residuals)
+        explained = ratio((slopes * gradients).sum(axis=0), variances)
+        of_priors = TUNING.unseen_priors**2 * by_priors * explained * _faded_in(self.distance, TUNING.priors_onset)
+        of_rest = TUNING.unseen_other**2 * variances * (1 - explained)
+        unseen = severity(self.distance) * (of_priors + of_rest)
+
+        found = self.spread(residuals)
+        return replace(found, variances=found.variances + unseen, assumed=found.assumed + unseen)

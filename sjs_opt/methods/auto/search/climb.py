@@ -45,7 +45,7 @@ class _Search:
         best = self._climb(())
         top = self._path_score(best)
         measured = {rival: top + self._lead(rival, best) for rival in (best, *self._rivals(best, top, screened))}
-        if not best and self.features and self.most and self.sides.source.classes <= MOST_DIRECTIONS:
+        if not best and len(self.features) > 1 and self.most and self.sides.source.classes <= MOST_DIRECTIONS:
             single = max(self._steps(()), key=screened.__getitem__)
             measured[single] = screened[single] + self._for_unchanged_labels(single, screened[single])
         best = max(measured, key=lambda features: round(measured[features], 6))
