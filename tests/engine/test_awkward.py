@@ -258,3 +258,17 @@ def test_huge_counts_of_a_shift_that_no_set_explains(seed):
     source, target = ((1e9 * table.value_counts()).rename("n").reset_index() for table in (pair.source, pair.target))
     result = sjs_opt.estimate(source, target, **pair.options, weight="n")
     assert np.isfinite(numbers(result)).all()
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("seed", range(3))
+def test_billions_of_rows_give_the_estimate_of_millions(seed, classes):
+    pair = simulate.synthetic("label", classes=classes, numeric=0, levels=[4], seed=seed)
+
+    def priors(factor):
+        tables = ((factor * table.value_counts()).rename("n").reset_index() for table in (pair.source, pair.target))
+        options = pair.options | {"weight": "n", "shifted": [], "without": ["diffuse", "score-test"]}
+        return sjs_opt.estimate(*tables, **options).priors["estimate"]
+
+    for factor in (1e5, 1e6, 1e7):
+        np.testing.assert_allclose(priors(factor), priors(1e3), atol=2e-3)

@@ -144,6 +144,10 @@ def _newton_step(data: Quadratic, scales: Floats, log_prior: Floats, at: Floats)
     own_means = times(own_prior[:, None], own.score)
     common_score = (basis @ score.reshape(points, -1, classes)).reshape(points, size)
     common_score -= times(crossed.mT, own_means).sum(axis=1)
+    # For b those differences are known in closed form. With billions of rows, subtracting would leave only rounding.
+    information[:, :classes, :classes] = own.information.sum(axis=1)
+    common_score[:, :classes] = own.score.sum(axis=1)
+    carried[..., :classes] = own_prior[:, None] @ own.information
     common = integrate(common_score, information, common_prior)
 
     coefficients = times(common_prior, common.score)
