@@ -56,7 +56,11 @@ class Values:
     def _factorised(self) -> tuple[Ints, pd.Index | pa.Array]:
         if getattr(self.series.dtype, "storage", None) == "pyarrow" and isinstance(self.series.dtype, pd.StringDtype):
             # As pandas would, without its three copies of the codes.
-            coded = pa.chunked_array(self.series.array.__arrow_array__()).dictionary_encode().combine_chunks()
+            texts = pa.chunked_array(self.series.array.__arrow_array__())
+            # Arrow drops empty chunks when it encodes, and some releases cannot combine none.
+            coded = (
+                texts.dictionary_encode().combine_chunks() if len(texts) else texts.combine_chunks().dictionary_encode()
+            )
             codes = coded.indices.fill_null(-1) if coded.null_count else coded.indices
             return codes.to_numpy().astype(_narrow(len(coded.dictionary)), copy=False), coded.dictionary
         try:
