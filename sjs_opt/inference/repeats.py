@@ -53,9 +53,10 @@ def are_repeated(records: Records, source: Records | None = None, whole: Target 
         return False
     # Features that go together allow fewer patterns than that. The source shows it, by equal rows with unequal labels.
     if source is not None:
+        if source.clusters is not None:
+            return True
         in_source = _keys(source)
-        rarer_there = rate > OVER_CHANCE * _collision_rate(in_source) or _are_absent_from(keys, in_source)
-        return source.clusters is not None or rarer_there
+        return rate > OVER_CHANCE * _collision_rate(in_source) or _are_absent_from(keys, in_source)
     assert records.labels is not None
     labelled = row_keys([keys, records.labels], len(keys))
     copies, agreeing = _copies(keys), _copies(labelled)

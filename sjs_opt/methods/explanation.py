@@ -21,7 +21,7 @@ class Correction:
     """Turns any row's source posteriors into target posteriors."""
 
     cells: Cells
-    factors: Floats  # (cells, classes)
+    factors: Floats  # (cells, classes), or a line for each value of `index`
     blind: Bools  # (cells,) where the data say nothing of the class rates
     new_codes: tuple[tuple[int, int], ...] = ()  # (feature, code): rows with such a value are reported as unsupported
     reading: Callable[[Rows], Floats] | None = None  # source posteriors to use in place of the rows' own

@@ -74,11 +74,7 @@ class Sides:
             features = [feature for feature in self.features if feature not in broken]
             learn = partial(learn_reading, self.source, self.levels, features, not scores)
             reading, source = self.once_per_source(("reading", broken, scores), learn)
-            target = replace(self.target, posteriors=reading(self.target))
-            sides = Sides(source, self.records, target, self.encoder, self.changes, self.off)
-            sides.features = features
-            sides.reading = reading
-            return sides
+            return self._with(source, replace(self.target, posteriors=reading(self.target)), features, reading)
 
         return self.once(("without", broken, scores), reread) if broken or scores else self
 
@@ -92,13 +88,19 @@ class Sides:
 
         def thin() -> Sides:
             source = self.once_per_source(("thinned", halvings), partial(_sample, self.source, halvings))
-            sides = Sides(source, self.records, self.target, self.encoder, self.changes, self.off)
-            sides.features = self.features
-            sides.reading = self.reading
+            if source is self.source:
+                return self
+            sides = self._with(source, self.target, self.features, self.reading)
             sides._kept["thinned"] = sides
-            return self if source is self.source else sides
+            return sides
 
         return self.once("thinned", thin)
+
+    def _with(self, source: Rows, target: Rows, features: list[int], reading: Reading | None) -> "Sides":
+        sides = Sides(source, self.records, target, self.encoder, self.changes, self.off)
+        sides.features = features
+        sides.reading = reading
+        return sides
 
     def named(self, names: Sequence[object]) -> FeatureSet:
         return self.encoder.named(names)

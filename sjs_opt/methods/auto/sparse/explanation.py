@@ -1,6 +1,6 @@
 """The default method for one set of features: the efficient moment equations, under the hierarchical prior."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy import special
 from sjs_opt.arrays import Bools, Floats, group_sums, normalised, scaled, times
 from sjs_opt.methods.auto.sparse.fine_cells import FineCells
 from sjs_opt.methods.auto.sparse.hierarchy import MOST_STEPS, UNCHANGED, Posterior, Quadratic, grid, posterior
-from sjs_opt.methods.auto.sparse.moments import Sizes, compare
+from sjs_opt.methods.auto.sparse.moments import Sizes
 from sjs_opt.methods.auto.sparse.pilot import Pilot, pilot_grid, pilot_of
 from sjs_opt.methods.auto.tuning import TUNING
 from sjs_opt.methods.explanation import Correction, Explanation, Spread, sampling_terms
@@ -65,12 +65,11 @@ def _on_all_rows(sides: Sides, target: Target, pilot: Pilot) -> Quadratic:
     source = sides.source
     fine = pilot.fine
     sizes = Sizes(source.total, target.size)
-    unseen = np.flatnonzero(pilot.cell == pilot.cells.unseen)
-    comparison = compare(source, sides.target, pilot.comparison.weights, sizes, unseen)
+    pilot = pilot.moved_to(sides, pilot.weights, sizes)
     (score,) = target.total(partial(_target_side, sides.reading, fine, pilot.weights, sizes))
-    score = score + group_sums(pilot.fine_cell[: len(source)], comparison.scores[: len(source)], fine.size)
+    score = score + group_sums(pilot.fine_cell[: len(source)], pilot.comparison.scores[: len(source)], fine.size)
     fine.by_cell(score)[fine.cells.unseen] = 0
-    return replace(pilot, comparison=comparison).quadratic(score)
+    return pilot.quadratic(score)
 
 
 def explain_sparse(sides: Sides, target: Target, features: FeatureSet, options: Options, rough: bool) -> Explanation:

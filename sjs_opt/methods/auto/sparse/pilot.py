@@ -58,8 +58,9 @@ class Pilot:
             at_zero, self.information, basis, self.growth, association, TUNING.bin_scale if smooth else 1.0
         )
 
-    def moved_to(self, sides: Sides, weights: Floats) -> "Pilot":
-        return replace(self, weights=weights, comparison=_compare(sides, self.fine, self.fine_cell, weights))
+    def moved_to(self, sides: Sides, weights: Floats, sizes: Sizes | None = None) -> "Pilot":
+        """`sizes` are those of the whole tables, where `sides` holds only a sample."""
+        return replace(self, weights=weights, comparison=_compare(sides, self.fine, self.fine_cell, weights, sizes))
 
 
 def open_changes(sides: Sides) -> Floats:
@@ -124,7 +125,7 @@ def _fit(sides: Sides, features: FeatureSet) -> Pilot:
     return pilot
 
 
-def _compare(sides: Sides, fine: FineCells, fine_cell: Ints, weights: Floats) -> Comparison:
+def _compare(sides: Sides, fine: FineCells, fine_cell: Ints, weights: Floats, sizes: Sizes | None = None) -> Comparison:
     by_row = weights.reshape(fine.size, -1).T.take(fine_cell, axis=1).T
     unseen = np.flatnonzero(fine_cell >= fine.size - fine.basis.shape[1])
-    return compare(sides.source, sides.target, by_row, Sizes(sides.source.total, sides.target.total), unseen)
+    return compare(sides.source, sides.target, by_row, sizes or Sizes(sides.source.total, sides.target.total), unseen)
